@@ -1,0 +1,189 @@
+#!/bin/sh
+# Install what building, the demo or the tests need, and only what is missing.
+#
+# Usage: scripts/setup.sh [build|demo|check]
+set -eu
+
+BUILD_PACKAGES="gcc make pkg-config libc6-dev libpq-dev libuv1-dev zlib1g-dev libjansson-dev
+    liblz4-dev libzstd-dev"
+CHECK_PACKAGES="libcmocka-dev python3-pytest python3-pytest-xdist mypy flake8 shellcheck
+    clang clang-format clang-tidy libclang-rt-dev"
+CHECK_MAJORS="10 13 14 15 16 17 18"
+
+# scripts/harness/majors.py searches the same places.
+DEBIAN_ROOT=/usr/lib/postgresql
+SYSTEM_ROOT=/opt/pg_hoist-postgres
+CACHE=${XDG_CACHE_HOME:-${HOME:-/nonexistent}/.cache}/pg_hoist-postgres
+
+if [ "$(id -u)" -eq 0 ]; then own_root=$SYSTEM_ROOT; else own_root=$CACHE; fi
+apt_updated=false
+
+say() { echo "setup: $*" >&2; }
+have() { command -v "$1" >/dev/null 2>&1; }
+
+# What could not be had is not looked for again for a day, so that a second run is instant.
+gave_up_on() { [ -n "$(find "$own_root/.no-$1" -mtime -1 2>/dev/null)" ]; }
+give_up_on() { { mkdir -p "$own_root" && touch "$own_root/.no-$1"; } 2>/dev/null || true; }
+
+can_use_apt() {
+    have apt-get || return 1
+    [ "$(id -u)" -eq 0 ] && return 0
+    have sudo && { sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v; }; }
+}
+
+apt_get() {
+    set -- env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120 "$@"
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+update_apt() {
+    $apt_updated || apt_get update || say "apt-get update failed; using the lists at hand"
+    apt_updated=true
+}
+
+missing_packages() {
+    present=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+    for package; do
+        echo "$present" | grep -qxF "installed $package" || printf '%s ' "$package"
+    done
+}
+
+install_packages() {
+    can_use_apt || return 1
+    say "installing $*"
+    update_apt
+    apt_get install -y --no-install-recommends "$@" >/dev/null
+}
+
+apt_offers() {
+    can_use_apt || return 1
+    update_apt
+    LC_ALL=C apt-cache policy "$1" 2>/dev/null | grep -q 'Candidate: [0-9]'
+}
+
+# shellcheck disable=SC2086 # the lists are meant to be split
+require_packages() {
+    if ! have dpkg-query; then
+        say "this is not Debian; make sure that you have the equivalents of:" $1
+        return 0
+    fi
+    missing=$(missing_packages $1)
+    if [ -n "$missing" ] && ! install_packages $missing; then
+        say "packages are missing and could not be installed. As root, run:"
+        say "  apt-get install $missing"
+        exit 1
+    fi
+}
+
+has_major() {
+    for root in "$SYSTEM_ROOT" "$CACHE" "$DEBIAN_ROOT"; do
+        [ -x "$root/$1/bin/pg_upgrade" ] && return 0
+    done
+    return 1
+}
+
+conda_forge() {
+    micromamba "$@" --yes --quiet --override-channels --channel conda-forge >/dev/null
+}
+
+get_major() {
+    has_major "$1" && return 0
+    gave_up_on "$1" && return 1
+    if apt_offers "postgresql-$1" && install_packages "postgresql-$1"; then
+        return 0
+    fi
+    if have micromamba; then
+        say "installing PostgreSQL $1 from conda-forge into $own_root/$1"
+        # The servers run as another user when the tests are started by root.
+        (umask 022 && conda_forge create --prefix "$own_root/$1" "postgresql=$1") && return 0
+    fi
+    # With neither source in reach there was no search, and the next run may have one.
+    if have micromamba || can_use_apt; then give_up_on "$1"; fi
+    return 1
+}
+
+count_majors() {
+    count=0
+    for number; do
+        if has_major "$number"; then count=$((count + 1)); fi
+    done
+    echo "$count"
+}
+
+require_a_target() {
+    if [ "$(count_majors 15 16 17 18)" -eq 0 ]; then
+        say "none of PostgreSQL 15 to 18 is installed, and none could be had from apt or conda-forge."
+        say "As root, run: apt-get install postgresql"
+        exit 1
+    fi
+}
+
+get_two_majors() {
+    for major in 15 18 17 16; do
+        if [ "$(count_majors 15 16 17 18)" -ge 1 ] &&
+            [ "$(count_majors 10 11 12 13 14 15 16 17 18)" -ge 2 ]; then
+            return 0
+        fi
+        get_major "$major" || true
+    done
+    require_a_target
+}
+
+get_all_majors() {
+    absent=
+    for major in $CHECK_MAJORS; do
+        get_major "$major" || absent="$absent $major"
+    done
+    require_a_target
+    [ -z "$absent" ] || say "no PostgreSQL$absent from apt or micromamba; their tests are skipped"
+}
+
+# Debian builds PostGIS only for its own PostgreSQL, so that is installed too.
+get_postgis() {
+    for control in /usr/share/postgresql/*/extension/postgis.control; do
+        [ -e "$control" ] && return 0
+    done
+    gave_up_on postgis && return 0
+    if apt_offers postgresql-postgis &&
+        install_packages postgresql-postgis postgresql-postgis-scripts; then
+        return 0
+    fi
+    say "no PostGIS; tests that need it are skipped"
+    give_up_on postgis
+}
+
+get_pgvector() {
+    prefix=$own_root/$1
+    if [ ! -d "$prefix/conda-meta" ] || [ -e "$prefix/share/extension/vector.control" ] ||
+        ! have micromamba || gave_up_on "pgvector-$1"; then
+        return 0
+    fi
+    say "installing pgvector for PostgreSQL $1 from conda-forge"
+    # Naming the major makes the solver fail where it would otherwise change it.
+    if ! (umask 022 && conda_forge install --prefix "$prefix" --freeze-installed \
+        "postgresql=$1" pgvector 2>/dev/null); then
+        say "conda-forge has no pgvector for this PostgreSQL $1; tests that need it are skipped"
+        give_up_on "pgvector-$1"
+    fi
+}
+
+case ${1:-build} in
+build)
+    require_packages "$BUILD_PACKAGES"
+    ;;
+demo)
+    require_packages "$BUILD_PACKAGES python3"
+    get_two_majors
+    ;;
+check)
+    require_packages "$BUILD_PACKAGES python3 $CHECK_PACKAGES"
+    get_all_majors
+    get_postgis
+    get_pgvector 15
+    get_pgvector 18
+    ;;
+*)
+    echo "usage: $0 [build|demo|check]" >&2
+    exit 2
+    ;;
+esac
