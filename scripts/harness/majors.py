@@ -1,0 +1,67 @@
+"""Find the installed PostgreSQL majors."""
+
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .process import HarnessError
+
+ACCELERATED = range(15, 19)
+DEBIAN_ROOT = Path("/usr/lib/postgresql")
+
+
+class MissingMajor(HarnessError):
+    """The machine lacks a version that was asked for."""
+
+
+@dataclass(frozen=True)
+class Major:
+    number: int
+    bindir: Path
+
+    @property
+    def label(self) -> str:
+        """Tells two builds of one major apart, in file names."""
+        return f"{self.number}{'deb' if self.bindir.is_relative_to(DEBIAN_ROOT) else ''}"
+
+    def program(self, name: str) -> Path:
+        return self.bindir / name
+
+
+def _roots() -> list[Path]:
+    """Where scripts/setup.sh installs, best first; PG_HOIST_POSTGRES replaces the list."""
+    if chosen := os.environ.get("PG_HOIST_POSTGRES"):
+        return [Path(root) for root in chosen.split(os.pathsep)]
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return [Path("/opt/pg_hoist-postgres"), cache / "pg_hoist-postgres", DEBIAN_ROOT]
+
+
+@functools.cache
+def installed(debian: bool = False) -> dict[int, Major]:
+    found: dict[int, Major] = {}
+    for root in [DEBIAN_ROOT] if debian else _roots():
+        for program in root.glob("*/bin/pg_upgrade"):
+            name = program.parents[1].name
+            if name.isdigit():
+                found.setdefault(int(name), Major(int(name), program.parent))
+    return dict(sorted(found.items()))
+
+
+def find(number: int, debian: bool = False) -> Major:
+    if major := installed(debian).get(number):
+        return major
+    raise MissingMajor(f"{'Debian package of ' if debian else ''}PostgreSQL {number} is not "
+                       "installed; scripts/setup.sh check installs what it can")
+
+
+def default_pair() -> tuple[Major, Major]:
+    """15 to 18, or the nearest that the machine has, which may be one major twice."""
+    majors = installed()
+    targets = [number for number in majors if number in ACCELERATED]
+    if not targets:
+        raise MissingMajor("none of PostgreSQL 15 to 18 is installed; run scripts/setup.sh demo")
+    new = max(targets)
+    old = min((number for number in majors if number < new),
+              key=lambda number: abs(number - 15), default=new)
+    return majors[old], majors[new]
