@@ -1,0 +1,78 @@
+"""Shared clusters, scratch directories, and what a missing major means."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from harness import majors
+from harness.cluster import discard
+from harness.process import fast_parent, scratch_dir
+from harness.store import Store
+from harness.upgrade import Tool
+
+_ROOT = pytest.StashKey[Path]()
+_ROOM_NEEDED = 6 << 30
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--keep", action="store_true", help="keep every test's clusters")
+    parser.addoption("--tool", choices=("hoist", "wrap", "stock"), default="hoist",
+                     help="what to compare with stock; stock itself tests the comparison")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if worker := getattr(config, "workerinput", None):
+        config.stash[_ROOT] = Path(worker["root"])
+        return
+    # Not tmp_path: it is private to root, and too long for a socket's name.
+    root = config.stash[_ROOT] = scratch_dir("pg_hoist-", fast_parent(_ROOM_NEEDED))
+    if not config.getoption("keep"):
+        config.add_cleanup(lambda: discard(root))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["root"] = str(node.config.stash[_ROOT])
+
+
+def pytest_report_header(config: pytest.Config) -> list[str]:
+    found = list(majors.installed())
+    lines = [f"PostgreSQL majors: {found}; clusters in {config.stash[_ROOT]}"]
+    if len(found) == 1:
+        lines.append(f"only PostgreSQL {found[0]} is installed, so it is upgraded to itself")
+    return lines
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item,
+                              call: "pytest.CallInfo[None]") -> Generator[None, Any, None]:
+    """A missing major skips the test, except in CI, where a skip would go unnoticed."""
+    report = (yield).get_result()
+    if call.excinfo and call.excinfo.errisinstance(majors.MissingMajor):
+        if os.environ.get("CI") != "true":
+            report.outcome = "skipped"
+            report.longrepr = (str(item.path), item.location[1], str(call.excinfo.value))
+
+
+@pytest.fixture(scope="session")
+def store(pytestconfig: pytest.Config) -> Store:
+    return Store(pytestconfig.stash[_ROOT] / "store")
+
+
+@pytest.fixture
+def workdir(pytestconfig: pytest.Config) -> Iterator[Path]:
+    """Belongs to the server's user. Servers left running in it are ended with the test."""
+    folder = scratch_dir("t", pytestconfig.stash[_ROOT])
+    print(f"working in {folder}")
+    yield folder
+    if not pytestconfig.getoption("keep"):
+        discard(folder)
+
+
+@pytest.fixture
+def tool(pytestconfig: pytest.Config) -> Tool:
+    chosen: Tool = pytestconfig.getoption("tool")
+    return chosen

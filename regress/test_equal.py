@@ -1,0 +1,141 @@
+"""The central test: pg_hoist and stock pg_upgrade make the same cluster out of the same input."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pytest
+
+from harness import majors
+from harness.health import verify
+from harness.majors import Major
+from harness.sources import SHAPES, Source, fixture, shape
+from harness.store import Store
+from harness.upgrade import Tool
+
+Pair = tuple[Major, Major]
+Compare = Callable[..., None]
+
+FIXTURES = ["everything", "hostile", "hazards"]
+
+# Large enough for several batches, and for the shortcuts that wait for a number of objects.
+SMALL_SHAPES = {
+    "blobs": shape("blobs", 3000),
+    "databases": shape("databases", 4),
+    "hub": shape("hub", 200),
+    "inherit": shape("inherit", 200),
+    "linked": shape("linked", 120),
+    "partitions": shape("partitions", 240),
+    "serial": shape("serial", 400),
+    "skewed": shape("skewed", 300, small=3),
+    "tenants": shape("tenants", 120),
+    "wide": shape("wide", 2),
+}
+
+
+def _database(name: str, encoding: str, word: str) -> str:
+    """`word` is given as SQL escapes, so that its bytes reach the server unconverted."""
+    return f"""
+        \\connect postgres
+        CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}';
+        \\connect {name}
+        \\encoding {encoding}
+        SELECT format($$
+            CREATE SCHEMA %1$I;
+            SET search_path = %1$I;
+            CREATE TYPE %2$I AS ENUM (%1$L, 'plain');
+            CREATE TABLE %1$I (id serial PRIMARY KEY, %1$I text NOT NULL DEFAULT %1$L, e %2$I,
+                               CHECK (%1$I <> %2$L));
+            CREATE INDEX ON %1$I (lower(%1$I));
+            CREATE TABLE %3$I (id serial PRIMARY KEY, %3$I int NOT NULL REFERENCES %1$I);
+            CREATE TABLE whole (%1$I text) PARTITION BY LIST (%1$I);
+            CREATE TABLE %4$I PARTITION OF whole FOR VALUES IN (%1$L);
+            CREATE VIEW %5$I AS SELECT %1$I, %1$L::text AS literal FROM %1$I;
+            COMMENT ON TABLE %1$I IS %1$L;
+            GRANT SELECT (%1$I) ON %1$I TO PUBLIC;
+            INSERT INTO %1$I (e) SELECT %1$L FROM generate_series(1, 5);
+            INSERT INTO whole VALUES (%1$L), (%1$L)$$,
+            word, word || '_e', repeat(word, 30), word || '_p', word || '_v')
+        FROM (VALUES (E'{word}')) AS given (word) \\gexec
+    """
+
+
+ENCODINGS = Source("encodings", "".join([
+    _database("latin1", "LATIN1", r"gr\xfc\xdf\xff"),
+    _database("euc_jp", "EUC_JP", r"\xc6\xfc\xcb\xdc\x8f\xb0\xa1"),
+    # No valid text in any multibyte encoding, with lead bytes just before each kind of quote.
+    _database("sql_ascii", "SQL_ASCII", r"\x80\xff\xe3\x22\xc3\x27\x95\x5c\xf0"),
+]))
+
+
+@pytest.fixture
+def compare(store: Store, workdir: Path, tool: Tool) -> Compare:
+    def run(source: Source, pair: Pair, jobs: int, args: Sequence[str] = (),
+            tool: Tool = tool) -> None:
+        old, new = pair
+        original = store.old(source, old)
+        if old.number == new.number and original.tablespace_links():
+            pytest.skip("pg_upgrade cannot upgrade a major to itself when there are tablespaces")
+        upgrade = store.prepare(source, old, new, workdir, tool, args, jobs)
+        report = upgrade.run().report
+        expected = store.stock_snapshot(source, old, new)
+        verify(upgrade.new, expected)
+        if "--link" not in args:
+            assert upgrade.old.recorded_settings() == original.recorded_settings()
+        if tool == "hoist":
+            assert report["status"] == "ok"
+            assert len(report["databases"]) == len({name for name, _ in expected if name})
+            for database in report["databases"]:
+                assert (database["path"], database["retried_batches"]) == ("replay", 0), database
+
+    return run
+
+
+@pytest.mark.parametrize("jobs", [1, 2, 8])
+@pytest.mark.parametrize("name", FIXTURES)
+def test_fixture(compare: Compare, name: str, jobs: int) -> None:
+    compare(fixture(name), majors.default_pair(), jobs)
+
+
+@pytest.mark.parametrize("name, old, new, jobs", [
+    ("everything", 10, 15, 2), ("everything", 13, 16, 8), ("everything", 15, 17, 2),
+    ("everything", 17, 18, 8), ("everything", 10, 18, 2),
+    ("hostile", 10, 16, 8), ("hostile", 13, 15, 2), ("hostile", 16, 17, 1),
+    ("hazards", 14, 15, 8), ("hazards", 15, 16, 8), ("hazards", 13, 17, 8),
+    ("hazards", 17, 18, 8),
+])
+def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, jobs: int) -> None:
+    compare(fixture(name), (majors.find(old), majors.find(new)), jobs)
+
+
+def test_every_shape_has_a_small_size() -> None:
+    assert set(SMALL_SHAPES) == {path.stem for path in SHAPES.glob("*.sql")}
+
+
+@pytest.mark.parametrize("jobs", [1, 2, 8])
+@pytest.mark.parametrize("name", SMALL_SHAPES)
+def test_shape(compare: Compare, name: str, jobs: int) -> None:
+    compare(SMALL_SHAPES[name], majors.default_pair(), jobs, ["--link"] if jobs == 2 else [])
+
+
+@pytest.mark.parametrize("name, old, new", [
+    ("blobs", 10, 15), ("blobs", 13, 16), ("blobs", 15, 17), ("hub", 10, 16),
+    ("inherit", 13, 17), ("inherit", 18, 18), ("linked", 13, 15), ("linked", 15, 17),
+    ("partitions", 14, 16), ("partitions", 18, 18), ("tenants", 10, 17), ("tenants", 17, 18),
+])
+def test_shape_across_majors(compare: Compare, name: str, old: int, new: int) -> None:
+    compare(SMALL_SHAPES[name], (majors.find(old), majors.find(new)), 8)
+
+
+@pytest.mark.parametrize("jobs", [1, 8])
+def test_encodings(compare: Compare, jobs: int) -> None:
+    compare(ENCODINGS, majors.default_pair(), jobs)
+
+
+def test_encodings_across_majors(compare: Compare) -> None:
+    compare(ENCODINGS, (majors.find(10), majors.find(15)), 2)
+
+
+@pytest.mark.parametrize("source", [fixture("everything"), SMALL_SHAPES["databases"]],
+                         ids=lambda source: str(source.name))
+def test_through_wrap_directories(compare: Compare, tool: Tool, source: Source) -> None:
+    compare(source, majors.default_pair(), 2, tool="stock" if tool == "stock" else "wrap")
