@@ -1,0 +1,43 @@
+/* Small file and clock helpers.  Those without an Error leave the cause in errno. */
+#ifndef BASE_FILE_H
+#define BASE_FILE_H
+
+#include "base/error.h"
+
+bool file_write_all(int fd, const void *bytes, size_t length) MUST_CHECK;
+
+/* Appends the whole file to "out". */
+bool file_read(const char *path, Buf *out) MUST_CHECK;
+
+/* Creates or replaces a file through a rename, so that no reader sees half of it. */
+bool file_replace(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
+
+/* Appends to a log.  A log that cannot be written is not worth failing for. */
+void file_append(const char *path, Span content);
+
+bool file_exists(const char *path);
+
+/* The size in bytes, or 0 if the file cannot be examined. */
+uint64_t file_size(const char *path);
+
+/* Adds the names in a directory, without "." and "..", sorted. */
+bool file_list(const char *directory, Args *names) MUST_CHECK;
+
+/* Removes a file or a tree, following no symbolic link.  A missing one is a success. */
+bool file_remove_tree(const char *path);
+
+/* These return text in the arena.  path_absolute() resolves no symbolic link. */
+char *path_join(Arena *arena, const char *directory, const char *name);
+char *path_directory(Arena *arena, const char *path);
+char *path_absolute(Arena *arena, const char *path);
+
+/* With every symbolic link resolved, or NULL. */
+char *path_resolve(Arena *arena, const char *path);
+
+const char *path_name(const char *path);
+
+/* Seconds on a clock that never steps. */
+double clock_now(void);
+void clock_sleep(double seconds);
+
+#endif

@@ -1,0 +1,176 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+bool file_write_all(int fd, const void *bytes, size_t length)
+{
+    const char *next = bytes;
+
+    while (length > 0) {
+        ssize_t written = write(fd, next, length);
+
+        if (written >= 0) {
+            next += written;
+            length -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            /* An inherited descriptor may be non-blocking. */
+            (void)poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool file_read(const char *path, Buf *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char chunk[16384];
+    ssize_t length;
+
+    if (fd < 0)
+        return false;
+    while ((length = read(fd, chunk, sizeof(chunk))) > 0)
+        buf_add(out, chunk, (size_t)length);
+
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return length == 0;
+}
+
+bool file_replace(const char *path, Span content, unsigned mode, Error *error)
+{
+    char *temporary = mem_format("%s.%ld.tmp", path, (long)getpid());
+    int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    bool ok = fd >= 0 && file_write_all(fd, content.start, content.length);
+
+    if (fd >= 0 && close(fd) != 0)
+        ok = false;
+    if (!ok || rename(temporary, path) != 0) {
+        ok = error_file(error, "write file", path);
+        unlink(temporary);
+    }
+    free(temporary);
+    return ok;
+}
+
+void file_append(const char *path, Span content)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+
+    if (fd >= 0) {
+        (void)!file_write_all(fd, content.start, content.length);
+        close(fd);
+    }
+}
+
+bool file_exists(const char *path)
+{
+    return access(path, F_OK) == 0;
+}
+
+uint64_t file_size(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool file_list(const char *directory, Args *names)
+{
+    DIR *stream = opendir(directory);
+    const struct dirent *entry;
+
+    if (stream == NULL)
+        return false;
+    while (errno = 0, (entry = readdir(stream)) != NULL)
+        if (!text_is(entry->d_name, ".") && !text_is(entry->d_name, ".."))
+            args_add(names, entry->d_name);
+
+    int cause = errno;
+    closedir(stream);
+    if (names->count > 1)
+        qsort(names->items, names->count, sizeof(*names->items), compare_names);
+    errno = cause;
+    return cause == 0;
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    return remove(path) == 0 || errno == ENOENT ? 0 : -1;
+}
+
+bool file_remove_tree(const char *path)
+{
+    return nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
+}
+
+char *path_join(Arena *arena, const char *directory, const char *name)
+{
+    return arena_format(arena, "%s/%s", directory, name);
+}
+
+char *path_directory(Arena *arena, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    if (slash == NULL)
+        return arena_strdup(arena, ".");
+    return arena_strndup(arena, path, slash == path ? 1 : (size_t)(slash - path));
+}
+
+char *path_absolute(Arena *arena, const char *path)
+{
+    char here[PATH_MAX];
+    char *result = path[0] == '/' || getcwd(here, sizeof(here)) == NULL
+                       ? arena_strdup(arena, path)
+                       : path_join(arena, here, path);
+
+    for (size_t n = strlen(result); n > 1 && result[n - 1] == '/'; n--)
+        result[n - 1] = '\0';
+    return result;
+}
+
+char *path_resolve(Arena *arena, const char *path)
+{
+    char resolved[PATH_MAX];
+
+    return realpath(path, resolved) ? arena_strdup(arena, resolved) : NULL;
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+
+    return slash ? slash + 1 : path;
+}
+
+double clock_now(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+void clock_sleep(double seconds)
+{
+    (void)poll(NULL, 0, (int)(seconds * 1000));
+}
