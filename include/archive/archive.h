@@ -1,0 +1,89 @@
+/* The header and table of contents of a custom-format archive, in memory. */
+#ifndef ARCHIVE_ARCHIVE_H
+#define ARCHIVE_ARCHIVE_H
+
+#include "base/map.h"
+
+/* Limits of the reader.  PostgreSQL itself accepts no query above 1 GB. */
+#define ARCHIVE_MAX_ENTRIES 200000000
+#define ARCHIVE_MAX_STRING (1024 * 1024 * 1024)
+
+typedef enum ArchiveSection {
+    SECTION_NONE = 1,
+    SECTION_PRE_DATA,
+    SECTION_DATA,
+    SECTION_POST_DATA,
+} ArchiveSection;
+
+typedef enum ArchiveCompression {
+    COMPRESSION_NONE,
+    COMPRESSION_GZIP,
+    COMPRESSION_LZ4,
+    COMPRESSION_ZSTD,
+} ArchiveCompression;
+
+/* Strings are in the archive's encoding and belong to the archive. */
+typedef struct ArchiveEntry {
+    const char *tag;  /* never NULL */
+    const char *desc; /* never NULL */
+    const char *defn; /* never NULL */
+    const char *drop;
+    const char *copy;
+    const char *schema;
+    const char *owner;
+
+    /* NULL leaves the previous entry's choice in force; empty means the default. */
+    const char *tablespace;
+    const char *tableam;
+
+    /* Dump ids, which may repeat and may name no entry. */
+    const uint32_t *dependencies;
+    uint32_t dependency_count;
+
+    uint32_t id;
+    uint32_t oid;
+    uint8_t section;
+    char relkind; /* 0 before format 1.16 */
+    bool has_data;
+    uint64_t data_offset; /* 0 if unknown */
+} ArchiveEntry;
+
+typedef struct Archive {
+    int minor_version; /* of the format 1.x */
+    int int_size;
+    int offset_size;
+    ArchiveCompression compression;
+    const char *database;
+    const char *server_version;
+    const char *dump_version;
+
+    /* From the ENCODING, STDSTRINGS and SEARCHPATH entries, which are not in "entries". */
+    const char *encoding;
+    bool standard_strings;
+    const char *search_path_sql;
+
+    VEC(ArchiveEntry) entries;
+    uint64_t toc_size; /* bytes up to the end of the table of contents */
+
+    IndexVec by_id; /* positions in "entries", sorted by dump id */
+    Arena strings;
+    Map shared_strings;
+} Archive;
+
+#define ARCHIVE_NO_ENTRY UINT32_MAX
+
+/* The position of the entry with this dump id, or ARCHIVE_NO_ENTRY. */
+uint32_t archive_find(const Archive *archive, uint32_t id);
+
+/* The first entry of a kind, or NULL. */
+const ArchiveEntry *archive_first(const Archive *archive, const char *desc);
+
+/* Appends, for messages, such text as: TABLE "public"."t". */
+void archive_describe(const ArchiveEntry *entry, Buf *out);
+
+/* Fills by_id.  Returns a dump id that occurs twice, or 0. */
+uint32_t archive_index(Archive *archive);
+
+void archive_free(Archive *archive);
+
+#endif

@@ -1,0 +1,76 @@
+#include "archive/archive.h"
+
+#include <stdlib.h>
+
+#include "base/quote.h"
+
+static uint32_t id_at(const Archive *archive, size_t rank)
+{
+    return archive->entries.items[archive->by_id.items[rank]].id;
+}
+
+uint32_t archive_find(const Archive *archive, uint32_t id)
+{
+    size_t low = 0;
+    size_t high = archive->by_id.count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (id_at(archive, middle) == id)
+            return archive->by_id.items[middle];
+        if (id_at(archive, middle) < id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return ARCHIVE_NO_ENTRY;
+}
+
+const ArchiveEntry *archive_first(const Archive *archive, const char *desc)
+{
+    vec_each (entry, &archive->entries)
+        if (text_is(entry->desc, desc))
+            return entry;
+    return NULL;
+}
+
+void archive_describe(const ArchiveEntry *entry, Buf *out)
+{
+    buf_format(out, "%s ", entry->desc);
+    quote_qualified(out, entry->schema, entry->tag);
+}
+
+static int compare_ids(const void *a, const void *b, void *context)
+{
+    const ArchiveEntry *entries = context;
+    uint32_t left = entries[*(const uint32_t *)a].id;
+    uint32_t right = entries[*(const uint32_t *)b].id;
+
+    return (left > right) - (left < right);
+}
+
+uint32_t archive_index(Archive *archive)
+{
+    archive->by_id.count = 0;
+    for (uint32_t i = 0; i < archive->entries.count; i++)
+        vec_push(&archive->by_id, i);
+    if (archive->by_id.count > 1)
+        qsort_r(archive->by_id.items, archive->by_id.count, sizeof(uint32_t), compare_ids,
+                archive->entries.items);
+    for (size_t i = 1; i < archive->by_id.count; i++)
+        if (id_at(archive, i) == id_at(archive, i - 1))
+            return id_at(archive, i);
+    return 0;
+}
+
+void archive_free(Archive *archive)
+{
+    if (archive == NULL)
+        return;
+    free(archive->entries.items);
+    free(archive->by_id.items);
+    arena_free(&archive->strings);
+    map_free(&archive->shared_strings);
+    free(archive);
+}
