@@ -40,7 +40,7 @@ void *mem_grow(void *items, size_t *capacity, size_t needed, size_t size) NEVER_
     ((v)->items = mem_grow((v)->items, &(v)->capacity, (v)->count + 1, sizeof(*(v)->items)),       \
      (v)->items[(v)->count] = (item), (void)(v)->count++)
 #define vec_each(pointer, v)                                                                       \
-    for (__typeof__(&(v)->items[0]) pointer = (v)->items;                                          \
+    for (__typeof__(*(v)->items) *(pointer) = (v)->items;                                          \
          (pointer) != NULL && (pointer) < (v)->items + (v)->count; (pointer)++)
 
 typedef VEC(uint32_t) IndexVec;

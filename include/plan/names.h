@@ -1,0 +1,36 @@
+/*
+ * Claims on the names that the server generates.
+ *
+ * The server picks the first candidate that no visible object has.  When two entries compete
+ * for a name, their order decides who gets it; in parallel both take it, and for constraints
+ * without any error.  These claims keep such entries in archive order.
+ */
+#ifndef PLAN_NAMES_H
+#define PLAN_NAMES_H
+
+#include "base/lexer.h"
+#include "plan/graph.h"
+
+typedef struct Names {
+    Graph *graph;
+    Map claim_by_key;
+    VEC(Claim) claims;
+    Map type_stems; /* how many types have each stem */
+    Buf key;
+} Names;
+
+void names_init(Names *names, const Archive *archive, Graph *graph);
+void names_free(Names *names);
+
+/* Each of these claims for the step added last. */
+
+/* The name of the array type that comes with the entry's type or relation. */
+void names_claim_array_type(Names *names, const ArchiveEntry *entry);
+
+/* The names of the NOT NULL constraints that the script makes, and explicit names like them. */
+void names_claim_not_null(Names *names, const ArchiveEntry *entry, const Script *script);
+
+/* All constraint names of a schema: shared to add a named one, exclusive to have any derived. */
+void names_claim_constraints(Names *names, const char *schema, bool exclusive);
+
+#endif

@@ -1,0 +1,28 @@
+/* The SQL that pg_restore sends for an entry and around it.  Each function appends to "out". */
+#ifndef PLAN_RENDER_H
+#define PLAN_RENDER_H
+
+#include "plan/plan.h"
+
+/* The settings for a new connection.  Without an archive, the encoding is the database's. */
+void render_session(const Archive *archive, const Major *major, Buf *out);
+
+/* Changes the default tablespace and access method from "previous", which is NULL if unknown. */
+void render_settings(const Step *step, const Step *previous, Buf *out);
+
+/* The entry's definition, expanded where it stands for a group of large objects. */
+void render_definition(const Archive *archive, const ArchiveEntry *entry, Buf *out);
+
+/* The change of owner that follows the definition, if there is one. */
+void render_owner(const ArchiveEntry *entry, Buf *out);
+
+/* The access method of a partitioned table, which follows its change of owner. */
+void render_access_method(const ArchiveEntry *entry, Buf *out);
+
+/* The OIDs that a BLOB or BLOB METADATA entry creates.  False if the entry is malformed. */
+bool render_large_objects(const ArchiveEntry *entry, IndexVec *oids);
+
+/* Commands on one large object, with its OID changed.  False if they name none, or several. */
+bool render_for_large_object(const Script *script, uint32_t oid, Buf *out);
+
+#endif

@@ -1,0 +1,431 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/names.h"
+#include "plan/opaque.h"
+
+/* Bytes of SQL that cost one unit of weight, beyond the weight of the entry's kind. */
+#define BYTES_PER_WEIGHT 100
+
+typedef struct Touch {
+    Relation *relation;
+    bool exclusive;
+} Touch;
+
+typedef struct Builder {
+    Plan *plan;
+    Graph *graph;
+    Names names;
+    Script script;      /* of the current entry */
+    VEC(Touch) touches; /* the relations of the current entry */
+
+    /* By entry. */
+    uint32_t *step_of;
+    Claim *object_claims;
+    Relation **home; /* the relation that the entry is, or is a part of */
+    bool *opaque;
+
+    /* By relation. */
+    Claim *relation_claims;
+    Claim *family_claims;
+    bool *evaluates_opaque;
+
+    Gate everything;
+    Gate definitions;
+    uint32_t floor;           /* every new step follows this one */
+    uint32_t statistics_wait; /* what the current run of statistics follows */
+    Claim grant_order;
+    bool paused;
+    const char *tablespace;
+    const char *tableam;
+} Builder;
+
+static size_t position_of(const Builder *builder, const ArchiveEntry *entry)
+{
+    return (size_t)(entry - builder->plan->archive->entries.items);
+}
+
+static const ArchiveEntry *dependency(const Archive *archive, const ArchiveEntry *entry, uint32_t n)
+{
+    uint32_t position = archive_find(archive, entry->dependencies[n]);
+
+    return position == ARCHIVE_NO_ENTRY ? NULL : &archive->entries.items[position];
+}
+
+const ArchiveEntry *plan_subject(const Archive *archive, const ArchiveEntry *entry)
+{
+    return entry->dependency_count > 0 ? dependency(archive, entry, 0) : NULL;
+}
+
+static bool has_statement(const Script *script, const char *pattern)
+{
+    vec_each (statement, &script->statements) {
+        Cursor cursor = statement->tokens;
+
+        if (sql_take(&cursor, pattern, NULL))
+            return true;
+    }
+    return false;
+}
+
+static void touch(Builder *builder, Relation *relation, bool exclusive)
+{
+    if (relation != NULL)
+        vec_push(&builder->touches, ((Touch){relation, exclusive}));
+}
+
+/* Whether an entry alters a relation that it refers to, or only needs it to stay as it is. */
+static bool alters(const ArchiveEntry *entry, const Kind *kind, const Relation *other)
+{
+    if (kind->lane == LANE_REMARK || text_starts_with(entry->desc, "SEQUENCE"))
+        return true;
+    if (kind->lane == LANE_PART)
+        return !text_is(other->entry->desc, "SEQUENCE");
+
+    /* INHERIT holds a self-conflicting lock on the parent. */
+    return (kind->flags & KIND_CONSTRAINS) && other->inherited_from;
+}
+
+/* Recorded dependencies are incomplete, so the relations that the SQL names count too. */
+static void collect_touches(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    Relations *relations = &builder->plan->relations;
+    const Token *tokens = builder->script.tokens.items;
+
+    builder->touches.count = 0;
+    touch(builder, relations_of_entry(relations, entry), true);
+    for (size_t i = 0; kind->lane != LANE_REMARK && i + 2 < builder->script.tokens.count; i++) {
+        Cursor cursor = {tokens + i, tokens + i + 3};
+        Relation *other;
+        Span name;
+
+        if (token_is(tokens + i + 1, ".") && sql_take(&cursor, "%q", &name) &&
+            (other = relations_named(relations, name)) != NULL)
+            touch(builder, other, alters(entry, kind, other));
+    }
+    for (uint32_t i = 0; i < entry->dependency_count; i++) {
+        const ArchiveEntry *needed = dependency(builder->plan->archive, entry, i);
+        Relation *other = needed ? builder->home[position_of(builder, needed)] : NULL;
+
+        if (other != NULL)
+            touch(builder, other, alters(entry, kind, other));
+    }
+}
+
+static Relation *root_of(Relation *relation)
+{
+    while (relation->parent != NULL)
+        relation = relation->parent;
+    return relation;
+}
+
+/* Expressions of one member of a tree are evaluated for commands on any other. */
+static bool *opaque_flag(Builder *builder, Relation *relation)
+{
+    relation = relation->family ? relation->family : root_of(relation);
+    return &builder->evaluates_opaque[relations_index(&builder->plan->relations, relation)];
+}
+
+static bool evaluates_opaque(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    bool found = builder->opaque[position_of(builder, entry)];
+
+    if (!(kind->flags & KIND_EVALUATES))
+        return false;
+    if (found && builder->touches.count > 0)
+        *opaque_flag(builder, builder->touches.items[0].relation) = true;
+    vec_each (each, &builder->touches)
+        found |= each->exclusive && *opaque_flag(builder, each->relation);
+    return found;
+}
+
+static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    const Script *script = &builder->script;
+
+    switch (kind->lane) {
+    case LANE_DEFINITION:
+        /* Base and range types bring shell types, functions and more generated names. */
+        return text_is(entry->desc, "TYPE") && !has_statement(script, "CREATE TYPE %q AS ENUM") &&
+               !has_statement(script, "CREATE TYPE %q AS (");
+    case LANE_RELATION:
+        return evaluates_opaque(builder, entry, kind);
+    case LANE_PART:
+        return evaluates_opaque(builder, entry, kind) || builder->touches.count == 0 ||
+               has_statement(script, "ALTER DOMAIN");
+    case LANE_REMARK:
+        return plan_subject(builder->plan->archive, entry) == NULL && kind_pass(entry) == PASS_MAIN;
+    case LANE_LARGE_OBJECT:
+        return false;
+    default:
+        return true;
+    }
+}
+
+/*
+ * A command on a parent may reach all that is below it.  So every step shares the ancestors of
+ * its relations, which makes an exclusive claim on a parent cover its subtree.
+ */
+static void claim_relation(Builder *builder, Relation *relation, bool exclusive)
+{
+    const Relations *relations = &builder->plan->relations;
+    Graph *graph = builder->graph;
+
+    (exclusive ? graph_own : graph_share)(
+        graph, &builder->relation_claims[relations_index(relations, relation)]);
+    for (const Relation *above = relation->parent; above != NULL; above = above->parent)
+        graph_share(graph, &builder->relation_claims[relations_index(relations, above)]);
+    if (relation->family != NULL)
+        (exclusive && relation->inherited_from ? graph_own : graph_share)(
+            graph, &builder->family_claims[relations_index(relations, relation->family)]);
+}
+
+/* A foreign key on or to a partitioned table gets one derived constraint for each partition. */
+static void claim_derived_names(Builder *builder)
+{
+    bool derives = false;
+
+    vec_each (each, &builder->touches)
+        derives |= each->relation->first_child != NULL;
+    vec_each (each, &builder->touches) {
+        const char *claimed = NULL;
+
+        for (const Relation *member = each->relation; derives && member != NULL;
+             member = relations_next_below(each->relation, member)) {
+            if (member->entry->schema != claimed)
+                names_claim_constraints(&builder->names, member->entry->schema, true);
+            claimed = member->entry->schema;
+        }
+    }
+}
+
+static void claim_names(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    if (kind->flags & KIND_MAKES_TYPE)
+        names_claim_array_type(&builder->names, entry);
+    if (text_is(entry->desc, "FK CONSTRAINT"))
+        claim_derived_names(builder);
+    if (kind->flags & KIND_CONSTRAINS) {
+        names_claim_constraints(&builder->names, entry->schema, false);
+        if (builder->plan->major->named_not_null || text_is(entry->desc, "DOMAIN"))
+            names_claim_not_null(&builder->names, entry, &builder->script);
+    }
+}
+
+static void claim_subject(Builder *builder, const ArchiveEntry *entry)
+{
+    const ArchiveEntry *subject = plan_subject(builder->plan->archive, entry);
+    bool plentiful = builder->touches.count > 0 ||
+                     (subject != NULL && kind_of(subject)->lane == LANE_LARGE_OBJECT);
+
+    if (subject != NULL)
+        graph_own(builder->graph, &builder->object_claims[position_of(builder, subject)]);
+
+    /* A grantor other than the owner needs the earlier grants, on the schema above all. */
+    if (kind_pass(entry) != PASS_MAIN &&
+        (!plentiful || has_statement(&builder->script, "SET SESSION AUTHORIZATION")))
+        graph_own(builder->graph, &builder->grant_order);
+}
+
+static void claim_all(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    for (uint32_t i = 0; i < entry->dependency_count; i++) {
+        const ArchiveEntry *needed = dependency(builder->plan->archive, entry, i);
+
+        if (needed != NULL)
+            graph_after(builder->graph, builder->step_of[position_of(builder, needed)] - 1);
+    }
+    vec_each (each, &builder->touches) {
+        claim_relation(builder, each->relation, each->exclusive);
+        if (kind->flags & KIND_WHOLE_TREE)
+            claim_relation(builder, root_of(each->relation), true);
+    }
+    if (kind->lane == LANE_REMARK)
+        claim_subject(builder, entry);
+    claim_names(builder, entry, kind);
+}
+
+/* How many objects or relations the entry's work is repeated for. */
+static uint32_t multiplicity(const Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    const ArchiveEntry *list = text_starts_with(entry->tag, "LARGE OBJECTS ")
+                                   ? plan_subject(builder->plan->archive, entry)
+                                   : entry;
+    uint32_t count = 0;
+
+    if (list != NULL && text_is(list->desc, "BLOB METADATA"))
+        for (const char *p = list->defn; (p = strchr(p, '\n')) != NULL; p++)
+            count++;
+    if (kind->lane == LANE_PART && !(kind->flags & KIND_WHOLE_TREE))
+        vec_each (each, &builder->touches)
+            count = MAX_OF(count, each->relation->reach);
+    return MAX_OF(count, 1);
+}
+
+static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    uint32_t count = multiplicity(builder, entry, kind);
+    bool recurses = count > 1 && !(kind->flags & KIND_MAKES_INDEX);
+
+    if (entry->tablespace != NULL)
+        builder->tablespace = entry->tablespace;
+    if (entry->tableam != NULL && entry->relkind != 'p')
+        builder->tableam = entry->tableam;
+    return (Step){
+        .entry = entry,
+        .kind = kind,
+        .tablespace = builder->tablespace,
+        .tableam = builder->tableam,
+        .weight = kind->weight * (recurses ? count : 1) +
+                  (uint32_t)(strlen(entry->defn) / BYTES_PER_WEIGHT),
+        .locks = kind->locks + count - 1,
+        .alone = kind->lane == LANE_ALONE,
+
+        /* Before 17, a label cannot be used in the transaction that added it. */
+        .commits = text_is(entry->desc, "TYPE") &&
+                   has_statement(&builder->script, "CREATE TYPE %q AS ENUM"),
+    };
+}
+
+static void raise_floor(Builder *builder)
+{
+    builder->floor = graph_close(builder->graph, &builder->everything);
+}
+
+/*
+ * Importing statistics reads their values through the column's type, and pg_restore does that
+ * before it adds a domain's late constraints, which the stored values may violate.
+ */
+static void pause_before_domain_constraint(Builder *builder, const ArchiveEntry *entry)
+{
+    if (builder->paused || entry->section != SECTION_POST_DATA ||
+        !has_statement(&builder->script, "ALTER DOMAIN"))
+        return;
+    builder->paused = true;
+    raise_floor(builder);
+    vec_push(&builder->everything.members, graph_add(builder->graph, (Step){.pause = true}));
+    graph_after(builder->graph, builder->floor);
+}
+
+/* The barrier that the entry must follow besides the floor, or STEP_NONE. */
+static uint32_t prerequisite(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    /* Values in statistics may name any earlier object, as those of a regclass column do. */
+    if (text_is(entry->desc, "STATISTICS DATA")) {
+        if (builder->statistics_wait == STEP_NONE)
+            builder->statistics_wait = graph_close(builder->graph, &builder->everything);
+        return builder->statistics_wait;
+    }
+    builder->statistics_wait = STEP_NONE;
+
+    /* An inlined function body may use any earlier function or type. */
+    return kind->flags & KIND_EVALUATES ? graph_close(builder->graph, &builder->definitions)
+                                        : STEP_NONE;
+}
+
+static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    size_t position = position_of(builder, entry);
+    bool lexed = script_parse(&builder->script, kind->lane == LANE_LARGE_OBJECT ? "" : entry->defn,
+                              builder->plan->archive->standard_strings);
+
+    collect_touches(builder, entry, kind);
+    if ((kind->lane == LANE_RELATION || kind->lane == LANE_PART) && builder->touches.count > 0)
+        builder->home[position] = builder->touches.items[0].relation;
+    pause_before_domain_constraint(builder, entry);
+
+    bool serial = is_serial(builder, entry, kind) || !lexed;
+    if (serial)
+        raise_floor(builder);
+
+    uint32_t barrier = serial ? STEP_NONE : prerequisite(builder, entry, kind);
+    uint32_t step = graph_add(builder->graph, make_step(builder, entry, kind));
+    graph_after(builder->graph, builder->floor);
+    graph_after(builder->graph, barrier);
+    if (serial)
+        builder->floor = step;
+    else
+        claim_all(builder, entry, kind);
+
+    builder->step_of[position] = step + 1;
+    builder->plan->weight += builder->graph->steps.items[step].weight;
+    vec_push(&builder->everything.members, step);
+    if (kind->lane == LANE_DEFINITION)
+        vec_push(&builder->definitions.members, step);
+}
+
+Plan *plan_build(const Archive *archive, const Major *major)
+{
+    Plan *plan = mem_alloc(1, sizeof(*plan));
+
+    plan->archive = archive;
+    plan->major = major;
+    relations_build(&plan->relations, archive);
+
+    size_t entries = archive->entries.count;
+    size_t relations = plan->relations.all.count;
+    Builder builder = {
+        .plan = plan,
+        .graph = &plan->graph,
+        .step_of = mem_alloc(entries, sizeof(uint32_t)),
+        .object_claims = mem_alloc(entries, sizeof(Claim)),
+        .home = mem_alloc(entries, sizeof(void *)),
+        .opaque = opaque_find(&plan->relations),
+        .relation_claims = mem_alloc(relations, sizeof(Claim)),
+        .family_claims = mem_alloc(relations, sizeof(Claim)),
+        .evaluates_opaque = mem_alloc(relations, sizeof(bool)),
+        .floor = STEP_NONE,
+        .statistics_wait = STEP_NONE,
+    };
+    names_init(&builder.names, archive, &plan->graph);
+
+    /* Default privileges and event triggers would act on whatever is created after them. */
+    for (Pass pass = PASS_MAIN; pass <= PASS_LAST; pass++) {
+        raise_floor(&builder);
+        builder.statistics_wait = STEP_NONE;
+        vec_each (entry, &archive->entries) {
+            const Kind *kind = kind_pass(entry) == pass ? kind_of(entry) : NULL;
+
+            if (kind != NULL && kind->lane != LANE_DATABASE)
+                add_entry(&builder, entry, kind);
+        }
+    }
+    names_free(&builder.names);
+    script_free(&builder.script);
+    free(builder.touches.items);
+    free(builder.step_of);
+    free(builder.object_claims);
+    free(builder.home);
+    free(builder.opaque);
+    free(builder.relation_claims);
+    free(builder.family_claims);
+    free(builder.evaluates_opaque);
+    free(builder.everything.members.items);
+    free(builder.definitions.members.items);
+    graph_finish(&plan->graph);
+    return plan;
+}
+
+void plan_free(Plan *plan)
+{
+    if (plan == NULL)
+        return;
+    relations_free(&plan->relations);
+    graph_free(&plan->graph);
+    free(plan);
+}
+
+const char *plan_refusal(const Archive *archive)
+{
+    static const char *const client_only[] = {"SJIS",    "SHIFT_JIS_2004", "BIG5", "GBK",
+                                              "GB18030", "JOHAB",          "UHC"};
+
+    if (archive->encoding == NULL)
+        return "the archive does not state its encoding";
+    for (size_t i = 0; i < lengthof(client_only); i++)
+        if (text_is(archive->encoding, client_only[i]))
+            return "the archive is in a client-only encoding";
+    return NULL;
+}
