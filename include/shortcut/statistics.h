@@ -1,0 +1,23 @@
+/*
+ * Planner statistics, read in one pass and imported set-based.
+ *
+ * pg_dump 18 looks statistics up by table name, which is quadratic when many schemas share
+ * their table names.  The queries here give the same values as rows of COPY text, each starting
+ * with the letter of its section and the OID of its table.
+ */
+#ifndef SHORTCUT_STATISTICS_H
+#define SHORTCUT_STATISTICS_H
+
+#include "base/buf.h"
+
+#define STATISTICS_OF_TABLE_COLUMNS 'T'
+#define STATISTICS_OF_INDEX_COLUMNS 'I'
+#define STATISTICS_OF_RELATIONS 'R'
+
+/* Appends the queries for the old server.  "dumped" selects, as (oid), the dumped relations. */
+void statistics_export(int old_version, const char *dumped, Buf *out);
+
+/* Appends the statement that imports these rows, which are lines of one section. */
+void statistics_import(int old_version, char section, Span rows, Buf *out);
+
+#endif

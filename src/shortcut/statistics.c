@@ -1,0 +1,123 @@
+#include "shortcut/statistics.h"
+
+#define SLOTS 5
+
+/* An argument of pg_restore_attribute_stats(), and where pg_stats takes it from. */
+typedef struct Argument {
+    const char *name;
+    const char *type;
+    const char *source;    /* an expression, or with "kind" the name of a slot's column */
+    const char *subscript; /* of that column */
+    int kind;              /* of the slot */
+    int since;             /* the first version whose pg_stats shows it */
+} Argument;
+
+static const Argument arguments[] = {
+    {"schemaname", "text", "n.nspname", "", 0, 0},
+    {"relname", "text", "c.relname", "", 0, 0},
+    {"attnum", "int2", "staattnum", "", 0, 0},
+    {"inherited", "bool", "stainherit", "", 0, 0},
+    {"null_frac", "float4", "stanullfrac", "", 0, 0},
+    {"avg_width", "int4", "stawidth", "", 0, 0},
+    {"n_distinct", "float4", "stadistinct", "", 0, 0},
+    {"most_common_vals", "text", "stavalues", "", 1, 0},
+    {"most_common_freqs", "float4[]", "stanumbers", "", 1, 0},
+    {"histogram_bounds", "text", "stavalues", "", 2, 0},
+    {"correlation", "float4", "stanumbers", "[1]", 3, 0},
+    {"most_common_elems", "text", "stavalues", "", 4, 0},
+    {"most_common_elem_freqs", "float4[]", "stanumbers", "", 4, 0},
+    {"elem_count_histogram", "float4[]", "stanumbers", "", 5, 0},
+    {"range_length_histogram", "text", "stavalues", "", 6, 170000},
+    {"range_empty_frac", "float4", "stanumbers", "[1]", 6, 170000},
+    {"range_bounds_histogram", "text", "stavalues", "", 7, 170000},
+};
+
+static void export_columns(int old_version, const char *dumped, char section, Buf *out)
+{
+    bool indexes = section == STATISTICS_OF_INDEX_COLUMNS;
+
+    buf_format(out, "COPY (SELECT '%c', %s", section, indexes ? "i.indrelid" : "c.oid");
+    for (const Argument *a = arguments; a < arguments + lengthof(arguments); a++) {
+        if (old_version < a->since)
+            continue;
+        buf_format(out, ", %s", a->kind ? "CASE" : a->source);
+        for (int slot = 1; a->kind && slot <= SLOTS; slot++)
+            buf_format(out, " WHEN stakind%d = %d THEN %s%d%s", slot, a->kind, a->source, slot,
+                       a->subscript);
+        buf_add_text(out, a->kind ? " END" : "");
+    }
+    buf_format(out,
+               " FROM pg_statistic JOIN pg_class c ON c.oid = starelid"
+               " JOIN pg_namespace n ON n.oid = c.relnamespace"
+               " JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = staattnum %s"
+               " WHERE NOT a.attisdropped AND c.relkind IN (%s) AND c.oid IN (%s)"
+               " ORDER BY 2) TO STDOUT;\n",
+               indexes ? "JOIN pg_index i ON i.indexrelid = c.oid" : "",
+               indexes ? "'i', 'I'" : "'r', 'p', 'm', 'f'", dumped);
+}
+
+void statistics_export(int old_version, const char *dumped, Buf *out)
+{
+    export_columns(old_version, dumped, STATISTICS_OF_TABLE_COLUMNS, out);
+    export_columns(old_version, dumped, STATISTICS_OF_INDEX_COLUMNS, out);
+
+    /* Before 14, zero rows also meant "unknown", and pg_dump takes it for that. */
+    buf_format(out,
+               "COPY (SELECT '%c', oid, relpages, %s, relallvisible, %s FROM pg_class"
+               " WHERE relkind IN ('r', 'p', 'm', 'f', 'i', 'I') AND oid IN (%s)"
+               " ORDER BY 2) TO STDOUT;\n",
+               STATISTICS_OF_RELATIONS,
+               old_version < 140000 ? "CASE WHEN reltuples = 0 THEN -1 ELSE reltuples END"
+                                    : "reltuples",
+               old_version >= 180000 ? "relallfrozen" : "0", dumped);
+}
+
+/* Every escape that COPY writes means the same inside E'...'. */
+static void add_values(Span rows, size_t skipped_fields, Buf *out)
+{
+    const char *separator = "(VALUES (";
+    Span line;
+    Span field;
+
+    while (span_split(&rows, '\n', &line) && line.length > 0) {
+        for (size_t i = 0; span_split(&line, '\t', &field); i++) {
+            if (i < skipped_fields)
+                continue;
+            buf_add_text(out, separator);
+            separator = ",";
+            if (span_is(field, "\\N")) {
+                buf_add_text(out, "NULL");
+            } else {
+                buf_add_text(out, "E'");
+                buf_add_replacing(out, field, "'", "''");
+                buf_add_char(out, '\'');
+            }
+        }
+        separator = "),\n(";
+    }
+    buf_add_text(out, ")) v");
+}
+
+void statistics_import(int old_version, char section, Span rows, Buf *out)
+{
+    /* pg_restore_relation_stats() makes this same update, one relation at a time. */
+    if (section == STATISTICS_OF_RELATIONS) {
+        buf_add_text(out, "UPDATE pg_catalog.pg_class SET"
+                          " (relpages, reltuples, relallvisible, relallfrozen) ="
+                          " (column2::int4, column3::float4, column4::int4, column5::int4) FROM ");
+        add_values(rows, 1, out);
+        buf_add_text(out, " WHERE oid = column1::oid AND"
+                          " (relpages, reltuples, relallvisible, relallfrozen) <>"
+                          " (column2::int4, column3::float4, column4::int4, column5::int4);\n");
+        return;
+    }
+
+    /* The function ignores an argument whose value is NULL, as if pg_dump had left it out. */
+    buf_format(out, "SELECT pg_catalog.count(pg_catalog.pg_restore_attribute_stats('version', %d",
+               old_version);
+    for (size_t i = 0; i < lengthof(arguments) && arguments[i].since <= old_version; i++)
+        buf_format(out, ", '%s', column%zu::%s", arguments[i].name, i + 1, arguments[i].type);
+    buf_add_text(out, ")) FROM ");
+    add_values(rows, 2, out);
+    buf_add_text(out, ";\n");
+}
