@@ -1,0 +1,53 @@
+/* One asynchronous libpq connection on a libuv loop. */
+#ifndef REPLAY_CONNECTION_H
+#define REPLAY_CONNECTION_H
+
+#include <uv.h>
+
+#include "base/error.h"
+
+/* Where and how to connect.  NULL leaves a field to libpq and the environment. */
+typedef struct Endpoint {
+    const char *host;
+    const char *port;
+    const char *user;
+    const char *password;
+    const char *options;
+} Endpoint;
+
+typedef enum Outcome {
+    OUTCOME_OK,
+    OUTCOME_FAILED,      /* the server refused a statement */
+    OUTCOME_LOST,        /* the connection broke, so that nothing is known of the query */
+    OUTCOME_UNCONNECTED, /* no connection was made, and nothing was sent */
+} Outcome;
+
+typedef struct ConnectionEvents {
+    /* Ends a connection attempt or a query.  The connection may be closed from here. */
+    void (*done)(void *context, Outcome outcome, const Error *error);
+
+    /* One line of COPY TO STDOUT, without its newline. */
+    void (*row)(void *context, Span line);
+    void (*notice)(void *context, const char *message);
+    void *context;
+} ConnectionEvents;
+
+typedef struct Connection Connection;
+
+/* No event is ever delivered from inside these calls. */
+Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
+                            ConnectionEvents events) NEVER_NULL;
+
+/* Sends statements as one simple query.  Results other than COPY rows are discarded. */
+void connection_send(Connection *connection, const char *sql);
+
+/* No event follows.  The memory is freed on a later turn of the loop. */
+void connection_close(Connection *connection);
+
+/* The password that libpq used, from wherever it came; or NULL. */
+const char *connection_password(const Connection *connection);
+
+/* The database that a pg_dump argument such as "dbname='a b'" names, in the arena; or NULL. */
+char *connection_database_in(Arena *arena, const char *conninfo);
+
+#endif

@@ -1,0 +1,80 @@
+/*
+ * Spends one budget of slots on the jobs of many sources.
+ *
+ * A slot is a connection or a child process that holds one, so the number of slots bounds the
+ * connections over all databases and both servers.  The pool pulls jobs whenever a slot is free
+ * and knows nothing of what they do.
+ */
+#ifndef REPLAY_POOL_H
+#define REPLAY_POOL_H
+
+#include "replay/connection.h"
+
+typedef struct Pool Pool;
+typedef struct Job Job;
+typedef struct Source Source;
+
+struct Job {
+    /* A query. */
+    const char *database;
+    const char *setup; /* session settings, sent when the connection last had others */
+    Buf sql;
+    uint64_t weight;                  /* counts towards renewing the connection */
+    bool disconnect;                  /* the connection must not be used again */
+    void (*row)(Job *job, Span line); /* optional; it may not call into the pool */
+
+    /* Or, if this is set, other work that needs a slot.  It ends with pool_job_done(). */
+    void (*start)(Job *job);
+
+    /* Called exactly once.  The pool frees "sql" before, and does not touch the job after. */
+    void (*done)(Job *job, Outcome outcome, const Error *error);
+
+    Source *source; /* set by the pool */
+};
+
+typedef enum Demand {
+    DEMAND_NONE,
+    DEMAND_SOME, /* a job is ready, but too little work is left to pay for another connection */
+    DEMAND_MUCH,
+} Demand;
+
+struct Source {
+    const Endpoint *endpoint;
+    uint64_t priority; /* higher first */
+    Demand (*demand)(Source *source);
+    Job *(*next)(Source *source); /* called only after a demand other than DEMAND_NONE */
+    void (*notice)(Source *source, const char *message);
+
+    size_t running; /* jobs under way; kept by the pool */
+    size_t slots;
+};
+
+/* Slots that are shared with other processes.  See lease.h. */
+typedef struct Leases Leases;
+
+/* "leases" may be NULL.  The pool borrows it. */
+Pool *pool_create(uv_loop_t *loop, size_t budget, Leases *leases) NEVER_NULL;
+
+void pool_add(Pool *pool, Source *source);
+
+/* Closes the source's connections.  None of its jobs may be running. */
+void pool_remove(Pool *pool, Source *source);
+
+/* Says that some demand may have changed.  The end of a job implies it. */
+void pool_wake(Pool *pool);
+
+void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error);
+
+/* Starts no more jobs, and ends the running queries as OUTCOME_LOST. */
+void pool_stop(Pool *pool);
+
+/* Stops the pool, and frees it on a later turn of the loop.  Other work must have ended. */
+void pool_close(Pool *pool);
+
+/* The password of the latest connection, or NULL. */
+const char *pool_password(const Pool *pool);
+
+/* The most slots that were ever in use at once. */
+size_t pool_peak(const Pool *pool);
+
+#endif

@@ -1,0 +1,48 @@
+/* Child processes, always started from an argument vector. */
+#ifndef REPLAY_PROCESS_H
+#define REPLAY_PROCESS_H
+
+#include <uv.h>
+
+#include "base/error.h"
+
+typedef struct Process Process;
+
+/* Told of each child's process group as it starts and ends, to kill it if this process dies. */
+typedef struct Watcher {
+    void (*changed)(void *context, int group, bool running);
+    void *context;
+} Watcher;
+
+typedef struct ProcessSpec {
+    char *const *arguments;   /* the first is the program's path */
+    char *const *environment; /* NULL for this process's own */
+
+    /* Receive the output as it comes.  Without "errors", stderr joins stdout. */
+    void (*output)(void *context, Span bytes);
+    void (*errors)(void *context, Span bytes);
+
+    /* Called once, after the last output.  "status" is a shell's: 128 + N for signal N. */
+    void (*exited)(void *context, int status);
+    void *context;
+
+    /* If not NULL, the child leads a session of its own, and is signalled as a group. */
+    const Watcher *watcher;
+} ProcessSpec;
+
+/* NULL on failure, and then no callback follows.  The handle is invalid after "exited". */
+Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error);
+
+void process_signal(const Process *process, int signal_number);
+
+/* Runs a program to its end, outside any loop, and collects its stdout and stderr. */
+bool process_capture(char *const *arguments, char *const *environment, Buf *output,
+                     Error *error) MUST_CHECK;
+
+/* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
+void process_set_variable(Args *environment, const char *name, const char *value);
+
+/* Sets an error such as 'pg_dump exited with status 1'. */
+bool process_error(Error *error, const char *program, int status);
+
+#endif

@@ -1,0 +1,53 @@
+/*
+ * Feeds a plan to the pool, a batch to a job.
+ *
+ * Conflicts are prevented by the plan, not cured by retrying.  If a batch fails all the same,
+ * the others drain and it is replayed once, a step to a transaction, to name the failing object.
+ */
+#ifndef REPLAY_REPLAY_H
+#define REPLAY_REPLAY_H
+
+#include "plan/schedule.h"
+#include "replay/pool.h"
+#include "shortcut/shortcut.h"
+
+typedef struct Replay {
+    /* Set by the caller before replay_init(). */
+    const char *database;
+    void (*progress)(struct Replay *replay);                   /* after each job that succeeds */
+    void (*failed)(struct Replay *replay, const Error *error); /* the replay does not go on */
+
+    /* For the caller to read. */
+    Schedule schedule;
+    size_t entries_done;
+    size_t batches;
+    size_t retried_batches;
+
+    Plan *plan;
+    Renderer *renderer;
+    Buf setup;
+    size_t running;
+    VEC(Batch) suspects; /* failed batches; the last is being replayed */
+    size_t suspect_position;
+    bool stopped;
+} Replay;
+
+/* The plan must outlive the replay. */
+void replay_init(Replay *replay, Plan *plan, RenderOptions options);
+
+/* No job may be running. */
+void replay_free(Replay *replay);
+
+Demand replay_demand(const Replay *replay);
+Job *replay_next(Replay *replay) NEVER_NULL;
+
+bool replay_is_finished(const Replay *replay);
+
+/* Whether nothing is left before the plan's pause.  schedule_resume() goes on. */
+bool replay_is_paused(const Replay *replay);
+
+/* Builds the error for a statement that the server refused, from the server's own. */
+void replay_blame(Error *error, const char *database, const ArchiveEntry *entry, const char *sql,
+                  const Error *cause);
+
+#endif

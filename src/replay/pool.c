@@ -1,0 +1,349 @@
+#include "replay/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "replay/lease.h"
+
+/*
+ * A backend never shrinks its caches, and some costs grow with them: each commit and, before 18,
+ * each invalidation walks one.  A connection is renewed after this weight of work.
+ */
+#define RENEWAL_WEIGHT 150000
+
+#define LEASE_POLL_MS 100
+
+typedef enum Phase {
+    PHASE_CONNECT,
+    PHASE_SETUP,
+    PHASE_WORK,
+} Phase;
+
+typedef struct Slot {
+    Pool *pool;
+    Source *source; /* NULL while free */
+    Job *job;       /* NULL while idle */
+    Phase phase;
+    Connection *connection;
+    char *database;
+    const char *setup;
+    uint64_t weight;
+} Slot;
+
+struct Pool {
+    uv_loop_t *loop;
+    uv_timer_t timer;
+    Leases *leases;
+    VEC(Source *) sources; /* by priority */
+    Slot *slots;
+    size_t slot_count;
+    size_t budget; /* shrinks if the server admits fewer connections */
+    size_t used;
+    size_t peak;
+    VEC(Job *) bounced; /* jobs whose extra connection was refused */
+    char *password;
+    bool stopped;
+};
+
+static void disconnect(Slot *slot)
+{
+    if (slot->connection != NULL)
+        connection_close(slot->connection);
+    free(slot->database);
+    *slot = (Slot){.pool = slot->pool, .source = slot->source, .job = slot->job};
+}
+
+static void release(Slot *slot)
+{
+    disconnect(slot);
+    slot->source->slots--;
+    slot->source = NULL;
+    slot->pool->used--;
+}
+
+static void end_job(Slot *slot, Outcome outcome, const Error *error)
+{
+    Job *job = slot->job;
+
+    /* Settings for the next OIDs survive a rollback, so an error spoils the connection. */
+    slot->weight += job->weight;
+    if (outcome != OUTCOME_OK || job->disconnect || slot->weight >= RENEWAL_WEIGHT)
+        disconnect(slot);
+    slot->job = NULL;
+    job->source->running--;
+    pool_wake(slot->pool);
+    buf_free(&job->sql);
+    job->done(job, outcome, error);
+}
+
+static void advance(Slot *slot)
+{
+    const Job *job = slot->job;
+
+    slot->phase = job->setup != NULL && job->setup != slot->setup ? PHASE_SETUP : PHASE_WORK;
+    slot->setup = job->setup;
+    connection_send(slot->connection,
+                    slot->phase == PHASE_SETUP ? job->setup : buf_text(&job->sql));
+}
+
+/* A server that is full refuses a connection.  While others are open, they can do the work. */
+static bool bounce(Slot *slot)
+{
+    Pool *pool = slot->pool;
+    size_t open = 0;
+
+    for (const Slot *other = pool->slots; other < pool->slots + pool->slot_count; other++)
+        open += other != slot && other->connection != NULL &&
+                other->source->endpoint == slot->source->endpoint;
+    if (open == 0)
+        return false;
+    vec_push(&pool->bounced, slot->job);
+    slot->job = NULL;
+    release(slot);
+    pool->budget = pool->used;
+    pool_wake(pool);
+    return true;
+}
+
+static void on_done(void *context, Outcome outcome, const Error *error)
+{
+    Slot *slot = context;
+    Pool *pool = slot->pool;
+
+    if (outcome == OUTCOME_UNCONNECTED && bounce(slot))
+        return;
+    if (outcome != OUTCOME_OK || slot->phase == PHASE_WORK) {
+        end_job(slot, outcome, error);
+        return;
+    }
+    if (pool->password == NULL && connection_password(slot->connection) != NULL)
+        pool->password = mem_strdup(connection_password(slot->connection));
+    advance(slot);
+}
+
+static void on_row(void *context, Span line)
+{
+    const Slot *slot = context;
+
+    if (slot->job->row != NULL)
+        slot->job->row(slot->job, line);
+}
+
+static void on_notice(void *context, const char *message)
+{
+    const Slot *slot = context;
+
+    if (slot->source->notice != NULL)
+        slot->source->notice(slot->source, message);
+}
+
+static void run(Slot *slot, Job *job)
+{
+    slot->job = job;
+    if (job->start != NULL || !text_is(job->database, slot->database))
+        disconnect(slot);
+    if (job->start != NULL) {
+        job->start(job);
+    } else if (slot->connection != NULL) {
+        advance(slot);
+    } else {
+        slot->phase = PHASE_CONNECT;
+        slot->database = mem_strdup(job->database);
+        slot->connection = connection_open(slot->pool->loop, slot->source->endpoint, job->database,
+                                           (ConnectionEvents){on_done, on_row, on_notice, slot});
+    }
+}
+
+static void run_next(Slot *slot)
+{
+    Source *source = slot->source;
+    Job *job = source->next(source);
+
+    job->source = source;
+    source->running++;
+    run(slot, job);
+}
+
+/* The source's own idle slot if it has one, else perhaps a free one or another source's. */
+static Slot *find_slot(Pool *pool, Source *source, bool may_add)
+{
+    Slot *vacant = NULL;
+    Slot *idle = NULL;
+
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++) {
+        if (slot->source == source && slot->job == NULL)
+            return slot;
+        if (slot->source == NULL)
+            vacant = slot;
+        else if (slot->job == NULL &&
+                 (idle == NULL || slot->source->priority < idle->source->priority))
+            idle = slot;
+    }
+    if (!may_add)
+        return NULL;
+    if (pool->used >= pool->budget ||
+        (pool->leases != NULL && pool->used > 0 && !leases_acquire(pool->leases, pool->used + 1))) {
+        if (idle == NULL)
+            return NULL;
+        release(idle);
+        vacant = idle;
+    }
+    if (vacant != NULL) {
+        vacant->source = source;
+        source->slots++;
+        pool->used++;
+        pool->peak = MAX_OF(pool->peak, pool->used);
+    }
+    return vacant;
+}
+
+static bool has_spare_slot(const Pool *pool)
+{
+    for (const Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        if (slot->source != NULL && slot->job == NULL)
+            return true;
+    return pool->used < pool->budget;
+}
+
+/* Between jobs, slots go back to processes that have none. */
+static void settle_leases(Pool *pool)
+{
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        if (slot->source != NULL && slot->job == NULL && pool->used > 1 &&
+            leases_wanted_elsewhere(pool->leases))
+            release(slot);
+    leases_keep(pool->leases, MAX_OF(pool->used, 1));
+}
+
+static void dispatch(uv_timer_t *timer)
+{
+    Pool *pool = timer->data;
+    Slot *slot;
+
+    if (pool->leases != NULL)
+        settle_leases(pool);
+    while (pool->bounced.count > 0 &&
+           (slot = find_slot(pool, pool->bounced.items[pool->bounced.count - 1]->source, true)))
+        run(slot, pool->bounced.items[--pool->bounced.count]);
+
+    /* A source that has begun keeps one slot, so that few databases are in memory at once. */
+    for (slot = pool->slots; slot < pool->slots + pool->slot_count && !pool->stopped; slot++)
+        if (slot->source != NULL && slot->job == NULL && slot->source->running == 0 &&
+            slot->source->demand(slot->source) != DEMAND_NONE)
+            run_next(slot);
+
+    for (size_t i = 0; i < pool->sources.count && has_spare_slot(pool); i++) {
+        Source *source = pool->sources.items[i];
+        Demand demand;
+
+        while (!pool->stopped && (demand = source->demand(source)) != DEMAND_NONE &&
+               (slot = find_slot(pool, source, demand == DEMAND_MUCH || source->slots == 0)))
+            run_next(slot);
+    }
+}
+
+Pool *pool_create(uv_loop_t *loop, size_t budget, Leases *leases)
+{
+    Pool *pool = mem_alloc(1, sizeof(*pool));
+
+    pool->loop = loop;
+    pool->leases = leases;
+    pool->budget = pool->slot_count = budget;
+    pool->slots = mem_alloc(budget, sizeof(Slot));
+    for (size_t i = 0; i < budget; i++)
+        pool->slots[i].pool = pool;
+    uv_timer_init(loop, &pool->timer);
+    pool->timer.data = pool;
+    return pool;
+}
+
+void pool_wake(Pool *pool)
+{
+    if (!pool->stopped)
+        uv_timer_start(&pool->timer, dispatch, 0, pool->leases ? LEASE_POLL_MS : 0);
+}
+
+void pool_add(Pool *pool, Source *source)
+{
+    size_t i = pool->sources.count;
+
+    vec_push(&pool->sources, source);
+    for (; i > 0 && pool->sources.items[i - 1]->priority < source->priority; i--)
+        pool->sources.items[i] = pool->sources.items[i - 1];
+    pool->sources.items[i] = source;
+    pool_wake(pool);
+}
+
+void pool_remove(Pool *pool, Source *source)
+{
+    size_t kept = 0;
+
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        if (slot->source == source)
+            release(slot);
+    vec_each (other, &pool->sources)
+        if (*other != source)
+            pool->sources.items[kept++] = *other;
+    pool->sources.count = kept;
+    pool_wake(pool);
+}
+
+void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error)
+{
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++) {
+        if (slot->job == job) {
+            end_job(slot, outcome, error);
+            return;
+        }
+    }
+}
+
+void pool_stop(Pool *pool)
+{
+    Error error = {0};
+
+    if (pool->stopped)
+        return;
+    pool->stopped = true;
+    uv_timer_stop(&pool->timer);
+    error_set(&error, "canceled");
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++) {
+        if (slot->job != NULL && slot->job->start == NULL)
+            end_job(slot, OUTCOME_LOST, &error);
+        else
+            disconnect(slot);
+    }
+    vec_each (job, &pool->bounced) {
+        (*job)->source->running--;
+        buf_free(&(*job)->sql);
+        (*job)->done(*job, OUTCOME_LOST, &error);
+    }
+    error_clear(&error);
+}
+
+static void on_closed(uv_handle_t *timer)
+{
+    Pool *pool = timer->data;
+
+    free(pool->sources.items);
+    free(pool->bounced.items);
+    free(pool->slots);
+    free(pool->password);
+    free(pool);
+}
+
+void pool_close(Pool *pool)
+{
+    pool_stop(pool);
+    uv_close((uv_handle_t *)&pool->timer, on_closed);
+}
+
+const char *pool_password(const Pool *pool)
+{
+    return pool->password;
+}
+
+size_t pool_peak(const Pool *pool)
+{
+    return pool->peak;
+}

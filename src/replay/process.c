@@ -1,0 +1,231 @@
+#include "replay/process.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+#define STREAMS 2
+#define READ_SIZE 65536
+
+/* A daemon that the child left behind may hold its pipes open for good. */
+#define LINGER_MS 1000
+
+struct Process {
+    ProcessSpec spec;
+    uv_process_t handle;
+    uv_pipe_t pipes[STREAMS];
+    uv_timer_t linger;
+    int open_handles;
+    int open_pipes;
+    bool started;
+    bool exited;
+    int status;
+    char buffer[READ_SIZE];
+};
+
+static void on_closed(uv_handle_t *handle)
+{
+    Process *process = handle->data;
+
+    if (--process->open_handles > 0)
+        return;
+    if (process->started)
+        process->spec.exited(process->spec.context, process->status);
+    free(process);
+}
+
+static void close_handle(void *handle)
+{
+    if (!uv_is_closing(handle))
+        uv_close(handle, on_closed);
+}
+
+static void close_all(Process *process)
+{
+    close_handle(&process->handle);
+    close_handle(&process->linger);
+    for (int i = 0; i < STREAMS; i++)
+        close_handle(&process->pipes[i]);
+}
+
+static void on_linger(uv_timer_t *timer)
+{
+    close_all(timer->data);
+}
+
+static void close_when_drained(Process *process)
+{
+    if (process->exited && process->open_pipes == 0) {
+        close_all(process);
+    } else if (process->exited) {
+        /* Twice the wait, so that a loop that was busy meanwhile still reads the pipes first. */
+        uv_update_time(process->linger.loop);
+        uv_timer_start(&process->linger, on_linger, 2 * (uint64_t)LINGER_MS, 0);
+    }
+}
+
+static void on_process_exit(uv_process_t *handle, int64_t status, int signal_number)
+{
+    Process *process = handle->data;
+    const Watcher *watcher = process->spec.watcher;
+
+    process->exited = true;
+    process->status = signal_number ? 128 + signal_number : (int)status;
+    if (watcher != NULL) {
+        /* A leader that failed may leave workers behind. */
+        if (process->status != 0)
+            kill(-handle->pid, SIGKILL);
+        watcher->changed(watcher->context, handle->pid, false);
+    }
+    close_when_drained(process);
+}
+
+static void on_alloc(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer)
+{
+    Process *process = handle->data;
+
+    *buffer = uv_buf_init(process->buffer, sizeof(process->buffer));
+}
+
+static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer)
+{
+    Process *process = stream->data;
+    bool is_output = stream == (uv_stream_t *)&process->pipes[0];
+
+    if (length > 0)
+        (is_output ? process->spec.output : process->spec.errors)(
+            process->spec.context, (Span){buffer->base, (size_t)length});
+    if (length < 0) {
+        uv_read_stop(stream);
+        process->open_pipes--;
+    }
+    close_when_drained(process);
+}
+
+Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
+{
+    Process *process = mem_alloc(1, sizeof(*process));
+    uv_file ends[STREAMS][2] = {{-1, -1}, {-1, -1}};
+    int streams = spec->errors ? STREAMS : 1;
+    int result = 0;
+
+    process->spec = *spec;
+    process->open_handles = STREAMS + 2;
+    uv_timer_init(loop, &process->linger);
+    for (int i = 0; i < STREAMS; i++) {
+        uv_pipe_init(loop, &process->pipes[i], 0);
+        process->pipes[i].data = process;
+        if (i < streams && result == 0 && (result = uv_pipe(ends[i], UV_NONBLOCK_PIPE, 0)) == 0)
+            result = uv_pipe_open(&process->pipes[i], ends[i][0]);
+    }
+
+    uv_stdio_container_t stdio[] = {{.flags = UV_IGNORE},
+                                    {.flags = UV_INHERIT_FD, .data.fd = ends[0][1]},
+                                    {.flags = UV_INHERIT_FD, .data.fd = ends[streams - 1][1]}};
+    uv_process_options_t options = {
+        .exit_cb = on_process_exit,
+        .file = spec->arguments[0],
+        .args = (char **)spec->arguments,
+        .env = (char **)spec->environment,
+        .flags = spec->watcher ? UV_PROCESS_DETACHED : 0,
+        .stdio_count = lengthof(stdio),
+        .stdio = stdio,
+    };
+
+    /* Even a spawn that fails, as it must without its pipes, leaves a handle to close. */
+    int spawned = uv_spawn(loop, &process->handle, &options);
+    process->handle.data = process->linger.data = process;
+    for (int i = 0; i < streams; i++)
+        if (ends[i][1] >= 0)
+            close(ends[i][1]);
+    if (result != 0 || spawned != 0) {
+        error_set(error, "could not run \"%s\": %s", spec->arguments[0],
+                  uv_strerror(result ? result : spawned));
+        close_all(process);
+        return NULL;
+    }
+    process->started = true;
+    process->open_pipes = streams;
+    for (int i = 0; i < streams; i++)
+        uv_read_start((uv_stream_t *)&process->pipes[i], on_alloc, on_read);
+    if (spec->watcher != NULL)
+        spec->watcher->changed(spec->watcher->context, process->handle.pid, true);
+    return process;
+}
+
+void process_signal(const Process *process, int signal_number)
+{
+    if (process != NULL && !process->exited)
+        kill(process->spec.watcher ? -process->handle.pid : process->handle.pid, signal_number);
+}
+
+typedef struct Capture {
+    Buf *output;
+    int status;
+} Capture;
+
+static void capture_output(void *context, Span bytes)
+{
+    buf_add_span(((Capture *)context)->output, bytes);
+}
+
+static void capture_status(void *context, int status)
+{
+    ((Capture *)context)->status = status;
+}
+
+bool process_capture(char *const *arguments, char *const *environment, Buf *output, Error *error)
+{
+    Capture capture = {.output = output};
+    ProcessSpec spec = {.arguments = arguments,
+                        .environment = environment,
+                        .output = capture_output,
+                        .exited = capture_status,
+                        .context = &capture};
+    uv_loop_t loop;
+    int result = uv_loop_init(&loop);
+
+    if (result != 0)
+        return error_set(error, "could not run \"%s\": %s", arguments[0], uv_strerror(result));
+
+    bool started = process_start(&loop, &spec, error) != NULL;
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+    if (started && capture.status != 0) {
+        process_error(error, path_name(arguments[0]), capture.status);
+        return error_detail(error, "%s", buf_text(output));
+    }
+    return started;
+}
+
+void process_set_variable(Args *environment, const char *name, const char *value)
+{
+    Args result = {0};
+    size_t length = strlen(name);
+
+    for (char **item = environment->items ? environment->items : environ; *item != NULL; item++)
+        if (strncmp(*item, name, length) != 0 || (*item)[length] != '=')
+            args_add(&result, *item);
+
+    /* Adding and taking away leaves a terminated vector even if it is empty. */
+    char *setting = mem_format("%s=%s", name, value ? value : "");
+    args_add(&result, setting);
+    free(setting);
+    if (value == NULL) {
+        free(result.items[--result.count]);
+        result.items[result.count] = NULL;
+    }
+    args_free(environment);
+    *environment = result;
+}
+
+bool process_error(Error *error, const char *program, int status)
+{
+    if (status > 128)
+        return error_set(error, "%s was terminated by signal %d: %s", program, status - 128,
+                         strsignal(status - 128));
+    return error_set(error, "%s exited with status %d", program, status);
+}

@@ -1,0 +1,187 @@
+#include "replay/replay.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "plan/render.h"
+
+#define SQL_SHOWN_LIMIT 4000
+
+typedef struct BatchJob {
+    Job job;
+    Replay *replay;
+    Batch batch; /* empty for one step of a suspect */
+} BatchJob;
+
+void replay_init(Replay *replay, Plan *plan, RenderOptions options)
+{
+    replay->plan = plan;
+    replay->renderer = renderer_create(plan, options);
+    renderer_session(replay->renderer, &replay->setup);
+    schedule_init(&replay->schedule, plan, BATCH_DEFAULT_LIMITS);
+}
+
+void replay_free(Replay *replay)
+{
+    vec_each (batch, &replay->suspects)
+        free(batch->steps.items);
+    free(replay->suspects.items);
+    renderer_free(replay->renderer);
+    schedule_free(&replay->schedule);
+    buf_free(&replay->setup);
+    *replay = (Replay){0};
+}
+
+bool replay_is_finished(const Replay *replay)
+{
+    return replay->schedule.steps_left == 0;
+}
+
+bool replay_is_paused(const Replay *replay)
+{
+    return replay->schedule.paused_at != STEP_NONE;
+}
+
+Demand replay_demand(const Replay *replay)
+{
+    if (replay->stopped)
+        return DEMAND_NONE;
+    if (replay->suspects.count > 0)
+        return replay->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+    if (!schedule_has_ready(&replay->schedule))
+        return DEMAND_NONE;
+    return replay->schedule.weight_left > replay->schedule.limits.weight ? DEMAND_MUCH
+                                                                         : DEMAND_SOME;
+}
+
+void replay_blame(Error *error, const char *database, const ArchiveEntry *entry, const char *sql,
+                  const Error *cause)
+{
+    Buf object = {0};
+
+    archive_describe(entry, &object);
+    error_set(error, "could not restore %s in database \"%s\": %s", object.data, database,
+              buf_text(&cause->message));
+    if (cause->detail.length > 0)
+        error_detail(error, "%s", cause->detail.data);
+
+    /* A subscription or a user mapping may hold a password. */
+    sql += strspn(sql, "\n");
+    if (text_is(entry->desc, "SUBSCRIPTION") || text_is(entry->desc, "USER MAPPING") ||
+        text_is(entry->desc, "SERVER"))
+        error_detail(error, "The command is not shown, because it may hold a password.");
+    else
+        error_detail(error, "Command was: %.*s%s", SQL_SHOWN_LIMIT, sql,
+                     strlen(sql) > SQL_SHOWN_LIMIT ? " ..." : "");
+    if (cause->hint.length > 0)
+        error_hint(error, "%s", cause->hint.data);
+    buf_free(&object);
+}
+
+static const Step *step_of(const Replay *replay, const Batch *batch, size_t position)
+{
+    return &replay->plan->graph.steps.items[batch->steps.items[position]];
+}
+
+static Batch *current_suspect(const Replay *replay)
+{
+    return &replay->suspects.items[replay->suspects.count - 1];
+}
+
+static void complete(Replay *replay, Batch *batch)
+{
+    for (size_t i = 0; i < batch->steps.count; i++)
+        replay->entries_done += step_of(replay, batch, i)->entry != NULL;
+    schedule_complete(&replay->schedule, batch);
+    free(batch->steps.items);
+}
+
+static void stop(Replay *replay, const Step *step, const Error *cause)
+{
+    Error error = {0};
+    Buf sql = {0};
+
+    if (step != NULL && step->entry != NULL) {
+        render_definition(replay->plan->archive, step->entry, &sql);
+        render_owner(step->entry, &sql);
+        replay_blame(&error, replay->database, step->entry, sql.data, cause);
+    } else {
+        error_set(&error, "could not restore database \"%s\": %s", replay->database,
+                  buf_text(&cause->message));
+    }
+    replay->stopped = true;
+    replay->failed(replay, &error);
+    error_clear(&error);
+    buf_free(&sql);
+}
+
+static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
+{
+    BatchJob *batch_job = container_of(job, BatchJob, job);
+    Replay *replay = batch_job->replay;
+    Batch batch = batch_job->batch;
+
+    free(batch_job);
+    replay->running--;
+    if (replay->stopped) {
+        free(batch.steps.items);
+    } else if (outcome == OUTCOME_OK) {
+        complete(replay, &batch);
+        replay->progress(replay);
+    } else if (outcome == OUTCOME_FAILED && !step_of(replay, &batch, 0)->alone) {
+        replay->retried_batches++;
+        vec_push(&replay->suspects, batch);
+    } else {
+        /* The fate of a lost commit is unknown, and what runs alone may not be repeatable. */
+        const Step *step = outcome == OUTCOME_FAILED ? step_of(replay, &batch, 0) : NULL;
+
+        free(batch.steps.items);
+        stop(replay, step, cause);
+    }
+}
+
+static void on_suspect_done(Job *job, Outcome outcome, const Error *cause)
+{
+    BatchJob *batch_job = container_of(job, BatchJob, job);
+    Replay *replay = batch_job->replay;
+    Batch *batch = current_suspect(replay);
+
+    free(batch_job);
+    replay->running--;
+    if (outcome != OUTCOME_OK) {
+        stop(replay, step_of(replay, batch, replay->suspect_position), cause);
+    } else if (++replay->suspect_position == batch->steps.count) {
+        complete(replay, batch);
+        replay->suspects.count--;
+        replay->suspect_position = 0;
+        replay->progress(replay);
+    }
+}
+
+Job *replay_next(Replay *replay)
+{
+    BatchJob *batch_job = mem_alloc(1, sizeof(*batch_job));
+    Job *job = &batch_job->job;
+    const uint32_t *steps;
+    size_t count = 1;
+
+    batch_job->replay = replay;
+    job->database = replay->database;
+    job->setup = replay->setup.data;
+    if (replay->suspects.count > 0) {
+        steps = current_suspect(replay)->steps.items + replay->suspect_position;
+        job->done = on_suspect_done;
+    } else {
+        schedule_take(&replay->schedule, &batch_job->batch);
+        steps = batch_job->batch.steps.items;
+        count = batch_job->batch.steps.count;
+        job->weight = batch_job->batch.weight;
+        job->done = on_batch_done;
+        replay->batches++;
+    }
+    buf_add_text(&job->sql, "BEGIN;\n");
+    renderer_render(replay->renderer, steps, count, &job->sql);
+    buf_add_text(&job->sql, ";COMMIT");
+    replay->running++;
+    return job;
+}
