@@ -1,0 +1,79 @@
+#!/bin/sh
+# Runs each fuzz target for a while.  The corpora and any finding stay in BUILD_DIR/fuzz.
+set -eu
+
+usage() {
+    echo "usage: $0 BUILD_DIR SECONDS" >&2
+    exit 2
+}
+
+[ $# -eq 2 ] || usage
+case $2 in '' | 0* | *[!0-9]*) usage ;; esac
+fuzz=$1/fuzz
+
+for target in archive lexer; do
+    if [ ! -x "$fuzz/$target" ]; then
+        echo "$0: $fuzz/$target does not exist; run make fuzz" >&2
+        exit 1
+    fi
+    mkdir -p "$fuzz/corpus-$target"
+done
+
+# The seeds are real archives of small schemas, from each installed major, and their SQL.
+PYTHONPATH=$(dirname "$0") "${PYTHON:-/usr/bin/python3}" - "$fuzz" <<'PYTHON'
+import sys
+from pathlib import Path
+
+from harness import majors
+from harness.cluster import Cluster, discard
+from harness.process import fast_parent, scratch_dir
+
+SCHEMAS = {
+    "partitions": """
+        CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id);
+        CREATE TABLE c PARTITION OF p DEFAULT; CREATE TABLE r (id int REFERENCES p)""",
+    "names": """
+        CREATE TABLE a (b_c serial); CREATE TABLE a_b (c int NOT NULL) INHERITS (a);
+        CREATE TYPE _a AS ENUM ('it''s'); CREATE DOMAIN d AS int NOT NULL;
+        ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID""",
+    "functions": r"""
+        CREATE TABLE "t;" (id int); CREATE VIEW v AS TABLE "t;"; COMMENT ON VIEW v IS E'\\';
+        CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql
+            AS 'SELECT id FROM public."t;" /* $$ */';
+        CREATE FUNCTION g() RETURNS int LANGUAGE sql
+            BEGIN ATOMIC SELECT CASE WHEN true THEN f(1) END; END;
+        CREATE TABLE u (id int); CREATE INDEX ON u (f(id))""",
+    "privileges": """
+        SELECT lo_create(7), lo_create(8); GRANT SELECT ON LARGE OBJECT 7, 8 TO PUBLIC;
+        ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC""",
+}
+
+fuzz = Path(sys.argv[1])
+found = [major for number, major in majors.installed().items() if number in majors.ACCELERATED]
+if not found:
+    sys.exit("the seeds need one of PostgreSQL 15 to 18; run scripts/setup.sh demo")
+for major in found:
+    if all((fuzz / "corpus-lexer" / f"{name}-{major.number}").exists() for name in SCHEMAS):
+        continue
+    root = scratch_dir("pg_hoist-fuzz-", fast_parent(1 << 28))
+    try:
+        cluster = Cluster.initdb(major, root)
+        with cluster.running():
+            for name, sql in SCHEMAS.items():
+                cluster.psql(f"CREATE DATABASE {name}")
+                cluster.psql(sql, name)
+                for target, form in ("archive", "custom"), ("lexer", "plain"):
+                    cluster.command("pg_dump", "--binary-upgrade", "--schema-only",
+                                    "--quote-all-identifiers", f"--format={form}",
+                                    f"--file={root / 'seed'}", database=name).run()
+                    seed = fuzz / f"corpus-{target}" / f"{name}-{major.number}"
+                    seed.write_bytes((root / "seed").read_bytes())
+    finally:
+        discard(root)
+PYTHON
+
+for target in archive lexer; do
+    UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 "$fuzz/$target" -max_total_time="$2" \
+        -max_len=16384 -timeout=10 -malloc_limit_mb=64 -print_final_stats=1 \
+        -artifact_prefix="$fuzz/$target-" "$fuzz/corpus-$target"
+done
