@@ -1,0 +1,53 @@
+"""Random schemas must upgrade as they do with stock. PG_HOIST_SEEDS=FIRST-LAST picks the seeds."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from harness import majors
+from harness.cluster import discard
+from harness.health import verify
+from harness.random_schema import random_schema
+from harness.store import Store
+from harness.upgrade import Tool
+
+# The lengths have no common factor, so consecutive seeds go through every combination.
+# None stands for the default pair, which every machine has.
+PAIRS = [None, (13, 16), (17, 18), (14, 15), None, (10, 17), (18, 18), (15, 17)]
+JOBS = [8, 2, 8, 1, 8]
+
+
+def _seeds() -> range:
+    chosen = os.environ.get("PG_HOIST_SEEDS") or "0-3"
+    first, _, last = chosen.partition("-")
+    if not (first + last).isdecimal() or not first or int(first) > int(last or first):
+        raise ValueError(f"PG_HOIST_SEEDS must be FIRST-LAST or one seed, not {chosen!r}")
+    return range(int(first), int(last or first) + 1)
+
+
+def test_a_seed_decides_the_schema() -> None:
+    assert random_schema(1, 15) == random_schema(1, 15)
+    assert random_schema(1, 15).script != random_schema(2, 15).script
+
+
+@pytest.mark.parametrize("seed", _seeds())
+def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> None:
+    pair = PAIRS[seed % len(PAIRS)]
+    old, new = map(majors.find, pair) if pair else majors.default_pair()
+    jobs = JOBS[seed % len(JOBS)]
+    print(f"seed {seed}: {old.number} to {new.number} at -j{jobs}")
+    source = random_schema(seed, old.number)
+    try:
+        upgrade = store.prepare(source, old, new, workdir, tool, jobs=jobs)
+        report = upgrade.run().report
+        expected = store.stock_snapshot(source, old, new)
+    finally:
+        # No other test wants this cluster, and a soak would keep hundreds.
+        discard(store.root / f"{source.key}-{old.label}")
+    verify(upgrade.new, expected)
+    if tool == "hoist":
+        assert report["status"] == "ok"
+        assert len(report["databases"]) == len({name for name, _ in expected if name})
+        for database in report["databases"]:
+            assert (database["path"], database["retried_batches"]) == ("replay", 0), database
