@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,6 +12,11 @@ from harness.cluster import discard
 from harness.process import fast_parent, scratch_dir
 from harness.store import Store
 from harness.upgrade import Tool
+
+if TYPE_CHECKING:
+    from rig import MakeRig
+
+pytest.register_assert_rewrite("rig")
 
 _ROOT = pytest.StashKey[Path]()
 _ROOM_NEEDED = 6 << 30
@@ -24,6 +29,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "slow: runs only when -m selects it")
+    config.option.markexpr = config.option.markexpr or "not slow"
     if worker := getattr(config, "workerinput", None):
         config.stash[_ROOT] = Path(worker["root"])
         return
@@ -76,3 +83,18 @@ def workdir(pytestconfig: pytest.Config) -> Iterator[Path]:
 def tool(pytestconfig: pytest.Config) -> Tool:
     chosen: Tool = pytestconfig.getoption("tool")
     return chosen
+
+
+@pytest.fixture
+def make_rig(store: Store, workdir: Path) -> Iterator["MakeRig"]:
+    """Takes the arguments of Rig, and `root` for a directory inside the test's."""
+    from rig import Rig  # Only now: its assertions are rewritten on import.
+    made: list[Rig] = []
+
+    def make(*args: Any, root: str = "", **options: Any) -> Rig:
+        made.append(Rig(store, workdir / root, *args, **options))
+        return made[-1]
+
+    yield make
+    for rig in made:
+        rig.close()
