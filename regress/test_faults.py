@@ -1,0 +1,199 @@
+"""Whatever goes wrong before the file transfer, the old cluster survives and nothing lingers."""
+
+import itertools
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from bindir import HOOK, dump_of, quote
+from harness.process import make_dir
+from harness.upgrade import Outcome
+from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, last_lines, own_lines, processes_in,
+                 slow, unshare, wait_until)
+
+MOMENTS = ("checks", "dump", "analyze", "counters", "globals", "restore")
+ORDER_ARGS: dict[str, list[str]] = {"pipeline": [], "serial": ["--no-pipeline"]}
+PROMPTLY = 10
+
+
+def matrix(*axes: Iterable[str], quick: Iterable[str] = ()) -> list[Any]:
+    """Every combination, in both orders. Those that `quick` does not name are slow."""
+    cases = list(itertools.product(*axes, ORDER_ARGS))
+    assert set(quick) <= {" ".join(case) for case in cases}
+    return [case if " ".join(case) in quick else slow(*case) for case in cases]
+
+
+def victim(make_rig: MakeRig, order: str) -> Rig:
+    return make_rig(WITH_TABLESPACES, ["--link", *ORDER_ARGS[order]])
+
+
+def assert_recoverable(rig: Rig, outcome: Outcome, status: int = 1) -> None:
+    rig.assert_failed_safely(outcome, status)
+    rig.assert_old_shut_down()
+    rig.assert_second_attempt_succeeds(last_lines(outcome.output))
+
+
+@pytest.mark.parametrize("name, moment, order", matrix(
+    ("SIGINT", "SIGTERM", "SIGHUP"), MOMENTS,
+    quick=["SIGINT dump pipeline", "SIGTERM restore pipeline", "SIGHUP analyze serial"]))
+def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
+    """pg_upgrade handles no signals, and pg_ctl has detached the servers from it.
+
+    A terminal sends SIGINT to the whole process group, and kill sends the others to one process.
+    """
+    rig, number = victim(make_rig, order), signal.Signals[name]
+    running, _ = rig.start_until(moment)
+    (os.killpg if name == "SIGINT" else os.kill)(running.process.pid, number)
+    assert_recoverable(rig, running.wait(False, PROMPTLY), 128 + number)
+
+
+@pytest.mark.parametrize("target, moment, order", matrix(
+    ("process", "group"), MOMENTS, quick=["process restore pipeline", "group dump serial"]))
+def test_sigkill(make_rig: MakeRig, target: str, moment: str, order: str) -> None:
+    """Something must outlive pg_hoist to stop the servers, the old one never in immediate mode."""
+    rig = victim(make_rig, order)
+    running, _ = rig.start_until(moment)
+    (os.killpg if target == "group" else os.kill)(running.process.pid, signal.SIGKILL)
+    assert running.wait(False, PROMPTLY).status == -signal.SIGKILL
+    rig.assert_nothing_left()
+    rig.assert_old_shut_down()
+    rig.assert_second_attempt_succeeds(None)
+
+
+@pytest.mark.slow
+def test_impatient_signals(make_rig: MakeRig) -> None:
+    """The second Ctrl-C must not cut the clean-up short."""
+    rig = victim(make_rig, "pipeline")
+    running, _ = rig.start_until("restore")
+    for _ in range(20):
+        running.process.send_signal(signal.SIGINT)
+        time.sleep(0.01)
+    assert_recoverable(rig, running.wait(False, PROMPTLY), 128 + signal.SIGINT)
+
+
+@pytest.mark.parametrize("name, order", matrix(("SIGTERM", "SIGKILL"), quick=["SIGTERM pipeline"]))
+def test_killed_backend(make_rig: MakeRig, name: str, order: str) -> None:
+    rig = victim(make_rig, order)
+    running, gate = rig.start_until("restore")
+    backend = gate.wait(running)
+    os.kill(backend, signal.Signals[name])
+    wait_until(lambda: not Path(f"/proc/{backend}").exists(), "the backend to end")
+    gate.open()
+    outcome = running.wait(False, 2 * PROMPTLY)
+    assert "app" in own_lines(outcome.output)
+    assert_recoverable(rig, outcome)
+
+
+@pytest.mark.parametrize("side, moment, order", [
+    *matrix(("new",), ("analyze", "globals", "restore"), quick=["new restore pipeline"]),
+    *matrix(("old",), ("checks", "dump"), quick=["old dump pipeline"])])
+def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -> None:
+    """Even when every dump is complete: only a clean shutdown shows the old cluster's counters."""
+    rig = victim(make_rig, order)
+    # Keeps the shared memory that a killed server leaves behind inside the test's directory.
+    rig.add("-o" if side == "old" else "-O", "-c dynamic_shared_memory_type=mmap")
+    running, gate = rig.start_until(moment)
+    cluster = rig.old if side == "old" else rig.new
+    os.kill(Server.of(cluster).pid, signal.SIGKILL)
+    wait_until(lambda: not processes_in(cluster.data), "the server's processes to end")
+    gate.open()
+    outcome = running.wait(False, 2 * PROMPTLY)
+    rig.assert_failed_safely(outcome)
+    if side == "new":
+        rig.assert_old_shut_down()
+    rig.assert_second_attempt_succeeds(last_lines(outcome.output))
+
+
+DUMP_FAILURES = {
+    "cut": 'head -c 700 "$archive"; echo "pg_dump: error: out of luck" >&2; exit 1',
+    "complete": 'cat "$archive"; exec >&-; sleep 1; echo "pg_dump: error: out of luck" >&2; exit 1',
+    "killed": 'head -c 700 "$archive"; kill -KILL $$',
+    "cut_with_status_0": 'head -c 700 "$archive"',
+    "empty_with_status_0": "true",
+}
+
+
+@pytest.mark.parametrize("failure, database, order", matrix(
+    DUMP_FAILURES, ("template1", "app"),
+    quick=["cut app serial", "complete app pipeline", "cut_with_status_0 app pipeline"]))
+def test_failing_dump(make_rig: MakeRig, failure: str, database: str, order: str) -> None:
+    rig = victim(make_rig, order)
+    rig.bin.filter_dump(database, DUMP_FAILURES[failure])
+    outcome = rig.run(check=False)
+    assert database in own_lines(outcome.output)
+    if "out of luck" in DUMP_FAILURES[failure]:
+        assert "out of luck" in outcome.output + rig.logs()
+    if failure == "cut_with_status_0":
+        assert "byte 700" in own_lines(outcome.output)
+    assert_recoverable(rig, outcome)
+
+
+def test_dump_fails_while_another_database_is_restored(make_rig: MakeRig) -> None:
+    rig = make_rig(WITH_TABLESPACES, ["--link"], jobs=3)
+    dump = rig.bin.hold_dump("other", then="exit 1")
+    running, _ = rig.start_until("restore")
+    dump.wait(running)
+    dump.open()
+    outcome = running.wait(False, PROMPTLY)
+    assert "other" in own_lines(outcome.output)
+    assert_recoverable(rig, outcome)
+
+
+@pytest.mark.parametrize("order", ["pipeline", slow("serial")])
+def test_failing_statement(make_rig: MakeRig, order: str) -> None:
+    """It shares a batch with other entries, and the message must still name the right one."""
+    rig = victim(make_rig, order)
+    rig.bin.edit_dump("other", HOOK, "COMMENT ON TABLE public.absent IS 'the statement';")
+    outcome = rig.run(check=False)
+    for part in ("other", "hook", 'relation "public.absent" does not exist'):
+        assert part in own_lines(outcome.output)
+    assert "COMMENT ON TABLE public.absent IS 'the statement'" in outcome.output
+    assert len(rig.new_tablespace_dirs()) == 2
+    assert_recoverable(rig, outcome)
+
+
+@pytest.mark.parametrize("program, order", matrix(
+    ("pg_dumpall", "vacuumdb", "psql"), quick=["vacuumdb pipeline"]))
+def test_pg_upgrade_fails_by_itself(make_rig: MakeRig, program: str, order: str) -> None:
+    """It believes that it has stopped the old server, which is still up for the dumps."""
+    rig = victim(make_rig, order)
+    if order == "pipeline":
+        rig.bin.hold("pg_dump", dump_of("other"))
+    rig.bin.before(program, "exit 1")
+    outcome = rig.start().wait(False, 3 * PROMPTLY)
+    assert "Failure, exiting" in outcome.output
+    assert_recoverable(rig, outcome)
+
+
+@pytest.mark.parametrize("moment, order", matrix(
+    ("checks", "analyze", "globals"), quick=["analyze pipeline"]))
+def test_closed_stdout(make_rig: MakeRig, moment: str, order: str) -> None:
+    """As when the reader of `pg_hoist upgrade | head` has gone."""
+    rig = victim(make_rig, order)
+    running, gate = rig.start_until(moment, stdout=subprocess.PIPE)
+    assert running.process.stdout
+    running.process.stdout.close()
+    gate.open()
+    outcome = running.wait(False, 2 * PROMPTLY)
+    assert outcome.status in (1, 128 + signal.SIGPIPE)
+    assert_recoverable(rig, outcome, outcome.status)
+
+
+@pytest.mark.parametrize("program, order", matrix(
+    ("pg_dumpall", "vacuumdb", "psql"), quick=["pg_dumpall pipeline", "psql serial"]))
+def test_full_disk(make_rig: MakeRig, program: str, order: str) -> None:
+    """The new cluster lies on a small file system, which fills up when `program` has run."""
+    rig = make_rig(WITH_TABLESPACES, ORDER_ARGS[order])
+    disk = make_dir(rig.root / "disk")
+    mount = 'mount -t tmpfs -o size=100m tmpfs "$1" && cp -a "$2" "$1" && shift 2 && exec "$@"'
+    rig.add("-D", disk / "data")
+    rig.bin.after(program, f"head -c 100M /dev/zero >> {quote(disk)}/filler 2> /dev/null; true")
+    prefix = [*unshare(rig.root, "--mount"), "sh", "-c", mount, "sh", disk, rig.new.data]
+    outcome = rig.start(prefix).wait(False, 3 * PROMPTLY)
+    assert_recoverable(rig, outcome)
