@@ -7,7 +7,7 @@ set -eu
 BUILD_PACKAGES="gcc make pkg-config libc6-dev libpq-dev libuv1-dev zlib1g-dev libjansson-dev
     liblz4-dev libzstd-dev"
 CHECK_PACKAGES="libcmocka-dev python3-pytest python3-pytest-xdist mypy flake8 shellcheck
-    clang clang-format clang-tidy libclang-rt-dev"
+    clang clang-format clang-tidy libclang-rt-dev rsync"
 CHECK_MAJORS="10 13 14 15 16 17 18"
 
 # scripts/harness/majors.py searches the same places.

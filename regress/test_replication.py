@@ -1,0 +1,129 @@
+"""Standbys, logical slots and subscriptions come through an upgrade as they do with stock."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import majors
+from harness.cluster import PORT, SUPERUSER, Cluster, discard
+from harness.process import Command, hand_over, make_dir
+from harness.store import Store
+from rig import MakeRig, Rig, assert_replayed, configure, wait_until
+
+APPLYING = {"max_logical_replication_workers": 4, "wal_retrieve_retry_interval": "50ms"}
+LOGICAL = {"wal_level": "logical"}
+
+
+def address(cluster: Cluster) -> str:
+    return f"host={cluster.root} port={PORT} user={SUPERUSER}"
+
+
+def follow(standby: Cluster, primary: Cluster) -> None:
+    (standby.data / "standby.signal").touch()
+    hand_over(standby.data / "standby.signal")
+    configure(standby, {"primary_conninfo": address(primary)})
+    configure(primary, {"wal_keep_size": "64MB"})
+
+
+def wait_for_rows(cluster: Cluster, table: str, count: int) -> None:
+    wait_until(lambda: cluster.psql(f"SELECT count(*) FROM {table}", "app") == str(count),
+               f"{count} rows in {table}")
+
+
+def replicate(primary: Cluster, standby: Cluster, count: int) -> None:
+    """One more row reaches the standby. The primary stops first, as the manual demands."""
+    primary.start()
+    with standby.running():
+        primary.psql("INSERT INTO items (label) VALUES ('more')", "app")
+        wait_for_rows(standby, "items", count)
+        primary.stop()
+
+
+def test_standby_is_upgraded_by_rsync(make_rig: MakeRig, workdir: Path) -> None:
+    """The manual's method. A standby refuses to start below the settings in its pg_control."""
+    if not shutil.which("rsync"):
+        pytest.skip("rsync is not installed")
+    rig = make_rig(args=["--link"], root="primary")
+    remote = make_dir(workdir / "standby")
+    old_standby = rig.old.copy(remote / "old")
+    follow(old_standby, rig.old)
+    replicate(rig.old, old_standby, 101)
+    location = "Latest checkpoint location"
+    assert old_standby.controldata()[location] == rig.old.controldata()[location]
+
+    assert_replayed(rig.run())
+    Command(["rsync", "--archive", "--delete", "--hard-links", "--size-only", "--no-inc-recursive",
+             rig.old.root, rig.new.root, remote], workdir).run()
+    standby = Cluster.at(rig.new.major, remote / "new")
+    follow(standby, rig.new)
+    replicate(rig.new, standby, 102)
+
+
+def test_old_standby_follows_after_a_rollback(make_rig: MakeRig, workdir: Path) -> None:
+    """It pauses when the WAL says that the primary ran with a higher limit than its own."""
+    rig = make_rig()
+    standby = rig.old.copy(workdir / "standby")
+    follow(standby, rig.old)
+    assert_replayed(rig.run())
+    replicate(rig.old, standby, 101)
+    assert "insufficient parameter settings" not in standby.log.read_text()
+
+
+def subscribe(store: Store, rig: Rig) -> Cluster:
+    """Returns a running publisher, with a row that the stopped old cluster has yet to apply."""
+    publisher = store.empty(rig.old.major).copy(rig.root / "publisher")
+    publisher.start(LOGICAL)
+    publisher.psql("CREATE TABLE feed (x int PRIMARY KEY); CREATE PUBLICATION news FOR TABLE feed")
+    with rig.old.running(APPLYING):
+        rig.old.psql("CREATE TABLE feed (x int PRIMARY KEY); CREATE SUBSCRIPTION news"
+                     f" CONNECTION '{address(publisher)} dbname=postgres' PUBLICATION news", "app")
+        wait_until(lambda: rig.old.psql("SELECT srsubstate FROM pg_subscription_rel", "app") == "r",
+                   "the first synchronization")
+        publisher.psql("INSERT INTO feed VALUES (1)")
+        wait_for_rows(rig.old, "feed", 1)
+    publisher.psql("INSERT INTO feed VALUES (2)")
+    return publisher
+
+
+def test_subscriber_applies_nothing_during_the_upgrade(store: Store, make_rig: MakeRig) -> None:
+    """Before 17, -b leaves the apply workers running, after pg_upgrade has read the counters."""
+    rig = make_rig(pair=(majors.find(15), majors.default_pair()[1]))
+    subscribe(store, rig)
+    rig.bin.before("pg_dumpall", "sleep 0.5")
+    assert_replayed(rig.run())
+    for cluster in (rig.old, rig.new):
+        with cluster.running():
+            assert cluster.psql("SELECT count(*) FROM feed", "app") == "1"
+
+
+def test_slots_and_subscriptions_from_17(store: Store, make_rig: MakeRig) -> None:
+    pair = majors.find(17), majors.find(18)
+    rig, stock = make_rig(pair=pair), make_rig(pair=pair, tool="stock", root="stock")
+    publisher = subscribe(store, rig)
+    for cluster in (rig.old, rig.new, stock.new):
+        configure(cluster, LOGICAL)
+    with rig.old.running():
+        rig.old.psql("SELECT pg_create_logical_replication_slot('tap', 'test_decoding', false,"
+                     " true)", "other")
+    discard(stock.old.root)
+    rig.old.copy(stock.old.root)
+    stock.run()
+    assert_replayed(rig.run())
+
+    state = """
+        SELECT slot_name, plugin, database, two_phase, failover FROM pg_replication_slots;
+        SELECT subname, subenabled, subslotname, subconninfo FROM pg_subscription;
+        SELECT srrelid::regclass, srsubstate, srsublsn FROM pg_subscription_rel;
+        SELECT remote_lsn FROM pg_replication_origin_status"""
+    with stock.new.running():
+        expected = stock.new.psql(state, "app")
+    assert len(expected.splitlines()) == 4
+    with rig.new.running():
+        assert rig.new.psql(state, "app") == expected
+    with rig.new.running(APPLYING):
+        publisher.psql("INSERT INTO feed VALUES (3)")
+        wait_for_rows(rig.new, "feed", 3)
+        rig.new.psql("INSERT INTO hook VALUES (7)", "other")
+        assert "item[integer]:7" in rig.new.psql(
+            "SELECT data FROM pg_logical_slot_get_changes('tap', NULL, NULL)", "other")
