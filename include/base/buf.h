@@ -60,6 +60,7 @@ typedef VEC(char *) Args;
 
 void args_add(Args *args, const char *text);
 void args_add_all(Args *args, char *const *texts);
+bool args_contain(const Args *args, const char *text);
 void args_free(Args *args);
 
 #endif

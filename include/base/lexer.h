@@ -64,8 +64,8 @@ bool sql_take(Cursor *cursor, const char *pattern, Span *captures);
 /* Like sql_take(), but at the first place outside parentheses where the pattern matches. */
 bool sql_seek(Cursor *cursor, const char *pattern, Span *captures);
 
-/* Consumes one token, or one whole parenthesized group. */
-void sql_skip(Cursor *cursor);
+/* Consumes one token, or one whole parenthesized group.  False if that is never closed. */
+bool sql_skip(Cursor *cursor);
 
 /* The source text from the cursor to its end. */
 Span sql_rest(Cursor cursor);

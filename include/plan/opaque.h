@@ -11,9 +11,9 @@
 #include "plan/relations.h"
 
 /*
- * Returns one flag for each entry, for the caller to free: whether it is, or depends through
- * anything but a relation on, a function that may be expanded and may use a relation.  It errs
- * towards true, which only costs parallelism.
+ * Returns one flag for each entry, for the caller to free: whether it is, or depends on, a
+ * function that may be expanded or a domain that may be checked, and that may use a relation.
+ * It errs towards true, which only costs parallelism.
  */
 bool *opaque_find(const Relations *relations) NEVER_NULL;
 

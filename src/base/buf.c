@@ -178,6 +178,14 @@ void args_add_all(Args *args, char *const *texts)
         args_add(args, *texts);
 }
 
+bool args_contain(const Args *args, const char *text)
+{
+    vec_each (item, args)
+        if (text_is(*item, text))
+            return true;
+    return false;
+}
+
 void args_free(Args *args)
 {
     vec_each (item, args)

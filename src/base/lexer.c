@@ -207,7 +207,7 @@ void script_free(Script *script)
     *script = (Script){0};
 }
 
-void sql_skip(Cursor *cursor)
+bool sql_skip(Cursor *cursor)
 {
     size_t depth = 0;
 
@@ -219,8 +219,9 @@ void sql_skip(Cursor *cursor)
         else if (depth > 0 && token_is(token, ")"))
             depth--;
         if (depth == 0)
-            return;
+            return true;
     }
+    return false;
 }
 
 static bool take_placeholder(Cursor *cursor, char placeholder)
@@ -240,8 +241,7 @@ static bool take_placeholder(Cursor *cursor, char placeholder)
         cursor->at += 3;
         return token_is_name(token) && token_is(token + 1, ".") && token_is_name(token + 2);
     case 'p':
-        sql_skip(cursor);
-        return token_is(token, "(") && token_is(cursor->at - 1, ")");
+        return token_is(token, "(") && sql_skip(cursor);
     default:
         return false;
     }

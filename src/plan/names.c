@@ -76,7 +76,8 @@ static bool is_contested(Names *names, const ArchiveEntry *entry)
 
 void names_claim_array_type(Names *names, const ArchiveEntry *entry)
 {
-    bool contested = is_contested(names, entry);
+    /* Many leading underscores leave fewer bytes than a stem to tell two names apart. */
+    bool contested = strspn(entry->tag, "_") > 2 || is_contested(names, entry);
 
     claim_key(names, make_key(names, 'a', entry->schema, span_of("")), contested);
 }

@@ -3,12 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct Function {
-    const ArchiveEntry *entry;
-    Span body;
-    bool expandable;
-    bool reaches_relation;
-} Function;
+/* An entry that a function's body can use by name. */
+typedef struct Callable {
+    size_t position;
+    Span body;       /* empty unless it is a function in an interpreted language */
+    bool expandable; /* the server may inline it, or run it while planning */
+} Callable;
+
+typedef struct Search {
+    const Relations *relations;
+    VEC(Callable) callables;
+    bool *reaches; /* by entry: using it may use a relation */
+    bool *opaque;
+    Map words;     /* the names of relations, and of what reaches one */
+    bool wordless; /* one of those has a name that no scan would find, as a cast does */
+    Buf word;
+} Search;
 
 static bool is_word_byte(char c)
 {
@@ -34,26 +44,26 @@ static bool next_word(Span *text, Buf *word)
     return word->length > 0;
 }
 
-/* A name counts as mentioned when its first word is.  Returns false if it has no word. */
-static bool add_name(Map *words, const char *name, Buf *word)
+/* A name counts as mentioned when its first word is. */
+static void add_name(Search *search, const ArchiveEntry *entry)
 {
-    Span text = span_of(name);
+    Span text = span_of(entry->tag);
 
-    if (!next_word(&text, word))
-        return false;
-    *map_slot(words, buf_span(word)) = 1;
-    return true;
+    if (next_word(&text, &search->word) && !text_is(entry->desc, "CAST"))
+        *map_slot(&search->words, buf_span(&search->word)) = 1;
+    else
+        search->wordless = true;
 }
 
-static bool mentions_any(Span body, const Map *words, Buf *word)
+static bool mentions_any(Search *search, Span body)
 {
-    while (next_word(&body, word))
-        if (map_get(words, buf_span(word)) != MAP_NONE)
+    while (next_word(&body, &search->word))
+        if (search->wordless || map_get(&search->words, buf_span(&search->word)) != MAP_NONE)
             return true;
     return false;
 }
 
-static bool read_function(const Script *script, Function *function)
+static void read_function(const Script *script, Callable *function)
 {
     vec_each (statement, &script->statements) {
         Cursor cursor = statement->tokens;
@@ -63,71 +73,95 @@ static bool read_function(const Script *script, Function *function)
         if (!sql_take(&cursor, "CREATE FUNCTION", NULL) || !sql_seek(&cursor, "LANGUAGE %i", &name))
             continue;
         sql_decode_name(&language, name);
-        bool compiled = text_is(language.data, "c") || text_is(language.data, "internal");
-        function->body = sql_rest(cursor);
+        if (!text_is(language.data, "c") && !text_is(language.data, "internal"))
+            function->body = sql_rest(cursor);
         function->expandable =
             text_is(language.data, "sql") || sql_seek(&cursor, "IMMUTABLE", NULL);
         buf_free(&language);
-        return !compiled;
+    }
+}
+
+/* Returns whether any function has a body to look into. */
+static bool find_callables(Search *search)
+{
+    static const char *const kinds[] = {"FUNCTION", "DOMAIN", "OPERATOR", "CAST", "AGGREGATE"};
+    const Archive *archive = search->relations->archive;
+    Script script = {0};
+    bool any_body = false;
+
+    vec_each (entry, &archive->entries) {
+        Callable callable = {.position = (size_t)(entry - archive->entries.items)};
+
+        if (text_is(entry->desc, "FUNCTION") &&
+            script_parse(&script, entry->defn, archive->standard_strings))
+            read_function(&script, &callable);
+
+        /* Reading any value of a domain runs its checks, whatever their volatility. */
+        callable.expandable |= text_is(entry->desc, "DOMAIN");
+        any_body |= callable.body.length > 0;
+        for (size_t i = 0; i < lengthof(kinds); i++)
+            if (text_is(entry->desc, kinds[i]))
+                vec_push(&search->callables, callable);
+    }
+    script_free(&script);
+    return any_body;
+}
+
+/* Whether the entry depends on a flagged one.  A relation passes a flag on only as a row type. */
+static bool depends_on(const Search *search, size_t position, const bool *flags)
+{
+    const Archive *archive = search->relations->archive;
+    const ArchiveEntry *entry = &archive->entries.items[position];
+
+    for (uint32_t i = 0; i < entry->dependency_count; i++) {
+        uint32_t other = archive_find(archive, entry->dependencies[i]);
+
+        if (other != ARCHIVE_NO_ENTRY && flags[other] &&
+            (relations_of_entry(search->relations, &archive->entries.items[other]) == NULL ||
+             (kind_of(entry)->flags & KIND_MAKES_TYPE)))
+            return true;
     }
     return false;
 }
 
-static void mark_functions(const Relations *relations, bool *opaque)
+static void mark_callables(Search *search)
 {
-    const Archive *archive = relations->archive;
-    VEC(Function) functions = {0};
-    Script script = {0};
-    Map words = {0};
-    Buf word = {0};
-    bool wordless = false;
+    const Archive *archive = search->relations->archive;
 
-    vec_each (entry, &archive->entries) {
-        Function function = {.entry = entry};
-
-        if (text_is(entry->desc, "FUNCTION") &&
-            script_parse(&script, entry->defn, archive->standard_strings) &&
-            read_function(&script, &function))
-            vec_push(&functions, function);
-    }
-    if (functions.count > 0)
-        vec_each (relation, &relations->all)
-            wordless |= !add_name(&words, relation->entry->tag, &word);
-
+    vec_each (relation, &search->relations->all)
+        add_name(search, relation->entry);
     for (bool changed = true; changed;) {
         changed = false;
-        vec_each (function, &functions) {
-            if (function->reaches_relation ||
-                !(wordless || mentions_any(function->body, &words, &word)))
+        vec_each (callable, &search->callables) {
+            size_t position = callable->position;
+
+            if (search->reaches[position] || !(mentions_any(search, callable->body) ||
+                                               depends_on(search, position, search->reaches)))
                 continue;
-            function->reaches_relation = changed = true;
-            opaque[function->entry - archive->entries.items] = function->expandable;
-            wordless |= !add_name(&words, function->entry->tag, &word);
+            search->reaches[position] = changed = true;
+            search->opaque[position] = callable->expandable;
+            add_name(search, &archive->entries.items[position]);
         }
     }
-    free(functions.items);
-    script_free(&script);
-    map_free(&words);
-    buf_free(&word);
 }
 
 bool *opaque_find(const Relations *relations)
 {
-    const Archive *archive = relations->archive;
-    bool *opaque = mem_alloc(archive->entries.count, sizeof(*opaque));
+    size_t count = relations->archive->entries.count;
+    Search search = {.relations = relations,
+                     .reaches = mem_alloc(count, sizeof(bool)),
+                     .opaque = mem_alloc(count, sizeof(bool))};
 
-    mark_functions(relations, opaque);
+    if (find_callables(&search)) {
+        mark_callables(&search);
 
-    /* Dependencies precede their dependents, so one pass carries the flag all the way. */
-    for (size_t i = 0; i < archive->entries.count; i++) {
-        const ArchiveEntry *entry = &archive->entries.items[i];
-
-        for (uint32_t d = 0; d < entry->dependency_count && !opaque[i]; d++) {
-            uint32_t other = archive_find(archive, entry->dependencies[d]);
-
-            opaque[i] = other != ARCHIVE_NO_ENTRY && opaque[other] &&
-                        relations_of_entry(relations, &archive->entries.items[other]) == NULL;
-        }
+        /* Dependencies precede their dependents, so one pass carries the flag all the way. */
+        for (size_t i = 0; i < count; i++)
+            search.opaque[i] = search.opaque[i] || depends_on(&search, i, search.opaque);
     }
-    return opaque;
+    free(search.callables.items);
+    free(search.reaches);
+    map_free(&search.words);
+    buf_free(&search.word);
+    return search.opaque;
 }
