@@ -1,9 +1,10 @@
-# Run "make help" for the targets.
+# Targets: all, install, demo, check, bench, soak, fuzz, clean.  README.md describes them.
 
 VERSION := 0.1.0
 PREFIX ?= /usr/local
 BUILD ?= build
 PYTHON ?= /usr/bin/python3
+PARALLEL ?= $(shell nproc)
 
 PACKAGES := libpq libuv jansson
 CFLAGS ?= -O2 -g
@@ -12,10 +13,20 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wmissing-prototypes 
 HOIST_CPPFLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DPG_HOIST_VERSION='"$(VERSION)"' \
 	-Iinclude $(shell pkg-config --cflags $(PACKAGES))
 LIBS = $(shell pkg-config --libs $(PACKAGES))
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 SOURCES := $(wildcard src/*/*.c)
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
-LIBRARY_OBJECTS := $(filter-out %/cli/main.o,$(OBJECTS))
+LIBRARY := $(filter-out $(BUILD)/src/cli/%,$(OBJECTS))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard regress/unit/test_*.c))
+UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard regress/unit/support*.c))
+C_FILES := $(SOURCES) $(wildcard regress/*/*.c)
+HEADERS := $(wildcard include/*/*.h regress/*/*.h)
+PYTEST = PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) -m pytest -n $(PARALLEL)
+SUBMAKE = $(MAKE) --no-print-directory -s -j$(PARALLEL)
+
+.PHONY: all install clean demo check lint unit sanitize test test-slow soak fuzz bench
+.SECONDARY:
 
 all: $(BUILD)/pg_hoist
 
@@ -26,6 +37,69 @@ $(BUILD)/%.o: %.c
 $(BUILD)/pg_hoist: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
 
-objects: $(OBJECTS)
+$(BUILD)/regress/%.o: WARNINGS := -Wall
 
--include $(OBJECTS:.o=.d)
+$(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(LIBRARY)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
+
+$(BUILD)/fuzz/%: $(BUILD)/regress/fuzz/%.o $(LIBRARY)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBS)
+
+install: all
+	install -D -m 755 $(BUILD)/pg_hoist "$(DESTDIR)$(PREFIX)/bin/pg_hoist"
+
+clean:
+	rm -rf $(BUILD)
+
+demo:
+	scripts/setup.sh demo
+	$(SUBMAKE) all
+	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/demo.py
+
+check:
+	scripts/setup.sh check
+	$(SUBMAKE) lint
+	$(SUBMAKE) sanitize
+	$(SUBMAKE) test
+
+lint: $(C_FILES:%=$(BUILD)/tidy/%.ok)
+	clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
+	shellcheck scripts/*.sh .ci/run
+	$(PYTHON) -m flake8
+	$(PYTHON) -m mypy
+
+$(BUILD)/tidy/%.ok: % $(HEADERS) .clang-tidy
+	@mkdir -p $(@D)
+	clang-tidy --quiet $< -- $(HOIST_CPPFLAGS) > $@.log 2>&1 || { cat $@.log; false; }
+	$(if $(filter src/%,$<),$(CC) $(HOIST_CPPFLAGS) $(WARNINGS) -Werror -fsyntax-only $<)
+	@touch $@
+
+unit: $(UNIT_TESTS)
+	set -e; for test in $^; do $$test; done
+
+# The unit tests, and the upgrades marked "sanitize", under ASan and UBSan.
+sanitize:
+	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' unit
+	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' test PYTEST_FLAGS='-m sanitize'
+
+test: all
+	$(PYTEST) regress $(PYTEST_FLAGS)
+
+test-slow: all
+	$(PYTEST) regress -m slow
+
+SEEDS ?= 1-200
+soak: all
+	PG_HOIST_SEEDS=$(SEEDS) $(PYTEST) regress/test_random.py
+
+FUZZ_SECONDS ?= 600
+fuzz:
+	$(SUBMAKE) CC=clang BUILD=$(BUILD)/fuzzing CFLAGS='$(SANITIZERS) -fsanitize=fuzzer-no-link' \
+		$(BUILD)/fuzzing/fuzz/archive $(BUILD)/fuzzing/fuzz/lexer
+	scripts/fuzz.sh $(BUILD)/fuzzing $(FUZZ_SECONDS)
+
+bench: all
+	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench.py $(BENCH_FLAGS)
+
+-include $(wildcard $(BUILD)/*/*/*.d)

@@ -44,8 +44,11 @@ void connection_send(Connection *connection, const char *sql);
 /* No event follows.  The memory is freed on a later turn of the loop. */
 void connection_close(Connection *connection);
 
-/* The password that libpq used, from wherever it came; or NULL. */
-const char *connection_password(const Connection *connection);
+/*
+ * The password that libpq finds for this endpoint, in the arena; or NULL.  A password file may
+ * name the socket directory, and so not apply when the same server is reached by another.
+ */
+char *connection_find_password(Arena *arena, const Endpoint *endpoint, const char *database);
 
 /* The database that a pg_dump argument such as "dbname='a b'" names, in the arena; or NULL. */
 char *connection_database_in(Arena *arena, const char *conninfo);

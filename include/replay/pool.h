@@ -68,11 +68,9 @@ void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error);
 /* Starts no more jobs, and ends the running queries as OUTCOME_LOST. */
 void pool_stop(Pool *pool);
 
-/* Stops the pool, and frees it on a later turn of the loop.  Other work must have ended. */
+/* Stops the pool.  The loop must then run dry before pool_free(). */
 void pool_close(Pool *pool);
-
-/* The password of the latest connection, or NULL. */
-const char *pool_password(const Pool *pool);
+void pool_free(Pool *pool);
 
 /* The most slots that were ever in use at once. */
 size_t pool_peak(const Pool *pool);

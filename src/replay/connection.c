@@ -207,23 +207,28 @@ static void on_notice(void *context, const char *message)
         connection->events.notice(connection->events.context, message);
 }
 
-Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
-                            ConnectionEvents events)
+/* Without expansion, so that a name that looks like a connection string stays a name. */
+static PGconn *start_connecting(const Endpoint *endpoint, const char *database)
 {
     const char *const keywords[] = {
         "host", "port", "user", "password", "options", "dbname", "fallback_application_name", NULL};
     const char *const values[] = {
         endpoint->host,    endpoint->port, endpoint->user, endpoint->password,
         endpoint->options, database,       "pg_hoist",     NULL};
+
+    return PQconnectStartParams(keywords, values, 0);
+}
+
+Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
+                            ConnectionEvents events)
+{
     Connection *connection = mem_alloc(1, sizeof(*connection));
 
     connection->loop = loop;
     connection->events = events;
     uv_timer_init(loop, &connection->soon);
     connection->soon.data = connection;
-
-    /* Without expansion, so that a name that looks like a connection string stays a name. */
-    connection->pq = PQconnectStartParams(keywords, values, 0);
+    connection->pq = start_connecting(endpoint, database);
     if (PQstatus(connection->pq) == CONNECTION_BAD || !watch(connection, UV_WRITABLE))
         break_soon(connection);
     else
@@ -256,11 +261,13 @@ void connection_close(Connection *connection)
     uv_close((uv_handle_t *)&connection->soon, on_closed);
 }
 
-const char *connection_password(const Connection *connection)
+char *connection_find_password(Arena *arena, const Endpoint *endpoint, const char *database)
 {
-    const char *password = PQpass(connection->pq);
+    PGconn *pq = start_connecting(endpoint, database);
+    char *password = text_is_empty(PQpass(pq)) ? NULL : arena_strdup(arena, PQpass(pq));
 
-    return text_is_empty(password) ? NULL : password;
+    PQfinish(pq);
+    return password;
 }
 
 char *connection_database_in(Arena *arena, const char *conninfo)

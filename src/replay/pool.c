@@ -41,7 +41,6 @@ struct Pool {
     size_t used;
     size_t peak;
     VEC(Job *) bounced; /* jobs whose extra connection was refused */
-    char *password;
     bool stopped;
 };
 
@@ -108,7 +107,6 @@ static bool bounce(Slot *slot)
 static void on_done(void *context, Outcome outcome, const Error *error)
 {
     Slot *slot = context;
-    Pool *pool = slot->pool;
 
     if (outcome == OUTCOME_UNCONNECTED && bounce(slot))
         return;
@@ -116,8 +114,6 @@ static void on_done(void *context, Outcome outcome, const Error *error)
         end_job(slot, outcome, error);
         return;
     }
-    if (pool->password == NULL && connection_password(slot->connection) != NULL)
-        pool->password = mem_strdup(connection_password(slot->connection));
     advance(slot);
 }
 
@@ -321,26 +317,18 @@ void pool_stop(Pool *pool)
     error_clear(&error);
 }
 
-static void on_closed(uv_handle_t *timer)
-{
-    Pool *pool = timer->data;
-
-    free(pool->sources.items);
-    free(pool->bounced.items);
-    free(pool->slots);
-    free(pool->password);
-    free(pool);
-}
-
 void pool_close(Pool *pool)
 {
     pool_stop(pool);
-    uv_close((uv_handle_t *)&pool->timer, on_closed);
+    uv_close((uv_handle_t *)&pool->timer, NULL);
 }
 
-const char *pool_password(const Pool *pool)
+void pool_free(Pool *pool)
 {
-    return pool->password;
+    free(pool->sources.items);
+    free(pool->bounced.items);
+    free(pool->slots);
+    free(pool);
 }
 
 size_t pool_peak(const Pool *pool)

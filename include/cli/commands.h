@@ -1,0 +1,22 @@
+/* The commands, one file each. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+typedef struct Invocation {
+    const char *program; /* argv[0] */
+    Options options;
+    Arena arena;
+    Error error; /* printed by main() if a command leaves it set */
+} Invocation;
+
+/* Each returns the exit status. */
+int command_upgrade(Invocation *invocation);
+int command_wrap(Invocation *invocation);
+int command_plan(Invocation *invocation);
+
+/* Writes a command's result to stdout and frees it.  Returns the exit status. */
+int command_print(Invocation *invocation, Buf *text);
+
+#endif

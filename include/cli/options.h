@@ -1,0 +1,59 @@
+/* The one table of options, from which parsing, variables and help all follow. */
+#ifndef CLI_OPTIONS_H
+#define CLI_OPTIONS_H
+
+#include "base/error.h"
+
+typedef enum Command {
+    COMMAND_UPGRADE = 1 << 0,
+    COMMAND_WRAP = 1 << 1,
+    COMMAND_PLAN = 1 << 2,
+} Command;
+
+typedef enum OptionId {
+    OPTION_OTHER, /* one that only the stock program needs to understand */
+    OPTION_OLD_BINDIR,
+    OPTION_NEW_BINDIR,
+    OPTION_OLD_DATADIR,
+    OPTION_NEW_DATADIR,
+    OPTION_OLD_PORT,
+    OPTION_SOCKETDIR,
+    OPTION_CHECK,
+    OPTION_TRANSFER,
+    OPTION_SYNC_METHOD,
+    OPTION_JOBS,
+    OPTION_REPORT,
+    OPTION_NO_SHORTCUTS,
+    OPTION_NO_PIPELINE,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_COUNT,
+} OptionId;
+
+typedef struct Option {
+    OptionId id;
+    char letter; /* or 0 */
+    const char *name;
+    const char *argument; /* its name in the help; NULL if the option takes none */
+    const char *variable; /* the stock program's variable for it, or NULL */
+    unsigned commands;
+    bool own; /* pg_hoist's: never abbreviated, and never passed on */
+    const char *help;
+} Option;
+
+/* Strings point into the argument vector or the environment. */
+typedef struct Options {
+    const char *values[OPTION_COUNT]; /* the last given; the option's name if it takes no value */
+    Args passed;                      /* every word but pg_hoist's own options */
+    Args operands;
+    Error problem; /* the first option that is unknown or lacks its value */
+} Options;
+
+/* "arguments" starts after the command and ends with NULL. */
+void options_parse(Options *options, Command command, char *const *arguments);
+void options_free(Options *options);
+
+/* Appends a line for each of the command's options. */
+void options_describe(Command command, Buf *out);
+
+#endif

@@ -1,0 +1,13 @@
+/* What to tell the operator after a run has failed and its servers have stopped. */
+#ifndef UPGRADE_AFTERMATH_H
+#define UPGRADE_AFTERMATH_H
+
+#include "upgrade/site.h"
+
+/*
+ * Adds where the logs are, whether the old cluster is usable, and what to do next.  The state
+ * of the old cluster is read from its files, so it is true whatever ended the run.
+ */
+void aftermath_explain(const Site *site, bool new_cluster_changed, Error *error);
+
+#endif

@@ -1,0 +1,72 @@
+/*
+ * Answers the stand-ins of one pg_upgrade, and hosts the engine for all its databases.
+ *
+ * With the pipeline, pg_upgrade is told at once that each dump is done and that the old server
+ * has stopped, and goes on to prepare the new cluster.  Its first call of pg_restore starts all
+ * restores.  Its last is answered only when every database is restored and verified, and the
+ * old server is down with its counters unchanged: so a failure still comes before the transfer.
+ */
+#ifndef UPGRADE_COORDINATOR_H
+#define UPGRADE_COORDINATOR_H
+
+#include "upgrade/census.h"
+#include "upgrade/channel.h"
+#include "upgrade/control.h"
+#include "upgrade/engine.h"
+#include "upgrade/settings.h"
+#include "upgrade/site.h"
+
+typedef enum OldServer {
+    OLD_IN_USE,
+    OLD_STOP_WANTED,
+    OLD_STOPPING,
+    OLD_STOPPED,
+} OldServer;
+
+typedef struct Waiter {
+    Request *request;
+    Database *database; /* NULL for the stop of the old server */
+} Waiter;
+
+typedef struct Coordinator {
+    /* Set by the caller before coordinator_open(). */
+    const Site *site;
+    const Settings *settings;
+
+    /* At most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
+    void (*failed)(struct Coordinator *coordinator, const Error *error, bool told);
+
+    /* For the caller to read. */
+    bool new_cluster_changed;
+    bool restored; /* the last restore has been answered */
+
+    Engine engine;
+    Channel *channel;
+    Census census;
+    Control control;
+    bool pipeline;
+    Map by_archive;
+    VEC(Waiter) waiters;
+    size_t dumps_finished;
+    size_t restores_asked;
+    size_t restores_finished;
+    Call first_restore;
+    OldServer old_server;
+    Args stop_arguments;
+    Process *stopper;
+    Buf stopper_output;
+    Buf failure; /* as rendered for pg_upgrade's logs */
+} Coordinator;
+
+/* Writes the directories of stand-ins and starts to listen.  Close it either way. */
+bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *watcher,
+                      Report *report, Error *error) MUST_CHECK;
+
+/* Ends all work; from now on stand-ins fail with this error.  "failed" is not called. */
+void coordinator_abort(Coordinator *coordinator, const Error *error);
+
+/* After pg_upgrade has ended.  The loop must then run dry before coordinator_free(). */
+void coordinator_close(Coordinator *coordinator);
+void coordinator_free(Coordinator *coordinator);
+
+#endif

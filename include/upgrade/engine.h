@@ -1,0 +1,90 @@
+/*
+ * Dumps and restores databases on one loop and one budget.
+ *
+ * The engine has two hosts.  Under "upgrade" it lives in the parent, which sees every database;
+ * under a wrap directory it lives in a stand-in, and serves one dump or one restore.
+ */
+#ifndef UPGRADE_ENGINE_H
+#define UPGRADE_ENGINE_H
+
+#include "archive/archive.h"
+#include "base/major.h"
+#include "replay/pool.h"
+#include "replay/process.h"
+#include "report/report.h"
+#include "upgrade/call.h"
+
+typedef struct Engine Engine;
+
+typedef struct Database {
+    Engine *engine;
+    const char *name;
+    const char *archive_path;
+    const char *survey_path;
+    const char *log_path; /* pg_upgrade's log for this database */
+    uint64_t size;        /* in any unit; the largest goes first */
+    DatabaseReport *report;
+
+    /* A restore waits for these.  A host that runs no dump sets them itself. */
+    bool archived;
+    bool surveyed;
+    bool restored;
+
+    Archive *archive; /* as parsed during the dump, if there was room to keep it */
+    struct Dump *dump;
+    struct Restore *restore;
+} Database;
+
+struct Engine {
+    /* Set by the host. */
+    uv_loop_t *loop;
+    Pool *pool; /* freed with the engine */
+    const Major *major;
+    const char *bindir; /* the new cluster's real one */
+    bool shortcuts;
+    bool keep_archives;     /* this process will restore what it dumps */
+    bool check_locks;       /* the old server's lock table may not have been sized */
+    const Watcher *watcher; /* or NULL */
+    Report *report;
+    Endpoint old_server;
+    Endpoint new_server;
+
+    /* A dump, with its survey, or a restore has succeeded. */
+    void (*finished)(Engine *engine, Database *database);
+
+    /* Called at most once, when the engine has begun to stop. */
+    void (*failed)(Engine *engine, const Error *error);
+
+    /* For the host to read. */
+    VEC(Database *) databases;
+    const char *old_datadir; /* once a dump has begun */
+    bool stopped;
+
+    uint64_t kept_bytes; /* of archives that wait in memory for their restore */
+    Arena arena;
+};
+
+Database *engine_add(Engine *engine, const char *name, const char *archive_path, uint64_t size);
+
+/* Copies the call's way to its server into an endpoint of the engine. */
+void engine_set_endpoint(Engine *engine, Endpoint *endpoint, const Call *call);
+
+/* The place of a database's work in the pool's order. */
+uint64_t engine_priority(const Database *database, bool is_dump);
+
+/* The environment for a stock client of that server. */
+void engine_environment(const Endpoint *endpoint, Args *out);
+
+/* Ends all queries and children; the loop must run on for them to be gone. */
+void engine_stop(Engine *engine);
+
+/* Stops, and tells the host, unless the engine has stopped already. */
+void engine_fail(Engine *engine, const Error *error);
+
+/* Writes a line to the database's log. */
+void engine_log(const Database *database, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* After the loop has ended. */
+void engine_free(Engine *engine);
+
+#endif

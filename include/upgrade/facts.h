@@ -1,0 +1,45 @@
+/*
+ * What the data files rely on, as queries that give the same rows on the old server and on a
+ * correctly restored new one.  Whatever may rightly differ between majors is left out here.
+ */
+#ifndef UPGRADE_FACTS_H
+#define UPGRADE_FACTS_H
+
+#include "base/buf.h"
+
+typedef enum Comparison {
+    COMPARE_EQUAL,
+    COMPARE_SUBSET,    /* the new cluster may have more rows */
+    COMPARE_INVARIANT, /* asked of the new cluster alone, where it must give no row */
+} Comparison;
+
+/* The same scope must be used on both servers. */
+typedef struct FactScope {
+    int old_version;
+    bool sequence_values; /* --swap moves the sequences' files and restores no value */
+} FactScope;
+
+/* A row is the tag, a key, the object's name, and then the fields; in the order of the keys. */
+typedef struct FactClass {
+    char tag;
+    Comparison comparison;
+    const char *noun;
+    const char *fields; /* their names, separated by commas */
+    void (*query)(const FactScope *scope, Buf *out);
+} FactClass;
+
+extern const FactClass fact_classes[];
+extern const size_t fact_class_count;
+
+/* Each of these appends SQL. */
+
+/* Settings under which values print alike on any server of version "server_version". */
+void facts_session(int server_version, Buf *out);
+
+/* The COPY statement for one class. */
+void facts_query(const FactClass *class, const FactScope *scope, Buf *out);
+
+/* A query for the OIDs of the relations that pg_dump dumps in an upgrade. */
+extern const char facts_dumped_relations[];
+
+#endif

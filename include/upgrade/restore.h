@@ -1,0 +1,18 @@
+/* A database's work on the new server: create it, replay its archive, and see to the aftercare. */
+#ifndef UPGRADE_RESTORE_H
+#define UPGRADE_RESTORE_H
+
+#include "upgrade/engine.h"
+
+/*
+ * Restores the database as the call would, once it is archived.  The call, which is copied, may
+ * be pg_upgrade's for another database: its calls differ only in ways that follow from the name.
+ * Ends with the engine's "finished" or "failed".
+ */
+void restore_start(Database *database, const Call *call);
+
+/* For the engine.  Both accept a database without a restore. */
+void restore_interrupt(Database *database);
+void restore_free(Database *database);
+
+#endif

@@ -1,0 +1,20 @@
+/* A run of "upgrade": stock pg_upgrade as a child, and everything around it. */
+#ifndef UPGRADE_RUN_H
+#define UPGRADE_RUN_H
+
+#include "upgrade/settings.h"
+#include "upgrade/site.h"
+
+typedef struct RunSpec {
+    Site site; /* the caller's part of it */
+    Settings settings;
+    Args arguments;  /* the real pg_upgrade, and the options that were meant for it */
+    bool accelerate; /* through stand-ins */
+    bool untouched;  /* not even an option is added */
+    bool check_only;
+} RunSpec;
+
+/* Returns the exit status, having printed whatever there is to say. */
+int run_upgrade(RunSpec *spec);
+
+#endif

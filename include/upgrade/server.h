@@ -1,0 +1,47 @@
+/*
+ * The settings that the servers get for the run, and finding and stopping those servers.
+ *
+ * No setting here may be one that pg_control records: max_locks_per_transaction,
+ * max_connections, max_worker_processes, max_wal_senders, max_prepared_transactions, wal_level,
+ * wal_log_hints, track_commit_timestamp.  Those reach the standbys, which pause or refuse to
+ * start when their own value is lower.  The lock table is sized by the number of backend slots,
+ * so it is enlarged through autovacuum slots, which upgrade mode leaves unused.
+ */
+#ifndef UPGRADE_SERVER_H
+#define UPGRADE_SERVER_H
+
+#include <time.h>
+
+#include "upgrade/call.h"
+
+typedef struct ServerNeeds {
+    bool is_old;
+    int version; /* as server_version_num */
+    uint64_t locks;
+    const char *private_socket; /* the old server's socket directory in a pipeline, or NULL */
+} ServerNeeds;
+
+/* Builds the real command for a CALL_START.  The settings go first, so the caller's win. */
+void server_start_arguments(const Call *call, const char *bindir, const ServerNeeds *needs,
+                            Args *out);
+
+/* Appends "-c NAME=N" for a lock table with room for "locks" more. */
+void server_lock_setting(int version, uint64_t locks, uint64_t locks_per_slot, Buf *out);
+
+/* The locks that a restore could need, given those of the relations that it may be creating. */
+uint64_t server_restore_locks(uint64_t relations, size_t jobs);
+
+/* The data directory, which a configuration-only directory is not; in the arena, or NULL. */
+char *server_data_directory(Arena *arena, const char *bindir, const char *directory);
+
+/* From PG_VERSION, as server_version_num with the minor left out; or 0. */
+int server_version(const char *datadir);
+
+/*
+ * Stops the servers in these data directories that were started in upgrade mode since the given
+ * time, and waits for them.  No other server is touched.  The old one is only ever stopped in
+ * fast mode, which leaves it cleanly shut down.  False if one is still running.
+ */
+bool server_stop_both(const char *old_datadir, const char *new_datadir, time_t since);
+
+#endif

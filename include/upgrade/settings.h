@@ -1,0 +1,15 @@
+/* pg_hoist's own settings, from wherever the command line layer found them. */
+#ifndef UPGRADE_SETTINGS_H
+#define UPGRADE_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct Settings {
+    size_t jobs; /* at least 1 */
+    bool shortcuts;
+    bool pipeline;
+    const char *report; /* or NULL */
+} Settings;
+
+#endif

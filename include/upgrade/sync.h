@@ -1,0 +1,13 @@
+/* A faster final sync. */
+#ifndef UPGRADE_SYNC_H
+#define UPGRADE_SYNC_H
+
+#include <stdbool.h>
+
+/*
+ * Makes the cluster durable with one syncfs() for each of its file systems, where initdb would
+ * fsync() every file.  False if that failed or cannot be trusted; initdb must then do its work.
+ */
+bool sync_cluster(const char *datadir);
+
+#endif

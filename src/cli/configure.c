@@ -1,0 +1,54 @@
+#include "cli/configure.h"
+
+#include <sched.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#define MOST_JOBS 1024
+
+static size_t usable_cpus(void)
+{
+    cpu_set_t set;
+
+    return sched_getaffinity(0, sizeof(set), &set) == 0 ? (size_t)CPU_COUNT(&set) : 1;
+}
+
+static bool read_switch(const char *variable, bool *value, Error *error)
+{
+    const char *text = getenv(variable);
+
+    *value = text_is_empty(text) || strcasecmp(text, "on") == 0;
+    if (*value || strcasecmp(text, "off") == 0)
+        return true;
+    error_set(error, "invalid value \"%s\" for %s", text, variable);
+    return error_hint(error, "Use \"on\" or \"off\".");
+}
+
+bool configure(Settings *settings, const Options *options, Arena *arena, Error *error)
+{
+    const char *jobs = getenv("PG_HOIST_JOBS");
+    uint64_t count = usable_cpus();
+
+    *settings = (Settings){0};
+    if (!text_is_empty(jobs) && (!span_to_uint(span_of(jobs), MOST_JOBS, &count) || count == 0)) {
+        error_set(error, "invalid value \"%s\" for PG_HOIST_JOBS", jobs);
+        return error_hint(error, "Use a number from 1 to %d.", MOST_JOBS);
+    }
+    settings->jobs = (size_t)count;
+    if (!read_switch("PG_HOIST_SHORTCUTS", &settings->shortcuts, error) ||
+        !read_switch("PG_HOIST_PIPELINE", &settings->pipeline, error))
+        return false;
+    if (options == NULL)
+        return true;
+
+    /* pg_upgrade takes any -j, and runs serially for whatever is not a number above 1. */
+    if (options->values[OPTION_JOBS] != NULL) {
+        long given = strtol(options->values[OPTION_JOBS], NULL, 10);
+
+        settings->jobs = (size_t)MIN_OF(MAX_OF(given, 1), MOST_JOBS);
+    }
+    settings->shortcuts &= options->values[OPTION_NO_SHORTCUTS] == NULL;
+    settings->pipeline &= options->values[OPTION_NO_PIPELINE] == NULL;
+    settings->report = options->values[OPTION_REPORT];
+    return true;
+}

@@ -1,0 +1,149 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cli/commands.h"
+#include "cli/configure.h"
+#include "cli/init.h"
+#include "upgrade/standin.h"
+
+typedef struct CommandEntry {
+    const char *name;
+    Command command;
+    int (*run)(Invocation *invocation);
+    const char *usage;
+    const char *summary;
+} CommandEntry;
+
+static const CommandEntry commands[] = {
+    {"upgrade", COMMAND_UPGRADE, command_upgrade, "[OPTION]...",
+     "upgrade a cluster; takes pg_upgrade's options and variables"},
+    {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
+     "write a bin directory that accelerates an unchanged pg_upgrade"},
+    {"plan", COMMAND_PLAN, command_plan, "ARCHIVE", "show how an archive would be restored"},
+};
+
+static int print_help(Invocation *invocation, const CommandEntry *only)
+{
+    Buf text = {0};
+
+    buf_add_text(&text, "pg_hoist cuts the downtime of PostgreSQL major upgrades.\n\nUsage:\n");
+    for (const CommandEntry *entry = commands; entry < commands + lengthof(commands); entry++)
+        if (only == NULL || entry == only)
+            buf_format(&text, "  pg_hoist %s %s\n      %s\n", entry->name, entry->usage,
+                       entry->summary);
+    if (only != NULL) {
+        buf_add_text(&text, "\nOptions:\n");
+        options_describe(only->command, &text);
+    } else {
+        buf_add_text(&text, "  pg_hoist --help | --version\n\n"
+                            "\"pg_hoist COMMAND --help\" lists a command's options.\n");
+    }
+    return command_print(invocation, &text);
+}
+
+static int print_version(Invocation *invocation)
+{
+    Buf text = {0};
+
+    buf_add_text(&text, "pg_hoist " PG_HOIST_VERSION "\n");
+    return command_print(invocation, &text);
+}
+
+int command_print(Invocation *invocation, Buf *text)
+{
+    bool ok =
+        file_write_all(STDOUT_FILENO, text->data, text->length) ||
+        error_set(&invocation->error, "could not write to standard output: %s", strerror(errno));
+
+    buf_free(text);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_command(Invocation *invocation, const CommandEntry *entry, char *const *arguments)
+{
+    Options *options = &invocation->options;
+
+    options_parse(options, entry->command, arguments);
+    if (options->values[OPTION_HELP] != NULL)
+        return print_help(invocation, entry);
+    if (options->values[OPTION_VERSION] != NULL)
+        return print_version(invocation);
+
+    /* An option that is unknown here may be known to the stock program. */
+    if (error_is_set(&options->problem) && entry->command != COMMAND_UPGRADE) {
+        error_copy(&invocation->error, &options->problem);
+        error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
+                   entry->name);
+        return EXIT_FAILURE;
+    }
+    return entry->run(invocation);
+}
+
+static bool load_settings(Settings *settings, Arena *arena, Error *error)
+{
+    return configure(settings, NULL, arena, error);
+}
+
+static int dispatch(Invocation *invocation, char *const *argv)
+{
+    const char *name = path_name(argv[0]);
+    const char *directory = bindir_of_command(&invocation->arena, argv[0]);
+    Wrap wrap;
+
+    if (text_is(name, "pg_upgrade"))
+        return run_command(invocation, &commands[0], argv + 1);
+    if (!text_is(name, "pg_hoist") && directory != NULL && bindir_is_wrap(directory))
+        return bindir_read(directory, &wrap, &invocation->arena, &invocation->error)
+                   ? standin_main(&wrap, argv, load_settings)
+                   : EXIT_FAILURE;
+
+    for (const CommandEntry *entry = commands; entry < commands + lengthof(commands); entry++)
+        if (text_is(argv[1], entry->name))
+            return run_command(invocation, entry, argv + 2);
+    if (text_is(argv[1], "--help") || text_is(argv[1], "-?"))
+        return print_help(invocation, NULL);
+    if (text_is(argv[1], "--version") || text_is(argv[1], "-V"))
+        return print_version(invocation);
+    if (argv[1] == NULL)
+        error_set(&invocation->error, "no command given");
+    else
+        error_set(&invocation->error, "unrecognized command \"%s\"", argv[1]);
+    error_hint(&invocation->error, "Try \"pg_hoist --help\" for more information.");
+    return EXIT_FAILURE;
+}
+
+/* A closed standard descriptor must not be reused for a file; writing to it still fails. */
+static void occupy_standard_descriptors(void)
+{
+    int fd;
+
+    while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    int status = EXIT_FAILURE;
+
+    occupy_standard_descriptors();
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    if (argc < 1 || init_serve(&status))
+        return status;
+
+    Invocation invocation = {.program = argv[0]};
+    status = dispatch(&invocation, argv);
+    if (error_is_set(&invocation.error))
+        error_print(&invocation.error, "error");
+    error_clear(&invocation.error);
+    options_free(&invocation.options);
+    arena_free(&invocation.arena);
+    return status;
+}

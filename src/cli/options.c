@@ -1,0 +1,176 @@
+#include "cli/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define UPGRADE COMMAND_UPGRADE
+#define WRAP COMMAND_WRAP
+#define EVERY (~0U)
+
+static const Option table[] = {
+    {OPTION_OLD_BINDIR, 'b', "old-bindir", "BINDIR", "PGBINOLD", UPGRADE | WRAP, false,
+     "old cluster's executable directory"},
+    {OPTION_NEW_BINDIR, 'B', "new-bindir", "BINDIR", "PGBINNEW", UPGRADE | WRAP, false,
+     "new cluster's executable directory"},
+    {OPTION_CHECK, 'c', "check", NULL, NULL, UPGRADE, false, "check clusters only, change no data"},
+    {OPTION_OLD_DATADIR, 'd', "old-datadir", "DATADIR", "PGDATAOLD", UPGRADE, false,
+     "old cluster's data or configuration directory"},
+    {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", "PGDATANEW", UPGRADE, false,
+     "new cluster's data or configuration directory"},
+    {OPTION_JOBS, 'j', "jobs", "NUM", NULL, UPGRADE, false,
+     "connections over all databases (default: CPUs)"},
+    {OPTION_TRANSFER, 'k', "link", NULL, NULL, UPGRADE, false,
+     "link files instead of copying them"},
+    {OPTION_OTHER, 'N', "no-sync", NULL, NULL, UPGRADE, false, "do not wait for the disk"},
+    {OPTION_OTHER, 'o', "old-options", "OPTIONS", NULL, UPGRADE, false,
+     "options for the old server"},
+    {OPTION_OTHER, 'O', "new-options", "OPTIONS", NULL, UPGRADE, false,
+     "options for the new server"},
+    {OPTION_OLD_PORT, 'p', "old-port", "PORT", "PGPORTOLD", UPGRADE, false, "old cluster's port"},
+    {OPTION_OTHER, 'P', "new-port", "PORT", NULL, UPGRADE, false, "new cluster's port"},
+    {OPTION_OTHER, 'r', "retain", NULL, NULL, UPGRADE, false, "keep dumps and logs after success"},
+    {OPTION_SOCKETDIR, 's', "socketdir", "DIR", "PGSOCKETDIR", UPGRADE, false,
+     "socket directory (default: a private one)"},
+    {OPTION_OTHER, 'U', "username", "NAME", NULL, UPGRADE, false, "cluster superuser"},
+    {OPTION_OTHER, 'v', "verbose", NULL, NULL, UPGRADE, false, "verbose logging"},
+    {OPTION_TRANSFER, 0, "clone", NULL, NULL, UPGRADE, false,
+     "clone files instead of copying them"},
+    {OPTION_TRANSFER, 0, "copy", NULL, NULL, UPGRADE, false, "copy files (default)"},
+    {OPTION_TRANSFER, 0, "copy-file-range", NULL, NULL, UPGRADE, false,
+     "copy files with copy_file_range (17 and later)"},
+    {OPTION_TRANSFER, 0, "swap", NULL, NULL, UPGRADE, false, "move the data directories (18)"},
+    {OPTION_OTHER, 0, "no-statistics", NULL, NULL, UPGRADE, false, "transfer no statistics (18)"},
+    {OPTION_OTHER, 0, "set-char-signedness", "OPTION", NULL, UPGRADE, false,
+     "\"signed\" or \"unsigned\" (18)"},
+    {OPTION_SYNC_METHOD, 0, "sync-method", "METHOD", NULL, UPGRADE, false,
+     "how to sync files to disk (17 and later)"},
+
+    {OPTION_REPORT, 0, "report", "FILE", NULL, UPGRADE, true,
+     "write a JSON report, also on failure"},
+    {OPTION_NO_SHORTCUTS, 0, "no-shortcuts", NULL, NULL, UPGRADE, true,
+     "run every command as pg_dump wrote it"},
+    {OPTION_NO_PIPELINE, 0, "no-pipeline", NULL, NULL, UPGRADE, true,
+     "finish all dumps before the new server starts"},
+    {OPTION_HELP, '?', "help", NULL, NULL, EVERY, true, "show this help"},
+    {OPTION_VERSION, 'V', "version", NULL, NULL, EVERY, true, "show the version"},
+};
+
+#define each_option(option, command)                                                               \
+    for (const Option *(option) = table; (option) < table + lengthof(table); (option)++)           \
+        if ((option)->commands & (command))
+
+/* The stock programs take any unambiguous abbreviation, and ours must not spoil one. */
+static const Option *find_long(Command command, Span name)
+{
+    const Option *found = NULL;
+    size_t matches = 0;
+
+    each_option (option, command) {
+        if (span_is(name, option->name))
+            return option;
+        if (!option->own && strncmp(option->name, name.start, name.length) == 0) {
+            found = option;
+            matches++;
+        }
+    }
+    return matches == 1 ? found : NULL;
+}
+
+static const Option *find_short(Command command, char letter)
+{
+    each_option (option, command)
+        if (option->letter == letter)
+            return option;
+    return NULL;
+}
+
+/* Takes the option's value from "attached", or else from the next word. */
+static void accept(Options *options, const Option *option, const char *attached, char *const **word)
+{
+    const char *spelled = **word;
+    const char *value = option && option->argument ? attached : option ? option->name : NULL;
+
+    if (option != NULL && value == NULL && (*word)[1] != NULL)
+        value = *++*word;
+    if (value != NULL && (option->argument != NULL || attached == NULL))
+        options->values[option->id] = value;
+    else if (!error_is_set(&options->problem))
+        error_set(&options->problem,
+                  option == NULL     ? "unrecognized option \"%.*s\""
+                  : option->argument ? "option \"%.*s\" needs a value"
+                                     : "option \"%.*s\" takes no value",
+                  (int)strcspn(spelled, "="), spelled);
+}
+
+/* Moves "word" to the last word of the option, and returns whether the option is ours. */
+static bool parse_option(Options *options, Command command, char *const **word)
+{
+    const char *text = **word;
+    const Option *option = NULL;
+
+    if (text[1] == '-') {
+        size_t length = strcspn(text + 2, "=");
+
+        option = find_long(command, (Span){text + 2, length});
+        accept(options, option, text[2 + length] ? text + 3 + length : NULL, word);
+        return option != NULL && option->own;
+    }
+    for (text++; *text != '\0'; text++) {
+        option = find_short(command, *text);
+        if (option == NULL || option->argument != NULL) {
+            accept(options, option, text[1] ? text + 1 : NULL, word);
+            break;
+        }
+        accept(options, option, NULL, word);
+    }
+    return option != NULL && option->own;
+}
+
+void options_parse(Options *options, Command command, char *const *arguments)
+{
+    bool only_operands = false;
+
+    *options = (Options){0};
+    for (char *const *word = arguments; *word != NULL; word++) {
+        char *const *first = word;
+
+        if (!only_operands && text_is(*word, "--")) {
+            only_operands = true;
+            if (word[1] == NULL)
+                break;
+        } else if (only_operands || (*word)[0] != '-' || (*word)[1] == '\0') {
+            args_add(&options->operands, *word);
+        } else if (parse_option(options, command, &word)) {
+            continue;
+        }
+        for (; first <= word; first++)
+            args_add(&options->passed, *first);
+    }
+
+    /* "wrap" takes one side, which a variable meant for pg_upgrade must not choose. */
+    each_option (option, command & ~(unsigned)COMMAND_WRAP) {
+        if (option->variable != NULL && text_is_empty(options->values[option->id]))
+            options->values[option->id] =
+                text_is_empty(getenv(option->variable)) ? NULL : getenv(option->variable);
+    }
+}
+
+void options_free(Options *options)
+{
+    args_free(&options->passed);
+    args_free(&options->operands);
+    error_clear(&options->problem);
+}
+
+void options_describe(Command command, Buf *out)
+{
+    each_option (option, command) {
+        char *forms = mem_format("%c%c%c --%s%s%s", option->letter ? '-' : ' ',
+                                 option->letter ? option->letter : ' ', option->letter ? ',' : ' ',
+                                 option->name, option->argument ? "=" : "",
+                                 option->argument ? option->argument : "");
+
+        buf_format(out, "  %-33s %s\n", forms, option->help);
+        free(forms);
+    }
+}

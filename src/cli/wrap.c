@@ -1,0 +1,38 @@
+#include "cli/commands.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "base/major.h"
+#include "upgrade/bindir.h"
+
+int command_wrap(Invocation *invocation)
+{
+    const Options *options = &invocation->options;
+    const char *old = options->values[OPTION_OLD_BINDIR];
+    const char *new = options->values[OPTION_NEW_BINDIR];
+    Error *error = &invocation->error;
+
+    if ((old == NULL) == (new == NULL) || options->operands.count != 1) {
+        error_set(error, "\"wrap\" takes either -B or -b, and one directory to write");
+        error_hint(error, "Try \"pg_hoist wrap --help\" for more information.");
+        return EXIT_FAILURE;
+    }
+
+    const char *directory = options->operands.items[0];
+    Wrap wrap = {.is_old = old != NULL,
+                 .bindir = bindir_unwrap(&invocation->arena, old ? old : new)};
+    int version = bindir_version(wrap.bindir);
+    if (version == 0) {
+        error_set(error, "\"%s\" is not a bin directory of PostgreSQL", wrap.bindir);
+        error_detail(error, "Its pg_ctl is missing, or does not tell its version.");
+        return EXIT_FAILURE;
+    }
+    if (!bindir_write(directory, &wrap, error))
+        return EXIT_FAILURE;
+    if (!wrap.is_old && major_find(version / 10000) == NULL)
+        log_line(
+            "warning: PostgreSQL %d is not accelerated: its upgrades will go to the stock programs",
+            version / 10000);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,127 @@
+#include "report/report.h"
+
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/quote.h"
+
+#define REPORT_FORMAT 1
+
+static bool is_regular(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool report_open(Report *report, const char *path, Error *error)
+{
+    Error unfinished = {0};
+
+    *report = (Report){.started = clock_now(), .fd = -1, .path = path};
+    if (path == NULL)
+        return true;
+    report->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (report->fd < 0)
+        return error_file(error, "open report file", path);
+    error_set(&unfinished, "the run has not finished");
+
+    bool ok = !is_regular(report->fd) || report_write(report, &unfinished, error);
+    error_clear(&unfinished);
+    return ok;
+}
+
+double report_now(const Report *report)
+{
+    return clock_now() - report->started;
+}
+
+DatabaseReport *report_add_database(Report *report, const char *name)
+{
+    DatabaseReport *database = arena_alloc(&report->arena, sizeof(*database));
+
+    database->name = arena_strdup(&report->arena, name);
+    database->path = "replay";
+    vec_push(&report->databases, database);
+    return database;
+}
+
+/* Names are in any encoding, and JSON is UTF-8. */
+static json_t *json_text(const char *text)
+{
+    Buf valid = {0};
+
+    quote_utf8(&valid, span_of(text));
+
+    json_t *result = json_string(buf_text(&valid));
+    buf_free(&valid);
+    return result;
+}
+
+static json_t *json_seconds(double seconds)
+{
+    return json_real((double)(int64_t)(seconds * 1000 + 0.5) / 1000);
+}
+
+static json_t *json_interval(Interval interval)
+{
+    return json_pack("{so so}", "start",
+                     interval.start > 0 ? json_seconds(interval.start) : json_null(), "end",
+                     interval.end > 0 ? json_seconds(interval.end) : json_null());
+}
+
+static json_t *json_database(const DatabaseReport *database)
+{
+    return json_pack(
+        "{so ss sI sI sI so so so so so}", "name", json_text(database->name), "path",
+        database->path, "entries", (json_int_t)database->entries, "batches",
+        (json_int_t)database->batches, "retried_batches", (json_int_t)database->retried_batches,
+        "dump", json_interval(database->dump), "survey", json_interval(database->survey), "restore",
+        json_interval(database->restore), "statistics", json_interval(database->statistics),
+        "verify", json_interval(database->verify));
+}
+
+bool report_write(Report *report, const Error *failure, Error *error)
+{
+    struct rusage usage = {0};
+
+    if (report->fd < 0)
+        return true;
+    getrusage(RUSAGE_SELF, &usage);
+
+    json_t *databases = json_array();
+    vec_each (database, &report->databases)
+        json_array_append_new(databases, json_database(*database));
+
+    json_t *root = json_pack(
+        "{si ss so so sI sI sI so}", "format", REPORT_FORMAT, "status", failure ? "failed" : "ok",
+        "error", failure ? json_text(buf_text(&failure->message)) : json_null(), "seconds",
+        json_seconds(report_now(report)), "jobs", (json_int_t)report->jobs, "peak_connections",
+        (json_int_t)report->peak_connections, "peak_memory_bytes",
+        (json_int_t)usage.ru_maxrss * 1024, "databases", databases);
+    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    bool ok = text != NULL &&
+              (!is_regular(report->fd) ||
+               (ftruncate(report->fd, 0) == 0 && lseek(report->fd, 0, SEEK_SET) == 0)) &&
+              file_write_all(report->fd, text, span_of(text).length) &&
+              file_write_all(report->fd, "\n", 1);
+
+    if (!ok)
+        error_file(error, "write report file", report->path);
+    free(text);
+    json_decref(root);
+    return ok;
+}
+
+void report_free(Report *report)
+{
+    if (report->fd >= 0)
+        close(report->fd);
+    free(report->databases.items);
+    arena_free(&report->arena);
+}

@@ -1,0 +1,171 @@
+#include "upgrade/census.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+
+#define PG_CLASS_OID 1259
+#define PG_ATTRIBUTE_OID 1249
+#define PG_PROC_OID 1255
+#define LARGE_OBJECT_METADATA_OID 2995
+
+/* Fewer than initdb makes in any major. */
+#define SYSTEM_RELATIONS 280
+
+/* The layout of a page header has not changed since 8.3. */
+#define PAGE_HEADER_SIZE 24
+#define PAGE_LOWER_AT 12
+#define PAGE_SIZE_AT 18
+#define LARGEST_PAGE 32768
+
+typedef struct LinePointer {
+    unsigned offset : 15;
+    unsigned state : 2; /* 1 for one that has a row */
+    unsigned length : 15;
+} LinePointer;
+
+/* The map is a magic number and a count, followed by pairs of OID and file number. */
+static uint32_t file_number(const Buf *map, uint32_t oid)
+{
+    uint32_t pair[2];
+
+    for (size_t at = sizeof(pair); at + sizeof(pair) <= map->length; at += sizeof(pair)) {
+        memcpy(pair, map->data + at, sizeof(pair));
+        if (pair[0] == oid)
+            return pair[1];
+    }
+    return oid;
+}
+
+static uint16_t read_uint16(const char *bytes)
+{
+    uint16_t value;
+
+    memcpy(&value, bytes, sizeof(value));
+    return value;
+}
+
+/* Counts rows whether dead or alive.  A file's size would also count pruned space. */
+static uint64_t count_rows(FILE *file)
+{
+    char *page = mem_alloc(LARGEST_PAGE, 1);
+    size_t page_size = 8192;
+    uint64_t rows = 0;
+
+    while (fread(page, PAGE_HEADER_SIZE, 1, file) == 1) {
+        size_t stated = read_uint16(page + PAGE_SIZE_AT) & 0xff00U;
+
+        if (stated >= 1024 && stated <= LARGEST_PAGE)
+            page_size = stated;
+        if (fread(page + PAGE_HEADER_SIZE, page_size - PAGE_HEADER_SIZE, 1, file) != 1)
+            break;
+
+        size_t lower = MIN_OF(read_uint16(page + PAGE_LOWER_AT), page_size);
+        for (size_t at = PAGE_HEADER_SIZE; at + sizeof(LinePointer) <= lower;
+             at += sizeof(LinePointer)) {
+            LinePointer pointer;
+
+            memcpy(&pointer, page + at, sizeof(pointer));
+            rows += pointer.state == 1;
+        }
+    }
+    free(page);
+    return rows;
+}
+
+static void count_database(Census *census, const char *directory, uint32_t oid, Arena *arena)
+{
+    static const uint32_t growing[] = {PG_CLASS_OID, PG_ATTRIBUTE_OID, PG_PROC_OID,
+                                       LARGE_OBJECT_METADATA_OID};
+    DatabaseCount count = {.oid = oid};
+    Buf map = {0};
+
+    /* Only the database's default tablespace has the map, and the catalogs. */
+    if (!file_read(path_join(arena, directory, "pg_filenode.map"), &map))
+        return;
+    for (size_t i = 0; i < lengthof(growing); i++)
+        count.bytes +=
+            file_size(arena_format(arena, "%s/%" PRIu32, directory, file_number(&map, growing[i])));
+
+    const char *first =
+        arena_format(arena, "%s/%" PRIu32, directory, file_number(&map, PG_CLASS_OID));
+    FILE *file;
+    for (int segment = 0;
+         (file = fopen(segment ? arena_format(arena, "%s.%d", first, segment) : first, "re"));
+         segment++) {
+        count.relations += count_rows(file);
+        (void)fclose(file);
+    }
+    count.relations -= MIN_OF(count.relations, SYSTEM_RELATIONS);
+    vec_push(census, count);
+    buf_free(&map);
+}
+
+/* Databases are the numbered directories "depth" levels below this one. */
+static void count_below(Census *census, const char *top, int depth, Arena *arena)
+{
+    Args level = {0};
+
+    args_add(&level, top);
+    for (; depth >= 0; depth--) {
+        Args below = {0};
+
+        vec_each (directory, &level) {
+            Args names = {0};
+
+            if (file_list(*directory, &names))
+                vec_each (name, &names)
+                    args_add(&below, path_join(arena, *directory, *name));
+            args_free(&names);
+        }
+        args_free(&level);
+        level = below;
+    }
+    vec_each (directory, &level) {
+        uint64_t oid;
+
+        if (span_to_uint(span_of(path_name(*directory)), UINT32_MAX, &oid))
+            count_database(census, *directory, (uint32_t)oid, arena);
+    }
+    args_free(&level);
+}
+
+static int most_relations_first(const void *a, const void *b)
+{
+    uint64_t left = ((const DatabaseCount *)a)->relations;
+    uint64_t right = ((const DatabaseCount *)b)->relations;
+
+    return (left < right) - (left > right);
+}
+
+void census_take(Census *census, const char *datadir)
+{
+    Arena arena = {0};
+
+    census->count = 0;
+    count_below(census, path_join(&arena, datadir, "base"), 0, &arena);
+    count_below(census, path_join(&arena, datadir, "pg_tblspc"), 2, &arena);
+    if (census->count > 1)
+        qsort(census->items, census->count, sizeof(DatabaseCount), most_relations_first);
+    arena_free(&arena);
+}
+
+uint64_t census_locks(const Census *census, size_t jobs)
+{
+    uint64_t locks = 0;
+
+    for (size_t i = 0; i < MIN_OF(jobs, census->count); i++)
+        locks += census->items[i].relations;
+    return locks;
+}
+
+uint64_t census_bytes(const Census *census, uint32_t oid)
+{
+    vec_each (database, census)
+        if (database->oid == oid)
+            return database->bytes;
+    return 0;
+}

@@ -1,0 +1,390 @@
+#include "upgrade/dump.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "archive/reader.h"
+#include "base/file.h"
+#include "shortcut/statistics.h"
+#include "upgrade/server.h"
+#include "upgrade/survey.h"
+
+/* Beyond this, parsed archives that wait for their restore are dropped and later read again. */
+#define KEPT_BYTES_LIMIT ((uint64_t)16 * 1024 * 1024)
+
+#define ERROR_TAIL 2000
+
+typedef enum Stage {
+    STAGE_PROBE,
+    STAGE_PROBING,
+    STAGE_SURVEY,
+    STAGE_ARCHIVE,
+    STAGE_STARTED,
+} Stage;
+
+typedef struct Dump {
+    Source source;
+    Database *database;
+    Stage stage;
+    Args arguments;
+    bool own_statistics;
+    FactScope scope;
+
+    Job query; /* the probe, then the survey */
+    uint64_t locks_needed;
+    uint64_t locks_per_slot;
+    uint64_t lock_slots;
+    SurveyWriter survey;
+
+    Job child;
+    Process *process;
+    int fd;
+    ArchiveReader reader;
+    Buf complaints; /* the end of pg_dump's stderr */
+} Dump;
+
+static const char session[] =
+    "SELECT pg_catalog.set_config('search_path', '', false),"
+    " pg_catalog.set_config('client_encoding', pg_catalog.getdatabaseencoding(), false);"
+    "SET standard_conforming_strings = on; SET statement_timeout = 0";
+
+/* pg_dump holds a lock on every table and sequence until it ends. */
+static const char probe[] =
+    "COPY (SELECT current_setting('server_version_num'),"
+    " (SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S')),"
+    " current_setting('max_locks_per_transaction'),"
+    " (SELECT sum(setting::int) + 1 FROM pg_settings WHERE name IN ('max_connections',"
+    " 'max_worker_processes', 'max_prepared_transactions', CASE"
+    " WHEN current_setting('server_version_num')::int >= 180000 THEN 'autovacuum_worker_slots'"
+    " ELSE 'autovacuum_max_workers' END, CASE"
+    " WHEN current_setting('server_version_num')::int >= 120000 THEN 'max_wal_senders' END)),"
+    " current_setting('data_directory')) TO STDOUT";
+
+static Engine *engine_of(const Dump *dump)
+{
+    return dump->database->engine;
+}
+
+static void fail(Dump *dump, Error *error)
+{
+    engine_fail(engine_of(dump), error);
+    error_clear(error);
+}
+
+static void hint_locks(const Dump *dump, Error *error)
+{
+    Buf setting = {0};
+
+    server_lock_setting(dump->scope.old_version, 2 * dump->locks_needed, dump->locks_per_slot,
+                        &setting);
+    error_hint(error,
+               "Run pg_upgrade again with -o \"%s\", or with a directory made by "
+               "\"pg_hoist wrap -b\" for -b.",
+               setting.data);
+    buf_free(&setting);
+}
+
+static void finish_if_done(Dump *dump)
+{
+    Database *database = dump->database;
+    Engine *engine = database->engine;
+
+    pool_wake(engine->pool);
+    if (database->archived && database->surveyed) {
+        pool_remove(engine->pool, &dump->source);
+        dump_free(database);
+        engine->finished(engine, database);
+    }
+}
+
+static void fail_query(Dump *dump, const Error *cause)
+{
+    Error error = {0};
+
+    error_set(&error, "could not survey database \"%s\" in the old cluster: %s",
+              dump->database->name, buf_text(&cause->message));
+    fail(dump, &error);
+}
+
+static void on_probe_row(Job *job, Span row)
+{
+    Dump *dump = container_of(job, Dump, query);
+    Engine *engine = engine_of(dump);
+    uint64_t version = 0;
+    uint64_t *const numbers[] = {&version, &dump->locks_needed, &dump->locks_per_slot,
+                                 &dump->lock_slots};
+    Buf datadir = {0};
+    Span field;
+
+    for (size_t i = 0; i < lengthof(numbers); i++)
+        if (!span_split(&row, '\t', &field) || !span_to_uint(field, INT32_MAX, numbers[i]))
+            return;
+    dump->scope.old_version = (int)version;
+    if (engine->old_datadir == NULL && row.start != NULL) {
+        buf_add_replacing(&datadir, row, "\\\\", "\\");
+        engine->old_datadir = arena_strdup(&engine->arena, datadir.data);
+        buf_free(&datadir);
+    }
+}
+
+static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
+{
+    Dump *dump = container_of(job, Dump, query);
+    uint64_t capacity = dump->locks_per_slot * dump->lock_slots;
+    Error error = {0};
+
+    if (outcome != OUTCOME_OK) {
+        fail_query(dump, cause);
+    } else if (engine_of(dump)->check_locks && dump->locks_needed > capacity) {
+        error_set(&error, "the old server's lock table is too small to dump database \"%s\"",
+                  dump->database->name);
+        error_detail(&error, "The dump takes %" PRIu64 " locks, and there is room for %" PRIu64 ".",
+                     dump->locks_needed, capacity);
+        hint_locks(dump, &error);
+        fail(dump, &error);
+    } else if (!survey_create(&dump->survey, dump->database->survey_path, dump->database->name,
+                              &dump->scope, &error)) {
+        fail(dump, &error);
+    } else {
+        dump->stage = STAGE_SURVEY;
+    }
+}
+
+static void on_survey_row(Job *job, Span row)
+{
+    survey_add(&container_of(job, Dump, query)->survey, row);
+}
+
+static void on_survey_done(Job *job, Outcome outcome, const Error *cause)
+{
+    Dump *dump = container_of(job, Dump, query);
+    Error error = {0};
+
+    if (outcome != OUTCOME_OK) {
+        fail_query(dump, cause);
+    } else if (!survey_close(&dump->survey, true, &error)) {
+        fail(dump, &error);
+    } else {
+        dump->database->surveyed = true;
+        dump->database->report->survey.end = report_now(engine_of(dump)->report);
+        finish_if_done(dump);
+    }
+}
+
+/* Only catalogs and the files of sequences are read: even a read of a table may write to it. */
+static void write_survey_query(const Dump *dump, Buf *sql)
+{
+    int version = dump->scope.old_version;
+
+    /* Statistics print under pg_dump's settings, which leave the rest to the database. */
+    if (dump->own_statistics) {
+        buf_add_text(sql, "SET DateStyle = ISO; SET IntervalStyle = postgres;"
+                          "SET extra_float_digits = 3; SET quote_all_identifiers = on;"
+                          "SET enable_nestloop = off; SET work_mem = '64MB';\n");
+        buf_add_text(sql, version >= 110000 ? "SET jit = off;\n" : "");
+        statistics_export(version, facts_dumped_relations, sql);
+    }
+    facts_session(version, sql);
+    for (size_t i = 0; i < fact_class_count; i++)
+        if (fact_classes[i].comparison != COMPARE_INVARIANT)
+            facts_query(&fact_classes[i], &dump->scope, sql);
+}
+
+static void on_archive_bytes(void *context, Span bytes)
+{
+    Dump *dump = context;
+    Error error = {0};
+
+    if (engine_of(dump)->stopped)
+        return;
+    if (!file_write_all(dump->fd, bytes.start, bytes.length)) {
+        error_file(&error, "write file", dump->database->archive_path);
+        fail(dump, &error);
+    } else if (engine_of(dump)->keep_archives) {
+        reader_feed(&dump->reader, bytes.start, bytes.length);
+    }
+}
+
+static void on_complaint(void *context, Span bytes)
+{
+    Dump *dump = context;
+
+    file_append(dump->database->log_path, bytes);
+    buf_add_span(&dump->complaints, bytes);
+    if (dump->complaints.length > ERROR_TAIL)
+        buf_drop_front(&dump->complaints, dump->complaints.length - ERROR_TAIL);
+}
+
+/* Whatever is not kept here, a damaged archive included, is read again by the restore. */
+static void keep_archive(Dump *dump)
+{
+    Database *database = dump->database;
+    Engine *engine = database->engine;
+
+    if (engine->keep_archives && reader_finish(&dump->reader) == READ_DONE &&
+        engine->kept_bytes < KEPT_BYTES_LIMIT) {
+        database->archive = reader_take(&dump->reader);
+        engine->kept_bytes += database->archive->toc_size;
+    }
+    reader_free(&dump->reader);
+}
+
+static void on_child_done(Job *job, Outcome outcome, const Error *error)
+{
+    Dump *dump = container_of(job, Dump, child);
+
+    if (outcome != OUTCOME_OK) {
+        engine_fail(engine_of(dump), error);
+        return;
+    }
+    keep_archive(dump);
+    dump->database->archived = true;
+    dump->database->report->dump.end = report_now(engine_of(dump)->report);
+    finish_if_done(dump);
+}
+
+static void end_child(Dump *dump, Error *error)
+{
+    if (dump->fd >= 0 && close(dump->fd) != 0 && !error_is_set(error))
+        error_file(error, "write file", dump->database->archive_path);
+    dump->fd = -1;
+    pool_job_done(engine_of(dump)->pool, &dump->child,
+                  error_is_set(error) ? OUTCOME_FAILED : OUTCOME_OK, error);
+    error_clear(error);
+}
+
+/* pg_dump can fail after it has written all that the archive announced, so its status rules. */
+static void on_child_exit(void *context, int status)
+{
+    Dump *dump = context;
+    Error error = {0};
+
+    dump->process = NULL;
+    if (status != 0) {
+        process_error(&error, "pg_dump", status);
+        error_set(&error, "could not dump database \"%s\": %s", dump->database->name,
+                  error.message.data);
+        if (dump->complaints.length > 0)
+            error_detail(&error, "%s", dump->complaints.data);
+        if (strstr(buf_text(&dump->complaints), "max_locks_per_transaction") != NULL)
+            hint_locks(dump, &error);
+    }
+    end_child(dump, &error);
+}
+
+static void start_child(Job *job)
+{
+    Dump *dump = container_of(job, Dump, child);
+    Database *database = dump->database;
+    Engine *engine = database->engine;
+    Args environment = {0};
+    Error error = {0};
+
+    database->report->dump.start = report_now(engine->report);
+    engine_environment(&engine->old_server, &environment);
+    dump->fd = open(database->archive_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (dump->fd < 0)
+        error_file(&error, "create file", database->archive_path);
+    else
+        dump->process = process_start(engine->loop,
+                                      &(ProcessSpec){.arguments = dump->arguments.items,
+                                                     .environment = environment.items,
+                                                     .output = on_archive_bytes,
+                                                     .errors = on_complaint,
+                                                     .exited = on_child_exit,
+                                                     .context = dump,
+                                                     .watcher = engine->watcher},
+                                      &error);
+    args_free(&environment);
+    if (dump->process == NULL)
+        end_child(dump, &error);
+}
+
+static Demand demand(Source *source)
+{
+    const Dump *dump = container_of(source, Dump, source);
+
+    return dump->stage == STAGE_PROBING || dump->stage == STAGE_STARTED ? DEMAND_NONE : DEMAND_MUCH;
+}
+
+static Job *next(Source *source)
+{
+    Dump *dump = container_of(source, Dump, source);
+    Job *query = &dump->query;
+
+    switch (dump->stage++) {
+    case STAGE_PROBE:
+        *query = (Job){.database = dump->database->name,
+                       .setup = session,
+                       .row = on_probe_row,
+                       .done = on_probe_done};
+        buf_add_text(&query->sql, probe);
+        return query;
+    case STAGE_SURVEY:
+        dump->database->report->survey.start = report_now(engine_of(dump)->report);
+        query->row = on_survey_row;
+        query->done = on_survey_done;
+        query->disconnect = true;
+        write_survey_query(dump, &query->sql);
+        return query;
+    default:
+        dump->child = (Job){.start = start_child, .done = on_child_done};
+        return &dump->child;
+    }
+}
+
+void dump_prepare(Database *database, const Call *call)
+{
+    Engine *engine = database->engine;
+    Dump *dump = mem_alloc(1, sizeof(*dump));
+    char *const *given = call->arguments.items;
+
+    database->dump = dump;
+    dump->database = database;
+    dump->fd = -1;
+    dump->source = (Source){.endpoint = &engine->old_server,
+                            .priority = engine_priority(database, true),
+                            .demand = demand,
+                            .next = next};
+    dump->scope.sequence_values = call->sequence_values;
+    dump->own_statistics = call->statistics && engine->shortcuts && engine->major->statistics &&
+                           call->unknown_option == NULL;
+    args_add(&dump->arguments, path_join(&engine->arena, engine->bindir, "pg_dump"));
+    for (size_t i = 1; given[i] != NULL; i++) {
+        if (text_is(given[i - 1], "--host"))
+            args_add(&dump->arguments, engine->old_server.host);
+        else if (dump->own_statistics && text_is(given[i], "--statistics"))
+            args_add(&dump->arguments, "--no-statistics");
+        else if (!text_starts_with(given[i], "--file="))
+            args_add(&dump->arguments, given[i]);
+    }
+}
+
+void dump_start(Database *database)
+{
+    pool_add(database->engine->pool, &database->dump->source);
+}
+
+void dump_interrupt(Database *database)
+{
+    if (database->dump != NULL)
+        process_signal(database->dump->process, SIGKILL);
+}
+
+void dump_free(Database *database)
+{
+    Dump *dump = database->dump;
+
+    if (dump == NULL)
+        return;
+    survey_close(&dump->survey, false, NULL);
+    reader_free(&dump->reader);
+    buf_free(&dump->complaints);
+    args_free(&dump->arguments);
+    free(dump);
+    database->dump = NULL;
+}

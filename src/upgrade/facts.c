@@ -1,0 +1,323 @@
+#include "upgrade/facts.h"
+
+#define USER_SCHEMA "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
+#define IN_SCHEMA(column) " JOIN pg_namespace n ON n.oid = " column " AND " USER_SCHEMA " "
+#define RELATION(key) " JOIN pg_class c ON c.oid = " key IN_SCHEMA("c.relnamespace")
+#define RELATION_NAME "n.nspname || '.' || c.relname"
+
+/* pg_dump leaves out what a failed CREATE INDEX CONCURRENTLY left behind. */
+#define DUMPED_INDEX "(i.indexrelid IS NULL OR i.indisready AND (i.indisvalid OR c.relkind = 'I'))"
+#define AS_INDEX " LEFT JOIN pg_index i ON i.indexrelid = c.oid "
+
+/* pg_largeobject and its index are the only catalogs whose files are transferred. */
+#define LARGE_OBJECT_FILES "c.oid IN (2613, 2683)"
+
+const char facts_dumped_relations[] =
+    "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace" AS_INDEX
+    "WHERE c.oid >= 16384 AND c.relpersistence <> 't' AND " DUMPED_INDEX " AND (" USER_SCHEMA
+    " OR coalesce(i.indrelid, c.oid) IN (SELECT objid FROM pg_depend"
+    " WHERE classid = 'pg_class'::regclass AND deptype = 'e'))";
+
+/* The SQL if the old server has what it needs, else something that is constant. */
+static const char *since(const FactScope *scope, int version, const char *sql, const char *before)
+{
+    return scope->old_version >= version ? sql : before;
+}
+
+static void query_database(const FactScope *scope, Buf *out)
+{
+    buf_format(out,
+               "0, datname, encoding, datfrozenxid, %s FROM pg_database"
+               " WHERE datname = current_database()",
+               since(scope, 90300, "datminmxid", "0"));
+}
+
+static void query_relations(const FactScope *scope, Buf *out)
+{
+    buf_format(out,
+               "c.oid, " RELATION_NAME ", c.relkind,"
+               " CASE WHEN c.relkind IN ('r', 'm', 'i') THEN c.relpersistence END,"
+               " CASE WHEN c.relkind IN ('r', 'm', 'i', 'S') THEN c.relfilenode END,"
+               " CASE WHEN c.relkind IN ('r', 'm', 'i') THEN c.reltablespace END,"
+               " CASE WHEN c.relkind IN ('r', 'm') THEN c.reltoastrelid END,"
+               " CASE WHEN c.relkind IN ('r', 'm') THEN c.relfrozenxid END,"
+               " CASE WHEN c.relkind IN ('r', 'm') THEN %s END, %s"
+               " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace" AS_INDEX
+               "WHERE (" USER_SCHEMA " OR " LARGE_OBJECT_FILES ") AND " DUMPED_INDEX " ORDER BY 2",
+               since(scope, 90300, "c.relminmxid", "0"),
+               since(scope, 90300, "c.relispopulated", "true"));
+}
+
+static void query_toast(const FactScope *scope, Buf *out)
+{
+    buf_format(out,
+               "c.oid, " RELATION_NAME ", t.relfilenode, t.reltablespace, t.relfrozenxid, %s,"
+               " x.oid, x.relfilenode FROM pg_class t"
+               " JOIN pg_index i ON i.indrelid = t.oid AND i.indisvalid"
+               " JOIN pg_class x ON x.oid = i.indexrelid"
+               " JOIN pg_class c ON c.reltoastrelid = t.oid" IN_SCHEMA(
+                   "c.relnamespace") "WHERE t.relkind = 't' AND c.relkind IN ('r', 'm') ORDER BY 2",
+               since(scope, 90300, "t.relminmxid", "0"));
+}
+
+/*
+ * initdb numbers the types from 10000 on, those of information_schema among them, anew in each
+ * major.  Floats print differently from 12 on, so a missing value of 11 only has to be there.
+ */
+static void query_columns(const FactScope *scope, Buf *out)
+{
+    buf_format(
+        out,
+        "c.oid::int8 * 2048 + attnum, " RELATION_NAME " || '.' ||"
+        " CASE WHEN attisdropped THEN '(dropped ' || attnum || ')' ELSE attname::text END,"
+        " CASE WHEN atttypid < 10000 OR atttypid NOT IN (SELECT t.oid FROM pg_type t"
+        " JOIN pg_namespace s ON s.oid = t.typnamespace"
+        " WHERE s.nspname IN ('pg_catalog', 'information_schema')) THEN atttypid END,"
+        " CASE WHEN c.relkind = 'r' AND NOT attisdropped THEN atttypmod END,"
+        " CASE WHEN c.relkind IN ('r', 'm') THEN attlen END,"
+        " CASE WHEN c.relkind IN ('r', 'm') THEN attalign END,"
+        " CASE WHEN c.relkind = 'r' AND NOT attisdropped AND %s THEN %s END"
+        " FROM pg_attribute" RELATION(
+            "attrelid") "WHERE attnum > 0 AND c.relkind IN ('r', 'm', 'p', 'f', 'c') ORDER BY 2",
+        since(scope, 110000, "atthasmissing", "false"),
+        since(scope, 120000, "attmissingval::text", "'present'"));
+}
+
+/* Domains have arrays from 11 on; multiranges came, and sequences lost their row type, in 14. */
+static void query_types(const FactScope *scope, Buf *out)
+{
+    buf_format(
+        out,
+        "t.oid, n.nspname || '.' || t.typname, t.typtype, CASE WHEN %s THEN t.typarray END,"
+        " CASE WHEN t.typtype = 'b' THEN t.typlen || ' ' || t.typalign::text END"
+        " FROM pg_type t" IN_SCHEMA(
+            "t.typnamespace") "LEFT JOIN pg_class c ON c.oid = t.typrelid"
+                              " WHERE t.typisdefined AND (t.typtype <> 'b' OR t.typelem = 0) AND %s"
+                              " AND c.relkind IS DISTINCT FROM 'S' ORDER BY 2",
+        since(scope, 110000, "true", "t.typtype <> 'd'"),
+        since(scope, 140000, "true", "t.typtype <> 'm'"));
+}
+
+static void query_enums(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "t.oid, n.nspname || '.' || t.typname, e.enumlabel, e.oid FROM pg_enum e"
+                      " JOIN pg_type t ON t.oid = e.enumtypid" IN_SCHEMA(
+                          "t.typnamespace") "ORDER BY 2, e.enumsortorder");
+}
+
+static void query_inheritance(const FactScope *scope, Buf *out)
+{
+    buf_format(out,
+               "c.oid, " RELATION_NAME ", inhparent, %s FROM pg_inherits" RELATION("inhrelid")
+                   AS_INDEX "WHERE " DUMPED_INDEX " ORDER BY 2, 4",
+               since(scope, 100000, "c.relpartbound IS NOT NULL", "false"));
+}
+
+/* Whether a partitioned index is valid is worked out anew by a restore: see query_unfinished. */
+static void query_indexes(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "c.oid, " RELATION_NAME ", i.indrelid, i.indkey, i.indoption, i.indisunique,"
+                      " c.relkind = 'I' OR i.indisvalid FROM pg_index i" RELATION(
+                          "i.indexrelid") "WHERE " DUMPED_INDEX " ORDER BY 2");
+}
+
+static size_t aligned(size_t size)
+{
+    size_t alignment = _Alignof(struct { double member; });
+
+    return (size + alignment - 1) / alignment * alignment;
+}
+
+/*
+ * Before 18 no function shows the value of a sequence that was never used, and a query for each
+ * would cost a good part of the restore.  So the value is read from the sequence's only page,
+ * where its only row lies just before the special space.  A checkpoint must have written the
+ * page, which it does not do for an unlogged sequence.
+ */
+static void query_sequences(const FactScope *scope, Buf *out)
+{
+    bool modern = scope->old_version >= 100000;
+    size_t header = 24;
+
+    /* Until 10 the row also held the name and the options.  The new server's is always short. */
+    size_t short_row = aligned(4) + aligned(header + 17) - header;
+    size_t long_row = aligned(4) + aligned(header + 122) - header;
+
+    buf_add_text(out, "oid, name, encode(substr(row, 1, 8), 'hex'),"
+                      " get_byte(row, length(row) - 1), last FROM (SELECT c.oid, " RELATION_NAME
+                      " AS name, CASE WHEN c.relpersistence = 'p' THEN"
+                      " pg_read_binary_file(pg_relation_filepath(c.oid),"
+                      " current_setting('block_size')::int - ");
+    if (modern)
+        buf_format(out, "%zu, 17", short_row);
+    else
+        buf_format(out,
+                   "CASE WHEN c.relnatts = 3 THEN %zu ELSE %zu END,"
+                   " CASE WHEN c.relnatts = 3 THEN 17 ELSE 58 END",
+                   short_row, long_row - 64);
+    buf_format(out,
+               ") END AS row, CASE WHEN c.relpersistence = 'u' THEN %s END AS last"
+               " FROM pg_class c" IN_SCHEMA(
+                   "c.relnamespace") "WHERE c.relkind = 'S' AND %s OFFSET 0) s ORDER BY 2",
+               since(scope, 150000, "pg_sequence_last_value(c.oid)", "0"),
+               scope->sequence_values ? "true" : "false");
+}
+
+/* Default privileges may be spelled out or left NULL, and the order of grants may change. */
+static void query_large_objects(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "oid, oid, lomowner, CASE WHEN lomacl <> acldefault('L', lomowner) THEN"
+                      " ARRAY(SELECT item::text COLLATE \"C\" FROM unnest(lomacl) item ORDER BY 1)"
+                      " END FROM pg_largeobject_metadata ORDER BY 2");
+}
+
+/* How keys that involve partitions are named, merged and derived differs between majors. */
+static void query_keys(const FactScope *scope, Buf *out)
+{
+    buf_format(
+        out,
+        "c.oid, " RELATION_NAME " || '.' || k.conname COLLATE \"C\", k.convalidated,"
+        " t.tgrelid, t.tgfoid FROM pg_trigger t"
+        " JOIN pg_constraint k ON k.oid = t.tgconstraint"
+        " JOIN pg_class r ON r.oid = k.confrelid" RELATION(
+            "k.conrelid") "WHERE k.contype = 'f' AND c.relkind = 'r' AND r.relkind = 'r' AND %s"
+                          " ORDER BY 2, 3, 5, 6",
+        since(scope, 110000, "NOT c.relispartition AND k.conparentid = 0",
+              since(scope, 100000, "NOT c.relispartition", "true")));
+}
+
+static void query_key_triggers(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "c.oid, " RELATION_NAME ", t.tgfoid FROM (SELECT DISTINCT tgrelid, tgfoid"
+                      " FROM pg_trigger WHERE tgisinternal AND tgconstrrelid <> 0"
+                      " AND tgfoid < 10000) t" RELATION(
+                          "t.tgrelid") "WHERE c.relkind = 'r' AND c.relhastriggers ORDER BY 2, 4");
+}
+
+#define NOT_INTERNAL(catalog)                                                                      \
+    "o.oid NOT IN (SELECT objid FROM pg_depend WHERE deptype = 'i' AND classid = '" catalog        \
+    "'::regclass)"
+
+static void query_counts(const FactScope *scope, Buf *out)
+{
+    static const struct {
+        const char *noun;
+        int since;
+        const char *source;
+    } kinds[] = {
+        {"schemas", 0, "pg_namespace n WHERE " USER_SCHEMA " AND n.nspname <> 'public'"},
+        {"functions", 0, "pg_proc o" IN_SCHEMA("pronamespace") "WHERE " NOT_INTERNAL("pg_proc")},
+        {"casts", 0, "pg_cast o WHERE o.oid >= 16384 AND " NOT_INTERNAL("pg_cast")},
+        {"operators", 0, "pg_operator" IN_SCHEMA("oprnamespace") "WHERE oprcode::oid <> 0"},
+        {"operator classes", 0, "pg_opclass" IN_SCHEMA("opcnamespace")},
+        {"collations", 0, "pg_collation" IN_SCHEMA("collnamespace")},
+        {"conversions", 0, "pg_conversion" IN_SCHEMA("connamespace")},
+        {"text search configurations", 0, "pg_ts_config" IN_SCHEMA("cfgnamespace")},
+        {"text search dictionaries", 0, "pg_ts_dict" IN_SCHEMA("dictnamespace")},
+        {"constraints", 0,
+         "pg_constraint" IN_SCHEMA("connamespace") "WHERE contype IN ('c', 'p', 'u', 'x')"},
+        {"triggers", 0,
+         "pg_trigger" RELATION("tgrelid") "WHERE NOT tgisinternal"
+                                          " AND c.oid NOT IN (SELECT inhrelid FROM pg_inherits"
+                                          " JOIN pg_class p ON p.oid = inhparent"
+                                          " WHERE p.relkind = 'p')"},
+        {"rules", 0, "pg_rewrite" RELATION("ev_class")},
+        {"extensions", 0, "pg_extension WHERE extname <> 'plpgsql'"},
+        {"foreign servers", 0, "pg_foreign_server"},
+        {"user mappings", 0, "pg_user_mapping"},
+        {"event triggers", 90300, "pg_event_trigger"},
+        {"policies", 90500, "pg_policy" RELATION("polrelid")},
+        {"extended statistics", 100000, "pg_statistic_ext" IN_SCHEMA("stxnamespace")},
+        {"publications", 100000, "pg_publication"},
+        {"published tables", 100000, "pg_publication_rel" RELATION("prrelid")},
+        {"subscriptions", 100000,
+         "pg_subscription JOIN pg_database d ON d.oid = subdbid"
+         " WHERE d.datname = current_database()"},
+    };
+
+    buf_add_text(out, "* FROM (VALUES ");
+    for (size_t i = 0; i < lengthof(kinds); i++)
+        if (scope->old_version >= kinds[i].since)
+            buf_format(out, "%s(%zu, '%s', (SELECT count(*) FROM %s))", i > 0 ? "," : "", i,
+                       kinds[i].noun, kinds[i].source);
+    buf_add_text(out, ") counts");
+}
+
+/* A row that is still parked, or was returned to the wrong place. */
+static void query_orphans(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out,
+                 "0, inhrelid::regclass::text, 'its parent does not exist' FROM pg_inherits"
+                 " WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = inhparent)"
+                 " UNION ALL SELECT 'o', 0, tgname::text, 'its table does not exist'"
+                 " FROM pg_trigger WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = tgrelid)");
+}
+
+/* A key has two triggers on each side; a derived one, only on the side that it derives for. */
+static void query_lame_keys(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "0, k.conrelid::regclass || '.' || k.conname, 'a trigger is missing'"
+                      " FROM pg_constraint k LEFT JOIN pg_trigger t ON t.tgconstraint = k.oid"
+                      " AND t.tgrelid IN (k.conrelid, k.confrelid) WHERE k.contype = 'f'"
+                      " GROUP BY k.oid, k.conrelid, k.conname, k.conparentid, k.convalidated"
+                      " HAVING count(t.oid) <> CASE WHEN k.conparentid = 0 THEN 4 ELSE 2 END"
+                      " AND (k.convalidated OR count(t.oid) > 0)");
+}
+
+static void query_unfinished(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "0, i.indexrelid::regclass, 'it is invalid although complete' FROM pg_index i"
+                      " WHERE NOT i.indisvalid"
+                      " AND (SELECT count(*) FROM pg_inherits WHERE inhparent = i.indrelid) ="
+                      " (SELECT count(*) FROM pg_inherits h WHERE h.inhparent = i.indexrelid AND"
+                      " (SELECT indisvalid FROM pg_index WHERE indexrelid = h.inhrelid))");
+}
+
+/* The costly classes stand first, so that they start first. */
+const FactClass fact_classes[] = {
+    {'s', COMPARE_EQUAL, "sequence", "stored value,is_called,value", query_sequences},
+    {'l', COMPARE_EQUAL, "large object", "owner,privileges", query_large_objects},
+    {'a', COMPARE_EQUAL, "column", "type,type modifier,length,alignment,missing value",
+     query_columns},
+    {'r', COMPARE_EQUAL, "relation",
+     "kind,persistence,file number,tablespace,TOAST table,frozen XID,oldest multixact,populated",
+     query_relations},
+    {'t', COMPARE_EQUAL, "TOAST table of",
+     "file number,tablespace,frozen XID,oldest multixact,index,file number of the index",
+     query_toast},
+    {'y', COMPARE_EQUAL, "type", "kind,array type,length and alignment", query_types},
+    {'e', COMPARE_EQUAL, "enum", "label,OID of the label", query_enums},
+    {'h', COMPARE_EQUAL, "inheritance of", "parent,partition bound", query_inheritance},
+    {'x', COMPARE_EQUAL, "index", "table,columns,ordering,uniqueness,validity", query_indexes},
+    {'k', COMPARE_SUBSET, "foreign key", "validity,table of a trigger,trigger function",
+     query_keys},
+    {'g', COMPARE_SUBSET, "foreign-key trigger on", "trigger function", query_key_triggers},
+    {'c', COMPARE_EQUAL, "number of", "count", query_counts},
+    {'d', COMPARE_EQUAL, "database", "encoding,frozen XID,oldest multixact", query_database},
+    {'o', COMPARE_INVARIANT, "object", "", query_orphans},
+    {'f', COMPARE_INVARIANT, "foreign key", "", query_lame_keys},
+    {'u', COMPARE_INVARIANT, "index", "", query_unfinished},
+};
+
+const size_t fact_class_count = lengthof(fact_classes);
+
+/* Whole catalogs are joined, and stale statistics must not turn that into nested loops. */
+void facts_session(int server_version, Buf *out)
+{
+    buf_add_text(out,
+                 "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = 'UTC';"
+                 "SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C';"
+                 "SET quote_all_identifiers = off; SET enable_nestloop = off;"
+                 "SET enable_seqscan = on; SET enable_hashjoin = on; SET work_mem = '64MB';\n");
+    if (server_version >= 90600)
+        buf_add_text(out, "SET max_parallel_workers_per_gather = 0;\n");
+    if (server_version >= 110000)
+        buf_add_text(out, "SET jit = off;\n");
+}
+
+void facts_query(const FactClass *class, const FactScope *scope, Buf *out)
+{
+    buf_format(out, "COPY (SELECT '%c'::text, ", class->tag);
+    class->query(scope, out);
+    buf_add_text(out, ") TO STDOUT;\n");
+}

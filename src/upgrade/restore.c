@@ -1,0 +1,441 @@
+#include "upgrade/restore.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "archive/reader.h"
+#include "base/file.h"
+#include "plan/render.h"
+#include "replay/replay.h"
+#include "upgrade/aftercare.h"
+
+typedef enum Stage {
+    STAGE_WAITING,
+    STAGE_PRELUDE,
+    STAGE_REPLAY,
+    STAGE_STOCK,
+    STAGE_AFTERCARE,
+} Stage;
+
+/* A query of the prelude.  Each is sent by itself, because some allow no transaction. */
+typedef struct Command {
+    const ArchiveEntry *entry;
+    const char *database;
+    const char *sql;
+    bool reconnect;
+} Command;
+
+typedef struct Restore {
+    Source source;
+    Database *database;
+    Stage stage;
+    Arena arena;
+
+    bool clean;
+    const char *maintenance_database;
+    const char *unknown_option;
+    Args stock_arguments;
+    Process *stock;
+
+    Archive *archive;
+    Buf session;
+    VEC(Command) prelude;
+    size_t prelude_done;
+    const char *current_user;
+    Job job; /* of the prelude, or for stock pg_restore */
+
+    Plan *plan;
+    Replay replay;
+    bool caring;
+    Aftercare care;
+} Restore;
+
+static Engine *engine_of(const Restore *restore)
+{
+    return restore->database->engine;
+}
+
+static void fail(Restore *restore, Error *error)
+{
+    engine_fail(engine_of(restore), error);
+    error_clear(error);
+}
+
+static void release_plan(Restore *restore)
+{
+    replay_free(&restore->replay);
+    plan_free(restore->plan);
+    archive_free(restore->archive);
+    restore->plan = NULL;
+    restore->archive = NULL;
+}
+
+static void on_care_progress(Aftercare *care)
+{
+    Restore *restore = container_of(care, Restore, care);
+    Database *database = restore->database;
+    Engine *engine = database->engine;
+
+    if (!aftercare_is_past(care, CARE_VERIFY))
+        return;
+    database->restored = true;
+    database->report->verify.end = database->report->restore.end = report_now(engine->report);
+    engine_log(database, "restored and verified");
+    pool_remove(engine->pool, &restore->source);
+    restore_free(database);
+    engine->finished(engine, database);
+}
+
+/* The survey may end after the schema has been restored. */
+static Demand care_demand(Restore *restore, CareStage last)
+{
+    Error error = {0};
+
+    if (!restore->database->surveyed)
+        return DEMAND_NONE;
+    if (!restore->caring && !aftercare_init(&restore->care, &error)) {
+        fail(restore, &error);
+        return DEMAND_NONE;
+    }
+    restore->caring = true;
+    return aftercare_demand(&restore->care, last);
+}
+
+static void on_replay_progress(Replay *replay)
+{
+    Restore *restore = container_of(replay, Restore, replay);
+    DatabaseReport *report = restore->database->report;
+
+    report->batches = replay->batches;
+    report->retried_batches = replay->retried_batches;
+    if (replay_is_finished(replay)) {
+        renderer_epilogue(replay->renderer, &restore->care.epilogue);
+        restore->stage = STAGE_AFTERCARE;
+    }
+}
+
+static void on_replay_failure(Replay *replay, const Error *error)
+{
+    Restore *restore = container_of(replay, Restore, replay);
+
+    restore->database->report->retried_batches = replay->retried_batches;
+    engine_fail(engine_of(restore), error);
+}
+
+static void begin_replay(Restore *restore)
+{
+    Engine *engine = engine_of(restore);
+
+    restore->stage = STAGE_REPLAY;
+    restore->plan = plan_build(restore->archive, engine->major);
+    restore->replay = (Replay){.database = restore->database->name,
+                               .progress = on_replay_progress,
+                               .failed = on_replay_failure};
+    replay_init(&restore->replay, restore->plan,
+                (RenderOptions){engine->shortcuts, restore->current_user});
+    on_replay_progress(&restore->replay);
+}
+
+static void on_current_user(Job *job, Span row)
+{
+    Restore *restore = container_of(job, Restore, job);
+
+    restore->current_user = arena_strndup(&restore->arena, row.start, row.length);
+}
+
+static void on_command_done(Job *job, Outcome outcome, const Error *cause)
+{
+    Restore *restore = container_of(job, Restore, job);
+    const Command *command = &restore->prelude.items[restore->prelude_done++];
+    Error error = {0};
+
+    if (outcome != OUTCOME_OK) {
+        replay_blame(&error, restore->database->name, command->entry, command->sql, cause);
+        fail(restore, &error);
+    } else if (restore->prelude_done == restore->prelude.count) {
+        begin_replay(restore);
+    }
+}
+
+static void add_command(Restore *restore, Command command)
+{
+    if (!text_is_empty(command.sql))
+        vec_push(&restore->prelude, command);
+}
+
+/* A database's own settings reach only the connections that are opened after them. */
+static bool changes_settings(const Restore *restore, const ArchiveEntry *properties)
+{
+    Script script = {0};
+    bool found = !script_parse(&script, properties->defn, restore->archive->standard_strings);
+
+    vec_each (statement, &script.statements)
+        found |= !sql_take(&statement->tokens, "UPDATE pg_catalog.pg_database", NULL);
+    script_free(&script);
+    return found;
+}
+
+static void plan_prelude(Restore *restore, const ArchiveEntry *creation)
+{
+    const ArchiveEntry *properties = archive_first(restore->archive, "DATABASE PROPERTIES");
+    const char *elsewhere = restore->maintenance_database;
+    const char *inside = restore->database->name;
+    Buf owner = {0};
+
+    if (restore->clean && properties != NULL)
+        add_command(restore, (Command){properties, elsewhere, properties->drop, false});
+    if (restore->clean)
+        add_command(restore, (Command){creation, elsewhere, creation->drop, false});
+    add_command(restore, (Command){creation, elsewhere, creation->defn, false});
+    render_owner(creation, &owner);
+    add_command(restore, (Command){creation, elsewhere,
+                                   arena_strdup(&restore->arena, buf_text(&owner)), true});
+    buf_free(&owner);
+    if (properties != NULL)
+        add_command(restore, (Command){properties, inside, properties->defn,
+                                       changes_settings(restore, properties)});
+    add_command(restore,
+                (Command){creation, inside, "COPY (SELECT current_user) TO STDOUT", false});
+    render_session(restore->archive, engine_of(restore)->major, &restore->session);
+    restore->stage = STAGE_PRELUDE;
+}
+
+static void hand_over(Restore *restore, const char *reason)
+{
+    log_line("database \"%s\" goes to stock pg_restore, because %s", restore->database->name,
+             reason);
+    restore->database->report->path = "stock";
+    restore->stage = STAGE_STOCK;
+    release_plan(restore);
+}
+
+/* Decides, before the first statement, who restores the archive. */
+static void choose_path(Restore *restore)
+{
+    Database *database = restore->database;
+    ArchiveReader reader = {0};
+    ReadStatus status = READ_DONE;
+    Error error = {0};
+
+    restore->archive = database->archive;
+    database->archive = NULL;
+    if (restore->archive != NULL)
+        database->engine->kept_bytes -= restore->archive->toc_size;
+    else if ((status = reader_read_file(&reader, database->archive_path)) == READ_DONE)
+        restore->archive = reader_take(&reader);
+
+    if (status == READ_DAMAGED) {
+        error_set(&error, "could not read archive \"%s\": %s", database->archive_path,
+                  reader.error.message.data);
+        fail(restore, &error);
+    } else if (status == READ_UNSUPPORTED) {
+        hand_over(restore,
+                  arena_format(&restore->arena, "of its archive: %s", reader.error.message.data));
+    } else {
+        const ArchiveEntry *creation = archive_first(restore->archive, "DATABASE");
+        const char *reason = plan_refusal(restore->archive);
+
+        database->report->entries = restore->archive->entries.count;
+        vec_each (entry, &restore->archive->entries)
+            if (entry->has_data)
+                reason = "its archive holds data";
+        if (restore->unknown_option != NULL)
+            reason = arena_format(&restore->arena, "of option %s", restore->unknown_option);
+        if (reason != NULL || creation == NULL)
+            hand_over(restore, reason ? reason : "its archive does not create it");
+        else
+            plan_prelude(restore, creation);
+    }
+    reader_free(&reader);
+}
+
+static void on_stock_output(void *context, Span bytes)
+{
+    file_append(((Restore *)context)->database->log_path, bytes);
+}
+
+static void on_stock_done(Job *job, Outcome outcome, const Error *error)
+{
+    Restore *restore = container_of(job, Restore, job);
+
+    if (outcome == OUTCOME_OK)
+        restore->stage = STAGE_AFTERCARE;
+    else
+        engine_fail(engine_of(restore), error);
+}
+
+static void on_stock_exit(void *context, int status)
+{
+    Restore *restore = context;
+    Error error = {0};
+
+    restore->stock = NULL;
+    process_error(&error, "pg_restore", status);
+    error_set(&error, "could not restore database \"%s\": %s", restore->database->name,
+              error.message.data);
+    error_hint(&error, "Its messages are at the end of \"%s\".", restore->database->log_path);
+    pool_job_done(engine_of(restore)->pool, &restore->job, status ? OUTCOME_FAILED : OUTCOME_OK,
+                  &error);
+    error_clear(&error);
+}
+
+static void start_stock(Job *job)
+{
+    Restore *restore = container_of(job, Restore, job);
+    Engine *engine = engine_of(restore);
+    Args environment = {0};
+    Error error = {0};
+
+    engine_environment(&engine->new_server, &environment);
+    restore->stock = process_start(engine->loop,
+                                   &(ProcessSpec){.arguments = restore->stock_arguments.items,
+                                                  .environment = environment.items,
+                                                  .output = on_stock_output,
+                                                  .exited = on_stock_exit,
+                                                  .context = restore,
+                                                  .watcher = engine->watcher},
+                                   &error);
+    if (restore->stock == NULL)
+        pool_job_done(engine->pool, job, OUTCOME_FAILED, &error);
+    args_free(&environment);
+    error_clear(&error);
+}
+
+/* At the plan's pause, the statistics of tables are imported before the replay goes on. */
+static Demand replay_stage_demand(Restore *restore)
+{
+    if (replay_is_paused(&restore->replay)) {
+        Demand demand = care_demand(restore, CARE_TABLE_STATISTICS);
+
+        if (!restore->caring || !aftercare_is_past(&restore->care, CARE_TABLE_STATISTICS))
+            return demand;
+        schedule_resume(&restore->replay.schedule);
+    }
+    return replay_demand(&restore->replay);
+}
+
+static Demand demand(Source *source)
+{
+    Restore *restore = container_of(source, Restore, source);
+
+    switch (restore->stage) {
+    case STAGE_WAITING:
+        return restore->database->archived && source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+    case STAGE_PRELUDE:
+    case STAGE_STOCK:
+        return source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+    case STAGE_REPLAY:
+        return replay_stage_demand(restore);
+    default:
+        return care_demand(restore, CARE_VERIFY);
+    }
+}
+
+static void on_choice_done(Job *job, Outcome outcome, const Error *error)
+{
+}
+
+/* This takes a slot so that no more archives are in memory than there are slots. */
+static void start_choice(Job *job)
+{
+    Restore *restore = container_of(job, Restore, job);
+
+    restore->database->report->restore.start = report_now(engine_of(restore)->report);
+    choose_path(restore);
+    pool_job_done(engine_of(restore)->pool, job, OUTCOME_OK, NULL);
+}
+
+static Job *next(Source *source)
+{
+    Restore *restore = container_of(source, Restore, source);
+    const Command *command;
+
+    switch (restore->stage) {
+    case STAGE_WAITING:
+        restore->job = (Job){.start = start_choice, .done = on_choice_done};
+        return &restore->job;
+    case STAGE_PRELUDE:
+        command = &restore->prelude.items[restore->prelude_done];
+        restore->job = (Job){.database = command->database,
+                             .setup = restore->session.data,
+                             .disconnect = command->reconnect,
+                             .row = on_current_user,
+                             .done = on_command_done};
+        buf_add_text(&restore->job.sql, command->sql);
+        return &restore->job;
+    case STAGE_STOCK:
+        restore->job = (Job){.start = start_stock, .done = on_stock_done};
+        return &restore->job;
+    case STAGE_REPLAY:
+        return replay_is_paused(&restore->replay) ? aftercare_next(&restore->care)
+                                                  : replay_next(&restore->replay);
+    default:
+        return aftercare_next(&restore->care);
+    }
+}
+
+static void on_notice(Source *source, const char *message)
+{
+    engine_log(container_of(source, Restore, source)->database, "%s", message);
+}
+
+/* initdb has made template1 and postgres, so each is dropped from a connection to the other. */
+static void derive_arguments(Restore *restore, const Call *call)
+{
+    Database *database = restore->database;
+    Args *arguments = &restore->stock_arguments;
+    bool is_template = text_is(database->name, "template1");
+    char *const *given = call->arguments.items;
+
+    restore->clean = is_template || text_is(database->name, "postgres");
+    restore->maintenance_database = is_template ? "postgres" : "template1";
+    args_add(arguments, path_join(&restore->arena, database->engine->bindir, "pg_restore"));
+    if (restore->clean)
+        args_add(arguments, "--clean");
+    for (size_t i = 1; i + 1 < call->arguments.count; i++)
+        if (!text_is(given[i], "--clean"))
+            args_add(arguments,
+                     text_is(given[i - 1], "--dbname") ? restore->maintenance_database : given[i]);
+    args_add(arguments, database->archive_path);
+}
+
+void restore_start(Database *database, const Call *call)
+{
+    Engine *engine = database->engine;
+    Restore *restore = mem_alloc(1, sizeof(*restore));
+
+    database->restore = restore;
+    restore->database = database;
+    restore->care = (Aftercare){.database = database, .progress = on_care_progress};
+    if (call->unknown_option != NULL)
+        restore->unknown_option = arena_strdup(&restore->arena, call->unknown_option);
+    derive_arguments(restore, call);
+    restore->source = (Source){.endpoint = &engine->new_server,
+                               .priority = engine_priority(database, false),
+                               .demand = demand,
+                               .next = next,
+                               .notice = on_notice};
+    pool_add(engine->pool, &restore->source);
+}
+
+void restore_interrupt(Database *database)
+{
+    if (database->restore != NULL)
+        process_signal(database->restore->stock, SIGKILL);
+}
+
+void restore_free(Database *database)
+{
+    Restore *restore = database->restore;
+
+    if (restore == NULL)
+        return;
+    release_plan(restore);
+    aftercare_free(&restore->care);
+    args_free(&restore->stock_arguments);
+    buf_free(&restore->session);
+    free(restore->prelude.items);
+    arena_free(&restore->arena);
+    free(restore);
+    database->restore = NULL;
+}

@@ -1,0 +1,315 @@
+#include "upgrade/run.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "upgrade/aftermath.h"
+#include "upgrade/coordinator.h"
+#include "upgrade/guardian.h"
+
+/* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
+#define PATIENCE_MS 3000
+
+static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
+
+typedef struct Run {
+    RunSpec *spec;
+    uv_loop_t loop;
+    Report report;
+    Guardian guardian;
+    Coordinator coordinator;
+    uv_signal_t signals[lengthof(stop_signals)];
+    uv_timer_t patience;
+
+    Process *pg_upgrade;
+    Buf unprinted[2]; /* by stream: text that may be the start of a temporary path */
+    bool lost_stdout;
+    bool killed;
+    int status;  /* pg_upgrade's */
+    Error error; /* the first failure of our own */
+    int signal_number;
+} Run;
+
+static void kill_pg_upgrade(Run *run)
+{
+    run->killed |= run->pg_upgrade != NULL;
+    process_signal(run->pg_upgrade, SIGKILL);
+}
+
+static void on_patience(uv_timer_t *timer)
+{
+    kill_pg_upgrade(timer->data);
+}
+
+static void on_coordinator_failed(Coordinator *coordinator, const Error *error, bool told)
+{
+    Run *run = container_of(coordinator, Run, coordinator);
+
+    error_copy(&run->error, error);
+    if (told)
+        uv_timer_start(&run->patience, on_patience, PATIENCE_MS, 0);
+    else
+        kill_pg_upgrade(run);
+}
+
+/* The caller has set the error. */
+static void abort_run(Run *run)
+{
+    kill_pg_upgrade(run);
+    if (run->spec->accelerate)
+        coordinator_abort(&run->coordinator, &run->error);
+}
+
+static void on_signal(uv_signal_t *handle, int signal_number)
+{
+    Run *run = handle->data;
+
+    if (run->coordinator.restored && run->spec->site.swap) {
+        log_line("warning: not stopping: --swap is moving the files, and to stop now would leave "
+                 "neither cluster usable");
+        return;
+    }
+    if (!error_is_set(&run->error)) {
+        run->signal_number = signal_number;
+        error_set(&run->error, "the upgrade was stopped by signal %d: %s", signal_number,
+                  strsignal(signal_number));
+    }
+    abort_run(run);
+}
+
+/*
+ * Whoever closed the output is no longer following the run, so it stops while that is free.
+ * After the last restore nothing of ours may fail it: some callers then drop the new cluster,
+ * which after --swap is the only copy of the data.
+ */
+static void on_lost_stdout(Run *run)
+{
+    const char *cause = strerror(errno);
+
+    run->lost_stdout = true;
+    if (run->coordinator.restored || !run->spec->accelerate) {
+        log_line("warning: could not write to standard output: %s", cause);
+    } else if (!error_is_set(&run->error)) {
+        error_set(&run->error, "could not write to standard output: %s", cause);
+        abort_run(run);
+    }
+}
+
+static void relay(Run *run, int fd, Span bytes, bool last)
+{
+    const Site *site = &run->spec->site;
+    Buf *text = &run->unprinted[fd == STDERR_FILENO];
+    Buf shown = {0};
+    size_t held = 0;
+
+    /* A path may be cut between two reads.  The longest that gets replaced is a stand-in's. */
+    buf_add_span(text, bytes);
+    for (size_t n = 1; !last && n <= MIN_OF(text->length, strlen(site->new_standins)); n++)
+        if (strncmp(text->data + text->length - n, site->run_directory,
+                    MIN_OF(n, strlen(site->run_directory))) == 0)
+            held = n;
+    site_hide_paths(site, (Span){buf_text(text), text->length - held}, &shown);
+    buf_drop_front(text, text->length - held);
+    if (!(fd == STDOUT_FILENO && run->lost_stdout) &&
+        !file_write_all(fd, shown.data, shown.length) && fd == STDOUT_FILENO)
+        on_lost_stdout(run);
+    buf_free(&shown);
+}
+
+static void on_output(void *context, Span bytes)
+{
+    relay(context, STDOUT_FILENO, bytes, false);
+}
+
+static void on_errors(void *context, Span bytes)
+{
+    relay(context, STDERR_FILENO, bytes, false);
+}
+
+static void close_handles(Run *run)
+{
+    if (run->spec->accelerate)
+        coordinator_close(&run->coordinator);
+    uv_close((uv_handle_t *)&run->patience, NULL);
+}
+
+static void on_exit_of_pg_upgrade(void *context, int status)
+{
+    Run *run = context;
+
+    run->pg_upgrade = NULL;
+    run->status = status;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        relay(run, fd, span_of(""), true);
+        buf_free(&run->unprinted[fd == STDERR_FILENO]);
+    }
+    close_handles(run);
+}
+
+static void add_option(Args *arguments, const char *option, const char *value)
+{
+    args_add(arguments, option);
+    args_add(arguments, value);
+}
+
+/* Of repeated options, pg_upgrade takes the last. */
+static void build_command(const RunSpec *spec, Args *command)
+{
+    const Site *site = &spec->site;
+
+    /* If this process is killed, --swap is left to finish, and must survive losing its output. */
+    if (site->swap)
+        args_add_all(command,
+                     (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
+    args_add_all(command, spec->arguments.items);
+    if (spec->accelerate) {
+        add_option(command, "-b", site->old_standins);
+        add_option(command, "-B", site->new_standins);
+    }
+    if (!spec->untouched) {
+        char *jobs = mem_format("%zu", spec->settings.jobs);
+
+        add_option(command, "-j", jobs);
+        free(jobs);
+        if (site->socket_directory == NULL)
+            add_option(command, "-s", site->run_directory);
+    }
+}
+
+static void watch_signals(Run *run)
+{
+    for (size_t i = 0; i < lengthof(stop_signals); i++) {
+        struct sigaction current;
+
+        uv_signal_init(&run->loop, &run->signals[i]);
+        run->signals[i].data = run;
+
+        /* Under nohup, a hangup stays ignored. */
+        sigaction(stop_signals[i], NULL, &current);
+        if (stop_signals[i] != SIGHUP || current.sa_handler != SIG_IGN)
+            uv_signal_start(&run->signals[i], on_signal, stop_signals[i]);
+        uv_unref((uv_handle_t *)&run->signals[i]);
+    }
+}
+
+/* What is left after the loop is brief, and decides the status: no signal may cut it short. */
+static void block_signals(Run *run)
+{
+    sigset_t set;
+
+    sigemptyset(&set);
+    for (size_t i = 0; i < lengthof(stop_signals); i++)
+        sigaddset(&set, stop_signals[i]);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    for (size_t i = 0; i < lengthof(stop_signals); i++)
+        uv_close((uv_handle_t *)&run->signals[i], NULL);
+    uv_run(&run->loop, UV_RUN_DEFAULT);
+}
+
+static void supervise(Run *run)
+{
+    RunSpec *spec = run->spec;
+    Args command = {0};
+    int result = uv_loop_init(&run->loop);
+
+    if (result != 0) {
+        error_set(&run->error, "could not create an event loop: %s", uv_strerror(result));
+        return;
+    }
+    watch_signals(run);
+    uv_timer_init(&run->loop, &run->patience);
+    run->patience.data = run;
+    run->coordinator = (Coordinator){
+        .site = &spec->site, .settings = &spec->settings, .failed = on_coordinator_failed};
+    build_command(spec, &command);
+    if (!spec->accelerate || coordinator_open(&run->coordinator, &run->loop, &run->guardian.watcher,
+                                              &run->report, &run->error))
+        run->pg_upgrade = process_start(&run->loop,
+                                        &(ProcessSpec){.arguments = command.items,
+                                                       .output = on_output,
+                                                       .errors = on_errors,
+                                                       .exited = on_exit_of_pg_upgrade,
+                                                       .context = run,
+                                                       .watcher = &run->guardian.watcher},
+                                        &run->error);
+    if (run->pg_upgrade == NULL)
+        close_handles(run);
+    uv_run(&run->loop, UV_RUN_DEFAULT);
+    block_signals(run);
+    uv_loop_close(&run->loop);
+    if (spec->accelerate)
+        coordinator_free(&run->coordinator);
+    args_free(&command);
+}
+
+/* Settles the status and the error, once nothing is running any more. */
+static int conclude(Run *run, bool ran)
+{
+    const RunSpec *spec = run->spec;
+    const Site *site = &spec->site;
+    int status = run->signal_number ? 128 + run->signal_number : EXIT_FAILURE;
+
+    /* A signal may have come just too late to stop anything. */
+    if (ran && run->status == 0 && (!spec->accelerate || run->coordinator.restored)) {
+        error_clear(&run->error);
+        return EXIT_SUCCESS;
+    }
+    if (!error_is_set(&run->error) && run->status == 0) {
+        error_set(&run->error, "pg_upgrade reported success, but its restores were not verified");
+    } else if (!error_is_set(&run->error)) {
+        status = run->status;
+        process_error(&run->error, "pg_upgrade", status);
+    }
+    if (ran && site->old_datadir != NULL && site->new_datadir != NULL && !spec->check_only)
+        aftermath_explain(site, run->coordinator.new_cluster_changed || !spec->accelerate,
+                          &run->error);
+    return status;
+}
+
+static void hide_paths(const Site *site, Buf *text)
+{
+    Buf hidden = {0};
+
+    site_hide_paths(site, buf_span(text), &hidden);
+    buf_free(text);
+    *text = hidden;
+}
+
+int run_upgrade(RunSpec *spec)
+{
+    Run run = {.spec = spec, .status = -1};
+    Error trouble = {0};
+
+    bool ready = site_open(&spec->site, &run.error);
+    bool reporting = report_open(&run.report, ready ? spec->settings.report : NULL, &run.error);
+    run.report.jobs = spec->settings.jobs;
+    if (ready) {
+        if (guardian_start(&run.guardian, &spec->site, &run.error) && reporting)
+            supervise(&run);
+        if (!guardian_finish(&run.guardian, run.killed || run.status > 128))
+            log_line("warning: a server of this upgrade is still shutting down");
+    }
+
+    int status = conclude(&run, run.status >= 0);
+    if (status != EXIT_SUCCESS) {
+        hide_paths(&spec->site, &run.error.message);
+        hide_paths(&spec->site, &run.error.detail);
+    }
+    if (reporting && !report_write(&run.report, status ? &run.error : NULL, &trouble))
+        error_print(&trouble, "warning");
+    if (status != EXIT_SUCCESS) {
+        /* pg_upgrade may have been stopped in the middle of a line. */
+        if (run.killed)
+            (void)!file_write_all(STDERR_FILENO, "\n", 1);
+        error_print(&run.error, "error");
+    }
+    error_clear(&trouble);
+    error_clear(&run.error);
+    report_free(&run.report);
+    site_close(&spec->site);
+    return status;
+}

@@ -1,0 +1,177 @@
+#include "upgrade/server.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/major.h"
+#include "base/quote.h"
+#include "plan/schedule.h"
+#include "replay/process.h"
+
+#define DEFAULT_LOCKS_PER_SLOT 64
+#define DEFAULT_SLOTS 16
+
+/* The server allows 262143 backend slots of all kinds. */
+#define MOST_SLOTS 200000
+
+#define FAST_STOP_SECONDS 5.0
+#define STOP_SECONDS 60.0
+
+void server_lock_setting(int version, uint64_t locks, uint64_t locks_per_slot, Buf *out)
+{
+    uint64_t slots = locks / MAX_OF(locks_per_slot, 1) + DEFAULT_SLOTS;
+
+    buf_format(out, "-c %s=%" PRIu64, major_autovacuum_slots_setting(version),
+               MIN_OF(slots, MOST_SLOTS));
+}
+
+/* Batches are bounded, but one key or trigger on a partitioned table locks every partition. */
+uint64_t server_restore_locks(uint64_t relations, size_t jobs)
+{
+    return relations + (uint64_t)jobs * BATCH_DEFAULT_LIMITS.locks * 2;
+}
+
+/* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
+static char *show_setting(Arena *arena, const char *bindir, const char *directory,
+                          const char *options, const char *name)
+{
+    char *arguments[] = {
+        "/bin/sh",
+        "-c",
+        arena_format(arena, "exec \"$0\" -C %s -D \"$1\" %s 2>/dev/null", name, options),
+        path_join(arena, bindir, "postgres"),
+        arena_strdup(arena, directory),
+        NULL};
+    Buf output = {0};
+    Error error = {0};
+    char *value = NULL;
+
+    if (process_capture(arguments, NULL, &output, &error) && output.length > 1)
+        value = arena_strndup(arena, output.data, output.length - 1);
+    error_clear(&error);
+    buf_free(&output);
+    return value;
+}
+
+void server_start_arguments(const Call *call, const char *bindir, const ServerNeeds *needs,
+                            Args *out)
+{
+    const char *given = call->arguments.items[call->options_at];
+    Arena arena = {0};
+    Buf options = {0};
+    uint64_t per_slot;
+
+    const char *shown =
+        show_setting(&arena, bindir, call->datadir, given, "max_locks_per_transaction");
+    if (shown == NULL || !span_to_uint(span_of(shown), INT32_MAX, &per_slot))
+        per_slot = DEFAULT_LOCKS_PER_SLOT;
+    server_lock_setting(needs->version, needs->locks, per_slot, &options);
+
+    /* Catalog queries look costly enough to be compiled, which takes longer than they do. */
+    if (needs->version >= 110000)
+        buf_add_text(&options, " -c jit=off");
+
+    /* Before 17 a subscriber applies changes even in upgrade mode, and uses XIDs for them. */
+    if (needs->is_old && needs->version >= 100000)
+        buf_add_text(&options, " -c max_logical_replication_workers=0");
+
+    /* Nothing is recovered from this WAL, so checkpoints and zeroed segments are wasted. */
+    if (!needs->is_old)
+        buf_add_text(&options, " -c max_wal_size=4GB -c wal_init_zero=off");
+
+    /* Both servers will be up at once, on a host that was sized for one. */
+    if (needs->private_socket != NULL)
+        buf_add_text(&options, " -c shared_buffers=128MB -c huge_pages=off");
+
+    buf_format(&options, " %s", given);
+    if (needs->private_socket != NULL) {
+        buf_add_text(&options, " -c unix_socket_directories=");
+        quote_shell(&options, needs->private_socket);
+    }
+    call_real_arguments(call, bindir, out);
+    free(out->items[call->options_at]);
+    out->items[call->options_at] = buf_take(&options);
+    arena_free(&arena);
+}
+
+char *server_data_directory(Arena *arena, const char *bindir, const char *directory)
+{
+    if (file_exists(path_join(arena, directory, "PG_VERSION")))
+        return path_absolute(arena, directory);
+    if (!file_exists(path_join(arena, directory, "postgresql.conf")))
+        return NULL;
+    return show_setting(arena, bindir, directory, "", "data_directory");
+}
+
+static bool read_from(const char *datadir, const char *name, Buf *out)
+{
+    char *path = mem_format("%s/%s", datadir, name);
+    bool ok = file_read(path, out);
+
+    free(path);
+    return ok;
+}
+
+int server_version(const char *datadir)
+{
+    Buf text = {0};
+    int version = read_from(datadir, "PG_VERSION", &text) ? major_parse(buf_text(&text)) : 0;
+
+    buf_free(&text);
+    return version;
+}
+
+/* The command line, from the kernel where it shows it: the file is written late in a start. */
+static bool is_in_upgrade_mode(pid_t pid, const char *datadir)
+{
+    char *process = mem_format("/proc/%ld", (long)pid);
+    Buf command = {0};
+    bool found = read_from(process, "cmdline", &command)
+                     ? memmem(buf_text(&command), command.length, "\0-b", 4) != NULL
+                     : read_from(datadir, "postmaster.opts", &command) &&
+                           strstr(buf_text(&command), " \"-b\"") != NULL;
+
+    buf_free(&command);
+    free(process);
+    return found;
+}
+
+/* The lock file's lines are the process, the directory and the start time. */
+static pid_t find_postmaster(const char *datadir, time_t since)
+{
+    Buf text = {0};
+    Span lines[3];
+    uint64_t pid = 0;
+    uint64_t started = 0;
+    bool ours = read_from(datadir, "postmaster.pid", &text);
+    Span rest = buf_span(&text);
+
+    for (size_t i = 0; i < lengthof(lines); i++)
+        ours = ours && span_split(&rest, '\n', &lines[i]);
+    ours = ours && span_to_uint(lines[0], INT32_MAX, &pid) &&
+           span_to_uint(lines[2], INT64_MAX, &started) && (time_t)started >= since && pid > 1 &&
+           kill((pid_t)pid, 0) == 0 && is_in_upgrade_mode((pid_t)pid, datadir);
+    buf_free(&text);
+    return ours ? (pid_t)pid : 0;
+}
+
+bool server_stop_both(const char *old_datadir, const char *new_datadir, time_t since)
+{
+    double began = clock_now();
+
+    for (;; clock_sleep(0.02)) {
+        pid_t old = find_postmaster(old_datadir, since);
+        pid_t new = find_postmaster(new_datadir, since);
+        double waited = clock_now() - began;
+
+        if ((old == 0 && new == 0) || waited > STOP_SECONDS)
+            return old == 0 && new == 0;
+        if (old != 0)
+            kill(old, SIGINT);
+        if (new != 0)
+            kill(new, waited < FAST_STOP_SECONDS || new == old ? SIGINT : SIGQUIT);
+    }
+}

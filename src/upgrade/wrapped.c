@@ -1,0 +1,196 @@
+#include "upgrade/wrapped.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "replay/lease.h"
+#include "upgrade/census.h"
+#include "upgrade/control.h"
+#include "upgrade/dump.h"
+#include "upgrade/restore.h"
+#include "upgrade/server.h"
+#include "upgrade/survey.h"
+
+#define DUMP_LEASES "pg_hoist.dump-leases"
+
+/* Its presence also says that the restores have begun, so that any later start is the last. */
+#define RESTORE_LEASES "pg_hoist.restore-leases"
+
+typedef struct Host {
+    Engine engine;
+    Error *error;
+    bool finished;
+} Host;
+
+static uint64_t locks_for(const char *datadir, size_t jobs)
+{
+    Census census = {0};
+
+    census_take(&census, datadir);
+
+    uint64_t locks = census_locks(&census, jobs);
+    free(census.items);
+    return locks;
+}
+
+/* A start after the restores gets nothing of ours, and so leaves nothing behind. */
+bool wrapped_takes(const Wrap *wrap, const Call *call)
+{
+    if (call->type != CALL_START || wrap->is_old)
+        return call->type == CALL_DUMP || call->type == CALL_RESTORE || call->type == CALL_START;
+    if (call->dump_directory == NULL)
+        return false;
+
+    char *leases = mem_format("%s/" RESTORE_LEASES, call->dump_directory);
+    bool before_restores = control_is_saved(call->dump_directory) && !file_exists(leases);
+    free(leases);
+    return before_restores;
+}
+
+bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings, Args *command,
+                   Error *error)
+{
+    Arena arena = {0};
+    Control control = {0};
+    const char *datadir = server_data_directory(&arena, wrap->bindir, call->datadir);
+    ServerNeeds needs = {.is_old = wrap->is_old, .version = datadir ? server_version(datadir) : 0};
+    const char *dumps = call->dump_directory;
+    bool ok = true;
+
+    if (needs.version == 0 || (!wrap->is_old && major_find(needs.version / 10000) == NULL)) {
+        call_real_arguments(call, wrap->bindir, command);
+    } else if (wrap->is_old) {
+        /* No stand-in is told pg_upgrade's -j, and each of its dumps gets a connection. */
+        needs.locks = locks_for(datadir, MAX_OF(settings->jobs, 64));
+        ok = dumps == NULL || (control_read(&control, wrap->bindir, datadir, error) &&
+                               control_save(&control, dumps, error));
+    } else if ((ok = control_load(&control, dumps, error))) {
+        needs.locks =
+            server_restore_locks(locks_for(control.datadir, settings->jobs), settings->jobs);
+    }
+    if (ok && command->count == 0)
+        server_start_arguments(call, wrap->bindir, &needs, command);
+    control_free(&control);
+    arena_free(&arena);
+    return ok;
+}
+
+static void on_finished(Engine *engine, Database *database)
+{
+    container_of(engine, Host, engine)->finished = true;
+    pool_stop(engine->pool);
+}
+
+static void on_failed(Engine *engine, const Error *error)
+{
+    error_copy(container_of(engine, Host, engine)->error, error);
+}
+
+/*
+ * Without a wrapped old side the counters are read while the old server runs.  Its control file
+ * then still shows the last shutdown, and its options file begins with the path of postgres.
+ */
+static bool record_counters(const char *datadir, const char *dump_directory, Error *error)
+{
+    Arena arena = {0};
+    const char *path = path_join(&arena, datadir, "postmaster.opts");
+    Control control = {0};
+    Buf options = {0};
+    bool ok = file_read(path, &options) || error_file(error, "read file", path);
+    const char *end = strstr(buf_text(&options), "/postgres \"");
+
+    ok = ok && (end != NULL ||
+                error_set(error, "could not find the old server's program in \"%s\"", path));
+    ok = ok &&
+         control_read(&control, arena_strndup(&arena, options.data, (size_t)(end - options.data)),
+                      datadir, error) &&
+         control_save(&control, dump_directory, error);
+    control_free(&control);
+    buf_free(&options);
+    arena_free(&arena);
+    return ok;
+}
+
+/* No stand-in knows that its restore is the last, so each one checks the status files. */
+static bool check_cluster(const Call *call, const Database *database, Error *error)
+{
+    Arena arena = {0};
+    Control control = {0};
+    bool first = text_is(database->name, "template1");
+    const char *new_datadir = path_join(&arena, call->dump_directory, "../../..");
+    bool ok = control_load(&control, call->dump_directory, error) &&
+              (!first || control_check_counters(&control, error)) &&
+              control_check_status(&control, new_datadir, first, error);
+
+    control_free(&control);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool begin(Engine *engine, const Call *call, Error *error)
+{
+    Database *database;
+    Survey survey;
+
+    if (call->type == CALL_DUMP) {
+        engine_set_endpoint(engine, &engine->old_server, call);
+        database = engine_add(engine, call->database, call->archive, 0);
+        dump_prepare(database, call);
+        dump_start(database);
+        return true;
+    }
+
+    /* The command line does not name the database, and the archive may not be ours to read. */
+    if (!survey_load(&survey, arena_format(&engine->arena, "%s" SURVEY_SUFFIX, call->archive),
+                     error))
+        return false;
+    engine_set_endpoint(engine, &engine->new_server, call);
+    database = engine_add(engine, survey.database, call->archive, 0);
+    database->archived = database->surveyed = true;
+    restore_start(database, call);
+    return true;
+}
+
+bool wrapped_serve(const Wrap *wrap, const Call *call, const Major *major, const Settings *settings,
+                   Error *error)
+{
+    bool is_dump = call->type == CALL_DUMP;
+    char *path = mem_format("%s/%s", call->dump_directory, is_dump ? DUMP_LEASES : RESTORE_LEASES);
+    Leases *leases = leases_open(path, settings->jobs, error);
+    uv_loop_t loop;
+    Report report;
+
+    free(path);
+    if (leases == NULL || !report_open(&report, NULL, error) || uv_loop_init(&loop) != 0) {
+        leases_close(leases);
+        return error_is_set(error) ? false : error_set(error, "could not create an event loop");
+    }
+
+    Host host = {.error = error,
+                 .engine = {.loop = &loop,
+                            .pool = pool_create(&loop, settings->jobs, leases),
+                            .major = major,
+                            .bindir = wrap->bindir,
+                            .shortcuts = settings->shortcuts,
+                            .check_locks = true,
+                            .report = &report,
+                            .finished = on_finished,
+                            .failed = on_failed}};
+    Engine *engine = &host.engine;
+    if (begin(engine, call, error))
+        uv_run(&loop, UV_RUN_DEFAULT);
+    pool_close(engine->pool);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+
+    bool ok = host.finished;
+    if (ok && !is_dump)
+        ok = check_cluster(call, engine->databases.items[0], error);
+    else if (ok && !control_is_saved(call->dump_directory))
+        ok = record_counters(engine->old_datadir, call->dump_directory, error);
+    engine_free(engine);
+    report_free(&report);
+    leases_close(leases);
+    return ok;
+}
