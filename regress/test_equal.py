@@ -85,7 +85,9 @@ def compare(store: Store, workdir: Path, tool: Tool) -> Compare:
             assert report["status"] == "ok"
             assert len(report["databases"]) == len({name for name, _ in expected if name})
             for database in report["databases"]:
-                assert (database["path"], database["retried_batches"]) == ("replay", 0), database
+                # A dump in a client-only encoding is the one kind that is left to pg_restore.
+                path = "stock" if database["name"] == "shift_jis" else "replay"
+                assert (database["path"], database["retried_batches"]) == (path, 0), database
 
     return run
 

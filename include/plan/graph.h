@@ -26,6 +26,7 @@ typedef struct Step {
     uint32_t locks;
     uint32_t predecessors;
     uint32_t first_successor; /* index into Graph.successors */
+    bool serial;              /* after every earlier step and before every later one */
     bool alone;               /* shares its transaction with no other step */
     bool commits;             /* its successors run in a later transaction */
     bool pause;               /* a barrier that the caller must release */

@@ -344,6 +344,7 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
     uint32_t step = graph_add(builder->graph, make_step(builder, entry, kind));
     graph_after(builder->graph, builder->floor);
     graph_after(builder->graph, barrier);
+    builder->graph->steps.items[step].serial = serial;
     if (serial)
         builder->floor = step;
     else

@@ -120,6 +120,7 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
     BatchJob *batch_job = container_of(job, BatchJob, job);
     Replay *replay = batch_job->replay;
     Batch batch = batch_job->batch;
+    Source *source = job->source;
 
     free(batch_job);
     replay->running--;
@@ -129,6 +130,11 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
         complete(replay, &batch);
         replay->progress(replay);
     } else if (outcome == OUTCOME_FAILED && !step_of(replay, &batch, 0)->alone) {
+        char *note = mem_format("a batch failed, and is replayed entry by entry: %s",
+                                buf_text(&cause->message));
+
+        source->notice(source, note);
+        free(note);
         replay->retried_batches++;
         vec_push(&replay->suspects, batch);
     } else {

@@ -136,6 +136,13 @@ static void render_step(Renderer *renderer, const Step *step, Buf *out)
     arena_free(&rewrite->scratch);
 }
 
+static void flush(Renderer *renderer, Buf *out)
+{
+    for (size_t i = 0; i < renderer->active; i++)
+        if (shortcuts[i]->flush != NULL)
+            shortcuts[i]->flush(renderer->states[i], out);
+}
+
 void renderer_render(Renderer *renderer, const uint32_t *steps, size_t count, Buf *out)
 {
     const Step *previous = NULL;
@@ -145,6 +152,10 @@ void renderer_render(Renderer *renderer, const uint32_t *steps, size_t count, Bu
 
         if (step->entry == NULL)
             continue;
+
+        /* Nothing is put off past a step that may observe anything, as an event trigger does. */
+        if (step->serial)
+            flush(renderer, out);
         render_settings(step, previous, out);
         previous = step;
 
@@ -152,9 +163,7 @@ void renderer_render(Renderer *renderer, const uint32_t *steps, size_t count, Bu
         if (step->entry->defn[0] != '\0')
             render_step(renderer, step, out);
     }
-    for (size_t i = 0; i < renderer->active; i++)
-        if (shortcuts[i]->flush != NULL)
-            shortcuts[i]->flush(renderer->states[i], out);
+    flush(renderer, out);
 }
 
 /*

@@ -14,6 +14,7 @@
 #define WRAP_FILE "pg_hoist.wrap"
 #define SIGNATURE "pg_hoist wrap\t"
 #define FORMAT "1"
+#define MOST_LINKS 8
 
 static const char *own_path(Arena *arena)
 {
@@ -161,7 +162,7 @@ static Span search_path(void)
     return path ? span_of(path) : (Span){0};
 }
 
-const char *bindir_of_command(Arena *arena, const char *command)
+static const char *directory_of_command(Arena *arena, const char *command)
 {
     Span rest = search_path();
     const char *directory;
@@ -172,6 +173,29 @@ const char *bindir_of_command(Arena *arena, const char *command)
         if (access(path_join(arena, directory, command), X_OK) == 0)
             return directory;
     return NULL;
+}
+
+const char *bindir_of_command(Arena *arena, const char *command)
+{
+    const char *first = directory_of_command(arena, command);
+    const char *directory = first;
+    const char *name = path_name(command);
+
+    /* A link from elsewhere to a stand-in is that stand-in. */
+    for (int hops = 0; directory != NULL && hops < MOST_LINKS; hops++) {
+        char target[PATH_MAX] = "";
+
+        if (bindir_is_wrap(directory))
+            return directory;
+        if (readlink(path_join(arena, directory, name), target, sizeof(target) - 1) <= 0)
+            break;
+
+        const char *path =
+            target[0] == '/' ? arena_strdup(arena, target) : path_join(arena, directory, target);
+        directory = path_directory(arena, path);
+        name = path_name(path);
+    }
+    return first;
 }
 
 /* By content, because it may be a copy or another release.  pg_upgrade is a small program. */

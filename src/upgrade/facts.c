@@ -176,7 +176,7 @@ static void query_keys(const FactScope *scope, Buf *out)
 {
     buf_format(
         out,
-        "c.oid, " RELATION_NAME " || '.' || k.conname COLLATE \"C\", k.convalidated,"
+        "c.oid, " RELATION_NAME " || '.' || k.conname::text COLLATE \"C\", k.convalidated,"
         " t.tgrelid, t.tgfoid FROM pg_trigger t"
         " JOIN pg_constraint k ON k.oid = t.tgconstraint"
         " JOIN pg_class r ON r.oid = k.confrelid" RELATION(
@@ -305,7 +305,7 @@ const size_t fact_class_count = lengthof(fact_classes);
 void facts_session(int server_version, Buf *out)
 {
     buf_add_text(out,
-                 "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TimeZone = 'UTC';"
+                 "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TIME ZONE 0;"
                  "SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C';"
                  "SET quote_all_identifiers = off; SET enable_nestloop = off;"
                  "SET enable_seqscan = on; SET enable_hashjoin = on; SET work_mem = '64MB';\n");

@@ -1,5 +1,6 @@
 #include "upgrade/survey.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +10,11 @@
 bool survey_create(SurveyWriter *writer, const char *path, const char *database,
                    const FactScope *scope, Error *error)
 {
+    /* Statistics hold values from users' rows. */
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+
     writer->path = path;
-    writer->file = fopen(path, "we");
+    writer->file = fd < 0 ? NULL : fdopen(fd, "w");
     if (writer->file == NULL)
         return error_file(error, "create file", path);
     (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%s\n", scope->old_version,
