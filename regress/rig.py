@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from bindir import Bindir, Gate, quote
+from bindir import PROGRAMS, Bindir, Gate, quote
 from harness import majors
 from harness.cluster import SUPERUSER, Cluster, Settings, discard
 from harness.health import verify
@@ -149,6 +149,10 @@ class Rig:
             wrapped = self.upgrade.tool == "wrap"
             self._bin = Bindir(self.upgrade.wrap("-B") if wrapped else self.new.major.bindir,
                                self.root / "bin")
+            if wrapped:
+                # A stand-in finds its directory by the name under which it is called.
+                for program in PROGRAMS:
+                    self._bin.before(program, ":")
             self.add("-B", self._bin.folder)
         return self._bin
 

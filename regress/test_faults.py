@@ -100,13 +100,16 @@ def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -
     rig.add("-o" if side == "old" else "-O", "-c dynamic_shared_memory_type=mmap")
     running, gate = rig.start_until(moment)
     cluster = rig.old if side == "old" else rig.new
-    os.kill(Server.of(cluster).pid, signal.SIGKILL)
+    postmaster = Server.of(cluster).pid
+    os.kill(postmaster, signal.SIGKILL)
     wait_until(lambda: not processes_in(cluster.data), "the server's processes to end")
     gate.open()
     outcome = running.wait(False, 2 * PROMPTLY)
     rig.assert_failed_safely(outcome)
     if side == "new":
         rig.assert_old_shut_down()
+    # Until init has reaped it, the pid file counts as that of a live server.
+    wait_until(lambda: not Path(f"/proc/{postmaster}").exists(), "the postmaster to be reaped")
     rig.assert_second_attempt_succeeds(last_lines(outcome.output))
 
 

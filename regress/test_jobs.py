@@ -31,8 +31,8 @@ def log_connections(rig: Rig) -> None:
 def most_connections(rig: Rig, sides: str) -> int:
     opened, changes = {}, []
     for time, pid, event, rest in re.findall(
-            rf"^@(?:{sides}):([\d.]+):(\d+):LOG:  (connection authorized|disconnection):(.*)",
-            rig.logs(), re.MULTILINE):
+            rf"@(?:{sides}):([\d.]+):(\d+):LOG:  (connection authorized|disconnection):(.*)",
+            rig.logs()):
         name = rest.partition("application_name=")[2]
         if event == "connection authorized" and name and name not in NOT_JOBS:
             opened[pid] = float(time)

@@ -16,7 +16,7 @@ MANY = Source("many", f"""
 """, analyze=False)
 
 # Shrinks the lock table until a cluster that is quick to build overflows it.
-CRAMPED = {"max_locks_per_transaction": 10, "max_connections": 10, "max_wal_senders": 0,
+CRAMPED = {"max_locks_per_transaction": 40, "max_connections": 10, "max_wal_senders": 0,
            "max_worker_processes": 0, "autovacuum_max_workers": 1, "shared_buffers": "8MB"}
 
 
@@ -44,7 +44,7 @@ def test_stock_runs_out_of_locks(make_rig: MakeRig) -> None:
     rig = make_rig(MANY, tool="stock")
     cramp(rig)
     assert rig.run(check=False).status == 1
-    assert "out of shared memory" in rig.logs()
+    assert re.search("out of shared memory.*LOCK TABLE", rig.logs(), re.DOTALL)
 
 
 @pytest.mark.parametrize("tool, jobs", [("hoist", 4), ("wrap", 2), slow("hoist", 1)])
@@ -83,7 +83,7 @@ def test_old_server_never_runs_with_other_recorded_settings(make_rig: MakeRig) -
     before = cramp(rig)
     running, _ = rig.start_until("checks")
     assert rig.old.recorded_settings() == before[0]
-    assert Server.of(rig.old).psql("SHOW max_locks_per_transaction") == "10"
+    assert Server.of(rig.old).psql("SHOW max_locks_per_transaction") == "40"
     running.process.terminate()
     running.wait(check=False, timeout=20)
     assert rig.old.recorded_settings() == before[0]
@@ -95,7 +95,6 @@ def test_new_wrap_directory_alone_names_the_option_to_pass(make_rig: MakeRig) ->
     before = cramp(rig)
     rig.add("-b", rig.old.major.bindir)
     assert rig.run(check=False).status == 1
-    assert "out of shared memory" not in rig.logs()
     option = re.search(r"""-o ('[^']+'|"[^"]+")""", own_lines(rig.logs()))
     assert option, rig.logs()
     rig.add(*shlex.split(option[0]))

@@ -63,8 +63,7 @@ def test_retained_files_name_no_temporary_path(make_rig: MakeRig, args: list[str
     assert [path for path in archives[0].parents[1].rglob("*") if path.stat().st_mode & 0o77] == []
 
 
-@pytest.mark.parametrize("mode, since", [("--copy", 16), ("--link", 15), ("--swap", 18),
-                                         ("--copy-file-range", 17)])
+@pytest.mark.parametrize("mode, since", [("--copy", 16), ("--link", 15), ("--swap", 18)])
 def test_transfer_mode(make_rig: MakeRig, mode: str, since: int) -> None:
     needs_major(since, mode)
     rig = make_rig(WITH_TABLESPACES, [mode])
@@ -74,15 +73,17 @@ def test_transfer_mode(make_rig: MakeRig, mode: str, since: int) -> None:
     rig.assert_equals_stock()
 
 
-def test_clone_does_as_stock_does(make_rig: MakeRig) -> None:
-    """Few file systems can clone. On the others the check fails once the dumps have begun."""
-    stock, rig = make_rig(args=["--clone"], tool="stock", root="stock"), make_rig(args=["--clone"])
+@pytest.mark.parametrize("mode, since", [("--clone", 15), ("--copy-file-range", 17)])
+def test_optional_transfer_mode(make_rig: MakeRig, mode: str, since: int) -> None:
+    """Where the file system or the build lacks it, the check fails once the dumps have begun."""
+    needs_major(since, mode)
+    stock, rig = make_rig(args=[mode], tool="stock", root="stock"), make_rig(args=[mode])
     expected, outcome = stock.run(check=False), rig.run(check=False)
     if expected.status == 0:
         assert_replayed(outcome)
         assert_rows(rig.new)
     else:
-        assert "could not clone" in outcome.output
+        assert stock_lines(stock)[-2] in stock_lines(rig)
         rig.assert_failed_safely(outcome, expected.status)
         rig.assert_old_shut_down()
 

@@ -114,7 +114,10 @@ def test_stale_pid_file(make_rig: MakeRig, order: list[str]) -> None:
     rig = make_rig(args=order)
     with subprocess.Popen(["true"]) as gone:
         pass
+    # That start names no socket directory, and the default is shared with the whole machine.
+    rig.upgrade.env = {**rig.upgrade.env, "PGHOST": str(rig.old.root)}
     for cluster in (rig.old, rig.new):
+        configure(cluster, {"unix_socket_directories": rig.old.root})
         (cluster.data / "postmaster.pid").write_text(f"{gone.pid}\n{cluster.data}\n")
         hand_over(cluster.data / "postmaster.pid")
     assert_replayed(rig.run())
