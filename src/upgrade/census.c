@@ -12,6 +12,9 @@
 #define PG_PROC_OID 1255
 #define LARGE_OBJECT_METADATA_OID 2995
 
+/* More than any sensible -j, and few enough that thousands of databases do not add up. */
+#define MOST_DUMPS_AT_ONCE 64
+
 /* Fewer than initdb makes in any major. */
 #define SYSTEM_RELATIONS 280
 
@@ -159,6 +162,17 @@ uint64_t census_locks(const Census *census, size_t jobs)
 
     for (size_t i = 0; i < MIN_OF(jobs, census->count); i++)
         locks += census->items[i].relations;
+    return locks;
+}
+
+uint64_t census_all_locks(const char *datadir)
+{
+    Census census = {0};
+
+    census_take(&census, datadir);
+
+    uint64_t locks = census_locks(&census, MOST_DUMPS_AT_ONCE);
+    free(census.items);
     return locks;
 }
 

@@ -180,13 +180,18 @@ static bool link_old_socket(const Site *site)
     return linked;
 }
 
-static bool prepare_old_start(Coordinator *coordinator, ServerNeeds *needs, Error *error)
+static bool prepare_old_start(Coordinator *coordinator, const Call *call, ServerNeeds *needs,
+                              Error *error)
 {
     const Site *site = coordinator->site;
 
+    /* The start after a stale pid file names no socket directory, and keeps the default one. */
+    bool has_socket = strstr(call->arguments.items[call->options_at],
+                             "unix_socket_permissions=0700 -c unix_socket_dir") != NULL;
+
     needs->version = server_version(site->old_datadir);
-    coordinator->pipeline = coordinator->settings->pipeline && needs->version >= OLDEST_PIPELINED &&
-                            link_old_socket(site);
+    coordinator->pipeline = coordinator->settings->pipeline && has_socket &&
+                            needs->version >= OLDEST_PIPELINED && link_old_socket(site);
     coordinator->engine.keep_archives = coordinator->pipeline;
     needs->private_socket = coordinator->pipeline ? site->old_socket_directory : NULL;
     census_take(&coordinator->census, site->old_datadir);
@@ -205,7 +210,7 @@ static void on_start(Coordinator *coordinator, Request *request)
     Args arguments = {0};
     Error error = {0};
 
-    if (needs.is_old && !prepare_old_start(coordinator, &needs, &error)) {
+    if (needs.is_old && !prepare_old_start(coordinator, &request->call, &needs, &error)) {
         vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
         fail(coordinator, &error);
         return;
@@ -236,7 +241,14 @@ static void on_stop(Coordinator *coordinator, Request *request)
     else if (after_dumps)
         coordinator->new_cluster_changed = true;
 
-    /* A stop after a stale pid file, or after a failure, is not put off. */
+    /* pg_upgrade is about to exit.  The clean-up copes with a server that hangs; pg_ctl does not.
+     */
+    if (!request->call.smart) {
+        channel_reply_exit(request, 0, "");
+        return;
+    }
+
+    /* A stop after a stale pid file is not put off. */
     if (!request->from_old_side || !after_dumps) {
         run_real(coordinator, request);
         return;

@@ -10,6 +10,7 @@
 #include "archive/reader.h"
 #include "base/file.h"
 #include "shortcut/statistics.h"
+#include "upgrade/census.h"
 #include "upgrade/server.h"
 #include "upgrade/survey.h"
 
@@ -75,12 +76,14 @@ static void fail(Dump *dump, Error *error)
     error_clear(error);
 }
 
+/* Other databases are dumped at the same time, and this one may be the smallest. */
 static void hint_locks(const Dump *dump, Error *error)
 {
     Buf setting = {0};
 
-    server_lock_setting(dump->scope.old_version, 2 * dump->locks_needed, dump->locks_per_slot,
-                        &setting);
+    server_lock_setting(dump->scope.old_version,
+                        MAX_OF(dump->locks_needed, census_all_locks(engine_of(dump)->old_datadir)),
+                        dump->locks_per_slot, &setting);
     error_hint(error,
                "Run pg_upgrade again with -o \"%s\", or with a directory made by "
                "\"pg_hoist wrap -b\" for -b.",

@@ -225,8 +225,9 @@ static void choose_path(Restore *restore)
         restore->archive = reader_take(&reader);
 
     if (status == READ_DAMAGED) {
-        error_set(&error, "could not read archive \"%s\": %s", database->archive_path,
+        error_set(&error, "could not read the dump of database \"%s\": %s", database->name,
                   reader.error.message.data);
+        error_detail(&error, "The archive is \"%s\".", database->archive_path);
         fail(restore, &error);
     } else if (status == READ_UNSUPPORTED) {
         hand_over(restore,

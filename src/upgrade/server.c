@@ -17,7 +17,9 @@
 /* The server allows 262143 backend slots of all kinds. */
 #define MOST_SLOTS 200000
 
-#define FAST_STOP_SECONDS 5.0
+/* A new server that is asked to stop while it restarts after a crash can hang for good. */
+#define FAST_STOP_SECONDS 2.0
+#define IMMEDIATE_STOP_SECONDS 7.5
 #define STOP_SECONDS 60.0
 
 void server_lock_setting(int version, uint64_t locks, uint64_t locks_per_slot, Buf *out)
@@ -171,7 +173,9 @@ bool server_stop_both(const char *old_datadir, const char *new_datadir, time_t s
             return old == 0 && new == 0;
         if (old != 0)
             kill(old, SIGINT);
-        if (new != 0)
-            kill(new, waited < FAST_STOP_SECONDS || new == old ? SIGINT : SIGQUIT);
+        if (new != 0 && new != old)
+            kill(new, waited < FAST_STOP_SECONDS        ? SIGINT
+                      : waited < IMMEDIATE_STOP_SECONDS ? SIGQUIT
+                                                        : SIGKILL);
     }
 }

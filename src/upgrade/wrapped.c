@@ -23,17 +23,6 @@ typedef struct Host {
     bool finished;
 } Host;
 
-static uint64_t locks_for(const char *datadir, size_t jobs)
-{
-    Census census = {0};
-
-    census_take(&census, datadir);
-
-    uint64_t locks = census_locks(&census, jobs);
-    free(census.items);
-    return locks;
-}
-
 /* A start after the restores gets nothing of ours, and so leaves nothing behind. */
 bool wrapped_takes(const Wrap *wrap, const Call *call)
 {
@@ -62,12 +51,11 @@ bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings,
         call_real_arguments(call, wrap->bindir, command);
     } else if (wrap->is_old) {
         /* No stand-in is told pg_upgrade's -j, and each of its dumps gets a connection. */
-        needs.locks = locks_for(datadir, MAX_OF(settings->jobs, 64));
+        needs.locks = census_all_locks(datadir);
         ok = dumps == NULL || (control_read(&control, wrap->bindir, datadir, error) &&
                                control_save(&control, dumps, error));
     } else if ((ok = control_load(&control, dumps, error))) {
-        needs.locks =
-            server_restore_locks(locks_for(control.datadir, settings->jobs), settings->jobs);
+        needs.locks = server_restore_locks(census_all_locks(control.datadir), settings->jobs);
     }
     if (ok && command->count == 0)
         server_start_arguments(call, wrap->bindir, &needs, command);
