@@ -14,8 +14,8 @@ import pytest
 from bindir import HOOK, dump_of, quote
 from harness.process import make_dir
 from harness.upgrade import Outcome
-from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, last_lines, own_lines, processes_in,
-                 slow, unshare, wait_until)
+from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, last_lines, own_lines, slow, unshare,
+                 wait_until)
 
 MOMENTS = ("checks", "dump", "analyze", "counters", "globals", "restore")
 ORDER_ARGS: dict[str, list[str]] = {"pipeline": [], "serial": ["--no-pipeline"]}
@@ -102,14 +102,13 @@ def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -
     cluster = rig.old if side == "old" else rig.new
     postmaster = Server.of(cluster).pid
     os.kill(postmaster, signal.SIGKILL)
-    wait_until(lambda: not processes_in(cluster.data), "the server's processes to end")
+    # Until init has reaped it, the pid file counts as that of a live server.
+    wait_until(lambda: not Path(f"/proc/{postmaster}").exists(), "the postmaster to be reaped")
     gate.open()
     outcome = running.wait(False, 2 * PROMPTLY)
     rig.assert_failed_safely(outcome)
     if side == "new":
         rig.assert_old_shut_down()
-    # Until init has reaped it, the pid file counts as that of a live server.
-    wait_until(lambda: not Path(f"/proc/{postmaster}").exists(), "the postmaster to be reaped")
     rig.assert_second_attempt_succeeds(last_lines(outcome.output))
 
 

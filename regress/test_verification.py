@@ -99,7 +99,9 @@ MORE_DAMAGE = {
     "database_frozen_xid": ("app", (r"(datfrozenxid = ')\d+", r"\g<1>55")),
     "column_order": ("reshaped_table", (rf'"x"( integer,\n{SAME}dropped{SAME})"y"', r'"y"\1"x"')),
     "array_type_oid": ("mood", setter("array_pg_type_oid", "mood")),
-    "enum_order": ("mood", ("ADD VALUE 'high'", r"\g<0> BEFORE 'low'")),
+    "enum_order": ("mood", (
+        "ADD VALUE 'high';",
+        r"\g<0> UPDATE pg_enum SET enumsortorder = 0 WHERE enumlabel = 'high';")),
     "index_attachment": ("whole_index|piece_x_idx", without('ALTER INDEX "public"."whole_index"')),
     "sequence_called": ("counter", ("8150, true", "8150, false")),
     "large_object_owner": ("424242|large object", (
