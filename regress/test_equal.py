@@ -141,3 +141,30 @@ def test_encodings_across_majors(compare: Compare) -> None:
                          ids=lambda source: str(source.name))
 def test_through_wrap_directories(compare: Compare, tool: Tool, source: Source) -> None:
     compare(source, majors.default_pair(), 2, tool="stock" if tool == "stock" else "wrap")
+
+
+@pytest.mark.parametrize("name", [
+    "everything", "hostile", pytest.param("hazards", marks=pytest.mark.slow)])
+def test_without_shortcuts(compare: Compare, tool: Tool, name: str) -> None:
+    compare(fixture(name), majors.default_pair(), 8, ["--no-shortcuts"] if tool == "hoist" else [])
+
+
+def test_schema_public_as_a_member_of_an_extension(compare: Compare) -> None:
+    """Its entry then has statements, but still creates nothing and needs its change of owner."""
+    compare(Source("public-member", """
+        CREATE EXTENSION hstore SCHEMA pg_catalog;
+        ALTER SCHEMA public OWNER TO postgres;
+        ALTER EXTENSION hstore ADD SCHEMA public;"""), majors.default_pair(), 2)
+
+
+def test_a_login_trigger_does_not_write_to_the_old_cluster(store: Store, workdir: Path) -> None:
+    """It would use XIDs that pg_upgrade has already handed to the new cluster."""
+    source = Source("login-writes", """
+        CREATE TABLE logins (upgrading boolean);
+        CREATE FUNCTION note() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO public.logins VALUES (current_setting('port') = '50432'); END $$;
+        CREATE EVENT TRIGGER note ON login EXECUTE FUNCTION note();""")
+    upgrade = store.prepare(source, majors.find(17), majors.find(18), workdir)
+    before = upgrade.old.controldata()["Latest checkpoint's NextXID"]
+    assert upgrade.run().report["status"] == "ok"
+    assert upgrade.old.controldata()["Latest checkpoint's NextXID"] == before

@@ -50,7 +50,4 @@ void connection_close(Connection *connection);
  */
 char *connection_find_password(Arena *arena, const Endpoint *endpoint, const char *database);
 
-/* The database that a pg_dump argument such as "dbname='a b'" names, in the arena; or NULL. */
-char *connection_database_in(Arena *arena, const char *conninfo);
-
 #endif

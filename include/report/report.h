@@ -45,6 +45,9 @@ DatabaseReport *report_add_database(Report *report, const char *name) NEVER_NULL
 /* "failure" is NULL for a run that succeeded. */
 bool report_write(Report *report, const Error *failure, Error *error) MUST_CHECK;
 
+/* For a command that fails before it has begun, so that no earlier "ok" survives it. */
+void report_refusal(const char *path, const Error *failure);
+
 void report_free(Report *report);
 
 #endif

@@ -19,7 +19,7 @@ void census_take(Census *census, const char *datadir);
 /* The locks that "jobs" databases at once could need, at one for each relation. */
 uint64_t census_locks(const Census *census, size_t jobs);
 
-/* The same for all of a cluster's databases at once, where the number of jobs is unknown. */
+/* The same where the number of jobs is unknown, and so taken to be large. */
 uint64_t census_all_locks(const char *datadir);
 
 uint64_t census_bytes(const Census *census, uint32_t oid);

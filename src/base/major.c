@@ -7,11 +7,10 @@
 static const Major majors[] = {
     {.number = 15},
     {.number = 16},
-    {.number = 17, .transaction_timeout = true, .login_triggers = true, .sync_method = true},
+    {.number = 17, .transaction_timeout = true, .login_triggers = true},
     {.number = 18,
      .transaction_timeout = true,
      .login_triggers = true,
-     .sync_method = true,
      .named_not_null = true,
      .statistics = true,
      .partitioned_not_valid = true},

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/configure.h"
 #include "cli/init.h"
+#include "report/report.h"
 #include "upgrade/standin.h"
 
 typedef struct CommandEntry {
@@ -81,7 +82,11 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
                    entry->name);
         return EXIT_FAILURE;
     }
-    return entry->run(invocation);
+
+    int status = entry->run(invocation);
+    if (error_is_set(&invocation->error))
+        report_refusal(options->values[OPTION_REPORT], &invocation->error);
+    return status;
 }
 
 static bool load_settings(Settings *settings, Arena *arena, Error *error)

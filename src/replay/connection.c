@@ -269,15 +269,3 @@ char *connection_find_password(Arena *arena, const Endpoint *endpoint, const cha
     PQfinish(pq);
     return password;
 }
-
-char *connection_database_in(Arena *arena, const char *conninfo)
-{
-    PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
-    char *name = NULL;
-
-    for (const PQconninfoOption *option = options; option && option->keyword; option++)
-        if (text_is(option->keyword, "dbname") && option->val != NULL)
-            name = arena_strdup(arena, option->val);
-    PQconninfoFree(options);
-    return name;
-}

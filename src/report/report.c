@@ -118,6 +118,17 @@ bool report_write(Report *report, const Error *failure, Error *error)
     return ok;
 }
 
+void report_refusal(const char *path, const Error *failure)
+{
+    Report report;
+    Error trouble = {0};
+
+    if (!report_open(&report, path, &trouble) || !report_write(&report, failure, &trouble))
+        error_print(&trouble, "warning");
+    error_clear(&trouble);
+    report_free(&report);
+}
+
 void report_free(Report *report)
 {
     if (report->fd >= 0)

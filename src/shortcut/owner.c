@@ -5,11 +5,16 @@ static void skip_needless(void *state, Rewrite *rewrite)
 {
     Lane lane = rewrite->step->kind->lane;
 
-    /* The entry of schema "public" creates nothing: it is a comment, and a change of owner. */
-    if ((lane == LANE_RELATION || lane == LANE_DEFINITION) &&
-        rewrite->script.statements.count > 0 &&
-        text_is(rewrite->entry->owner, rewrite->options->current_user))
-        rewrite->skip_owner = true;
+    if ((lane != LANE_RELATION && lane != LANE_DEFINITION) ||
+        !text_is(rewrite->entry->owner, rewrite->options->current_user))
+        return;
+
+    /* The entry of schema "public" creates nothing, and so needs its change of owner. */
+    vec_each (statement, &rewrite->script.statements) {
+        Cursor cursor = statement->tokens;
+
+        rewrite->skip_owner |= sql_take(&cursor, "CREATE", NULL);
+    }
 }
 
 const Shortcut shortcut_owner = {.rewrite = skip_needless};

@@ -65,6 +65,29 @@ static bool parse_client(Call *call, const char *const *known)
     return true;
 }
 
+/*
+ * The name in "dbname=NAME ...".  libpq cannot be asked: pg_upgrade adds keywords that a libpq
+ * older than its own refuses.
+ */
+static const char *database_in(Arena *arena, const char *conninfo)
+{
+    if (!text_starts_with(conninfo, "dbname="))
+        return NULL;
+
+    const char *next = conninfo + strlen("dbname=");
+    char terminator = *next == '\'' ? *next++ : ' ';
+    char *name = arena_strdup(arena, next);
+    size_t length = 0;
+
+    for (; *next != '\0' && *next != terminator; next++) {
+        if (*next == '\\' && next[1] != '\0')
+            next++;
+        name[length++] = *next;
+    }
+    name[length] = '\0';
+    return name;
+}
+
 static CallType parse_dump(Call *call)
 {
     static const char *const known[] = {"--schema-only",
@@ -83,7 +106,7 @@ static CallType parse_dump(Call *call)
     vec_each (argument, &call->arguments)
         if (text_starts_with(*argument, "--file="))
             call->archive = *argument + strlen("--file=");
-    call->database = connection_database_in(&call->arena, last_argument(call));
+    call->database = database_in(&call->arena, last_argument(call));
     call->statistics = has(call, "--statistics");
     call->sequence_values = has(call, "--schema-only") || has(call, "--sequence-data");
     return has(call, "--binary-upgrade") && call->database != NULL && parse_client(call, known)

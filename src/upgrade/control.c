@@ -113,8 +113,8 @@ bool control_check_counters(const Control *recorded, Error *error)
             if (old.length != new.length || memcmp(old.start, new.start, old.length) != 0)
                 error_detail(error, "Before: %.*s\nAfter:  %.*s", SPAN_ARGS(old), SPAN_ARGS(new));
         error_hint(error, "Something wrote to the old cluster during the upgrade, most likely a "
-                          "background worker of a library in shared_preload_libraries, or a login "
-                          "trigger. Turn it off with -o and try again.");
+                          "background worker of a library in shared_preload_libraries. "
+                          "Turn it off with -o and try again.");
     }
     control_free(&now);
     return ok;

@@ -284,8 +284,8 @@ int run_upgrade(RunSpec *spec)
     Run run = {.spec = spec, .status = -1};
     Error trouble = {0};
 
+    bool reporting = report_open(&run.report, spec->settings.report, &run.error);
     bool ready = site_open(&spec->site, &run.error);
-    bool reporting = report_open(&run.report, ready ? spec->settings.report : NULL, &run.error);
     run.report.jobs = spec->settings.jobs;
     if (ready) {
         if (guardian_start(&run.guardian, &spec->site, &run.error) && reporting)

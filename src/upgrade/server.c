@@ -80,6 +80,10 @@ void server_start_arguments(const Call *call, const char *bindir, const ServerNe
     if (needs->is_old && needs->version >= 100000)
         buf_add_text(&options, " -c max_logical_replication_workers=0");
 
+    /* So would a login trigger that writes, on each of pg_upgrade's connections. */
+    if (needs->is_old && needs->version >= 170000)
+        buf_add_text(&options, " -c event_triggers=off");
+
     /* Nothing is recovered from this WAL, so checkpoints and zeroed segments are wasted. */
     if (!needs->is_old)
         buf_add_text(&options, " -c max_wal_size=4GB -c wal_init_zero=off");
