@@ -14,6 +14,7 @@ typedef struct Span {
 #define SPAN_ARGS(span) (int)(span).length, (span).start
 
 Span span_of(const char *text);
+bool span_equal(Span a, Span b);
 bool span_is(Span span, const char *text);
 
 /* Strict decimal parsing: digits only, and no more than "max". */

@@ -3,6 +3,7 @@
 #define CLI_COMMANDS_H
 
 #include "cli/options.h"
+#include "rehearse/rehearse.h"
 
 typedef struct Invocation {
     const char *program; /* argv[0] */
@@ -15,6 +16,10 @@ typedef struct Invocation {
 int command_upgrade(Invocation *invocation);
 int command_wrap(Invocation *invocation);
 int command_plan(Invocation *invocation);
+int command_rehearse(Invocation *invocation);
+
+/* Fills in the old cluster and the way to its running server.  -b and -d must have been given. */
+bool command_describe_live(Invocation *invocation, RehearsalSpec *spec) MUST_CHECK;
 
 /* Writes a command's result to stdout and frees it.  Returns the exit status. */
 int command_print(Invocation *invocation, Buf *text);

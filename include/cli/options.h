@@ -8,6 +8,7 @@ typedef enum Command {
     COMMAND_UPGRADE = 1 << 0,
     COMMAND_WRAP = 1 << 1,
     COMMAND_PLAN = 1 << 2,
+    COMMAND_REHEARSE = 1 << 3,
 } Command;
 
 typedef enum OptionId {
@@ -18,11 +19,14 @@ typedef enum OptionId {
     OPTION_NEW_DATADIR,
     OPTION_OLD_PORT,
     OPTION_SOCKETDIR,
+    OPTION_USERNAME,
+    OPTION_NEW_OPTIONS,
     OPTION_CHECK,
     OPTION_TRANSFER,
     OPTION_SYNC_METHOD,
     OPTION_JOBS,
     OPTION_REPORT,
+    OPTION_STAGE,
     OPTION_NO_SHORTCUTS,
     OPTION_NO_PIPELINE,
     OPTION_HELP,
@@ -46,7 +50,8 @@ typedef struct Options {
     const char *values[OPTION_COUNT]; /* the last given; the option's name if it takes no value */
     Args passed;                      /* every word but pg_hoist's own options */
     Args operands;
-    Error problem; /* the first option that is unknown or lacks its value */
+    Buf new_options; /* every -O, as pg_upgrade joins them */
+    Error problem;   /* the first option that is unknown or lacks its value */
 } Options;
 
 /* "arguments" starts after the command and ends with NULL. */

@@ -50,4 +50,13 @@ void connection_close(Connection *connection);
  */
 char *connection_find_password(Arena *arena, const Endpoint *endpoint, const char *database);
 
+/* The process that serves the connection, or 0. */
+int connection_backend(const Connection *connection);
+
+/* For query.c: libpq's connection, made or only begun. */
+struct pg_conn *connection_begin(const Endpoint *endpoint, const char *database, bool wait);
+
+/* Settings under which names resolve safely, and text stays in the database's encoding. */
+extern const char connection_plain_session[];
+
 #endif

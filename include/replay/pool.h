@@ -75,4 +75,7 @@ void pool_free(Pool *pool);
 /* The most slots that were ever in use at once. */
 size_t pool_peak(const Pool *pool);
 
+/* The private memory, in bytes, of the largest backend now connected to on that local server. */
+uint64_t pool_largest_backend(const Pool *pool, const Endpoint *endpoint);
+
 #endif

@@ -45,4 +45,7 @@ void process_set_variable(Args *environment, const char *name, const char *value
 /* Sets an error such as 'pg_dump exited with status 1'. */
 bool process_error(Error *error, const char *program, int status);
 
+/* In bytes; 0 if the system does not tell. */
+uint64_t process_private_memory(int pid);
+
 #endif

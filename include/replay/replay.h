@@ -17,6 +17,9 @@ typedef struct Replay {
     void (*progress)(struct Replay *replay);                   /* after each job that succeeds */
     void (*failed)(struct Replay *replay, const Error *error); /* the replay does not go on */
 
+    /* Optional.  If set, an object that the server refuses is reported here, and left out. */
+    void (*refused)(struct Replay *replay, const Error *error);
+
     /* For the caller to read. */
     Schedule schedule;
     size_t entries_done;

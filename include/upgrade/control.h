@@ -15,12 +15,16 @@ typedef struct Control {
     const char *datadir;
     const char *counters; /* pg_controldata's lines for them */
     bool shut_down;
+    bool data_checksums;
     Arena arena;
 } Control;
 
 /* Runs the old cluster's pg_controldata. */
 bool control_read(Control *control, const char *bindir, const char *datadir,
                   Error *error) MUST_CHECK;
+
+uint32_t control_next_xid(const Control *control);
+uint32_t control_next_multixact(const Control *control);
 
 /* Between stand-ins the record is a versioned file in pg_upgrade's directory of dumps. */
 bool control_is_saved(const char *dump_directory);

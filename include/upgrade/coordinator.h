@@ -42,6 +42,7 @@ typedef struct Coordinator {
 
     Engine engine;
     Channel *channel;
+    Stage stage;
     Census census;
     Control control;
     bool pipeline;

@@ -12,6 +12,7 @@
 #include "replay/pool.h"
 #include "replay/process.h"
 #include "report/report.h"
+#include "stage/stage.h"
 #include "upgrade/call.h"
 
 typedef struct Engine Engine;
@@ -22,13 +23,15 @@ typedef struct Database {
     const char *archive_path;
     const char *survey_path;
     const char *log_path; /* pg_upgrade's log for this database */
-    uint64_t size;        /* in any unit; the largest goes first */
+    uint32_t oid;
+    uint64_t size; /* set by the host, in any unit; the largest goes first */
     DatabaseReport *report;
 
     /* A restore waits for these.  A host that runs no dump sets them itself. */
     bool archived;
     bool surveyed;
     bool restored;
+    bool incomplete; /* some object has been left out */
 
     Archive *archive; /* as parsed during the dump, if there was room to keep it */
     struct Dump *dump;
@@ -42,8 +45,10 @@ struct Engine {
     const Major *major;
     const char *bindir; /* the new cluster's real one */
     bool shortcuts;
-    bool keep_archives;     /* this process will restore what it dumps */
-    bool check_locks;       /* the old server's lock table may not have been sized */
+    bool keep_archives; /* this process will restore what it dumps */
+    bool check_locks;   /* the old server's lock table may not have been sized */
+    bool live;          /* the old server is in use, so that a survey and a dump need not agree */
+    Stage *stage;       /* or NULL */
     const Watcher *watcher; /* or NULL */
     Report *report;
     Endpoint old_server;
@@ -55,6 +60,9 @@ struct Engine {
     /* Called at most once, when the engine has begun to stop. */
     void (*failed)(Engine *engine, const Error *error);
 
+    /* Optional.  If set, an object that cannot be restored is reported here, and left out. */
+    void (*object_failed)(Engine *engine, const Database *database, const Error *error);
+
     /* For the host to read. */
     VEC(Database *) databases;
     const char *old_datadir; /* once a dump has begun */
@@ -64,7 +72,7 @@ struct Engine {
     Arena arena;
 };
 
-Database *engine_add(Engine *engine, const char *name, const char *archive_path, uint64_t size);
+Database *engine_add(Engine *engine, const char *name, const char *archive_path);
 
 /* Copies the call's way to its server into an endpoint of the engine. */
 void engine_set_endpoint(Engine *engine, Endpoint *endpoint, const Call *call);
@@ -84,7 +92,8 @@ void engine_fail(Engine *engine, const Error *error);
 /* Writes a line to the database's log. */
 void engine_log(const Database *database, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* After the loop has ended. */
+/* Stops.  The loop must then run dry before engine_free(). */
+void engine_close(Engine *engine);
 void engine_free(Engine *engine);
 
 #endif

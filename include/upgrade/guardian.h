@@ -3,25 +3,36 @@
  *
  * pg_ctl detaches the postmaster and pg_upgrade handles no signal, so nothing else would stop
  * the servers after a SIGKILL.  The guardian waits for a pipe from its parent to close, kills the
- * children that it has been told of, and cleans the site.  A normal end takes the same path.
+ * children that it has been told of, and cleans up.  A normal end takes the same path.
  */
 #ifndef UPGRADE_GUARDIAN_H
 #define UPGRADE_GUARDIAN_H
 
 #include "replay/process.h"
-#include "upgrade/site.h"
+#include <signal.h>
+
+/* Both run in the guardian, on its copy of the memory as it was at guardian_start(). */
+typedef struct Duty {
+    bool (*clean_up)(const void *context); /* returns whether the servers have stopped */
+    bool (*spare_children)(
+        const void *context); /* optional: wait for them instead of killing them */
+    const void *context;
+} Duty;
 
 typedef struct Guardian {
     Watcher watcher; /* for every child's ProcessSpec; the guardian must not be moved */
-    const Site *site;
+    Duty duty;
     pid_t pid;
     int pipe;
 } Guardian;
 
-/* Forks, so it must come before any event loop.  It inherits the site's locks. */
-bool guardian_start(Guardian *guardian, const Site *site, Error *error) MUST_CHECK;
+/* Forks, so it must come before any event loop.  It inherits this process's locks. */
+bool guardian_start(Guardian *guardian, Duty duty, Error *error) MUST_CHECK;
 
 /* Waits for the clean-up.  "interrupted" allows for a server that was just being started. */
 bool guardian_finish(Guardian *guardian, bool interrupted);
+
+/* The signals that stop a run.  A hangup that is ignored, as under nohup, is not among them. */
+void guardian_stop_signals(sigset_t *signals);
 
 #endif

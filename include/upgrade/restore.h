@@ -11,6 +11,12 @@
  */
 void restore_start(Database *database, const Call *call);
 
+/*
+ * Starts every other database's restore.  Nothing may be connected to template1 while it is
+ * dropped, and the others are created from a connection to it, so it must be restored already.
+ */
+void restore_start_others(const Database *template1, const Call *call);
+
 /* For the engine.  Both accept a database without a restore. */
 void restore_interrupt(Database *database);
 void restore_free(Database *database);

@@ -14,6 +14,18 @@
 
 #include "upgrade/call.h"
 
+/* SQL for the number of backend slots by which a server has sized its lock table. */
+#define SERVER_LOCK_SLOTS_SQL                                                                      \
+    "(SELECT sum(setting::int) + 1 FROM pg_settings WHERE name IN ('max_connections',"             \
+    " 'max_worker_processes', 'max_prepared_transactions', CASE"                                   \
+    " WHEN current_setting('server_version_num')::int >= 180000 THEN 'autovacuum_worker_slots'"    \
+    " ELSE 'autovacuum_max_workers' END, CASE"                                                     \
+    " WHEN current_setting('server_version_num')::int >= 120000 THEN 'max_wal_senders' END))"
+
+/* SQL for the locks that pg_dump holds in the current database: one on each table and sequence. */
+#define SERVER_DUMP_LOCKS_SQL                                                                      \
+    "(SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S'))"
+
 typedef struct ServerNeeds {
     bool is_old;
     int version; /* as server_version_num */
@@ -33,6 +45,10 @@ uint64_t server_restore_locks(uint64_t relations, size_t jobs);
 
 /* The data directory, which a configuration-only directory is not; in the arena, or NULL. */
 char *server_data_directory(Arena *arena, const char *bindir, const char *directory);
+
+/* Where a cluster keeps a database's files in a tablespace; in the arena. */
+char *server_database_directory(Arena *arena, const char *datadir, uint32_t tablespace,
+                                uint32_t database);
 
 /* From PG_VERSION, as server_version_num with the minor left out; or 0. */
 int server_version(const char *datadir);

@@ -9,7 +9,8 @@ typedef struct Settings {
     size_t jobs; /* at least 1 */
     bool shortcuts;
     bool pipeline;
-    const char *report; /* or NULL */
+    const char *report; /* absolute, or NULL */
+    const char *stage;  /* absolute, or NULL */
 } Settings;
 
 #endif

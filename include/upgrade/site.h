@@ -56,4 +56,7 @@ const char *site_log_directory(const Site *site, Arena *arena);
 /* Once no child is left: stops the servers, and removes every trace of the private directory. */
 bool site_clean_up(const Site *site);
 
+/* A new directory that only this user can enter, with a path short enough for sockets; or NULL. */
+const char *site_make_private_directory(Arena *arena, Error *error);
+
 #endif

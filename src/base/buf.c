@@ -10,10 +10,14 @@ Span span_of(const char *text)
     return (Span){text, strlen(text)};
 }
 
+bool span_equal(Span a, Span b)
+{
+    return a.length == b.length && (a.length == 0 || memcmp(a.start, b.start, a.length) == 0);
+}
+
 bool span_is(Span span, const char *text)
 {
-    return strlen(text) == span.length &&
-           (span.length == 0 || memcmp(span.start, text, span.length) == 0);
+    return span_equal(span, span_of(text));
 }
 
 bool span_to_uint(Span span, uint64_t max, uint64_t *value)

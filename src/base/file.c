@@ -3,12 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fts.h>
 #include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -86,6 +88,37 @@ uint64_t file_size(const char *path)
     struct stat status;
 
     return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t file_tree_size(const char *directory)
+{
+    FTS *walk = fts_open((char *[]){(char *)directory, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    const FTSENT *entry;
+    uint64_t size = 0;
+
+    while (walk != NULL && (entry = fts_read(walk)) != NULL)
+        if (entry->fts_info == FTS_F)
+            size += (uint64_t)entry->fts_statp->st_size;
+    if (walk != NULL)
+        fts_close(walk);
+    return size;
+}
+
+bool file_copy(const char *from, const char *to, Error *error)
+{
+    int source = open(from, O_RDONLY | O_CLOEXEC);
+    int target = source < 0 ? -1 : open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    ssize_t length = -1;
+
+    while (target >= 0 && (length = sendfile(target, source, NULL, INT_MAX)) > 0)
+        continue;
+
+    bool ok = length == 0 || error_file(error, "copy file", from);
+    if (target >= 0 && close(target) != 0)
+        ok = error_file(error, "write file", to);
+    if (source >= 0)
+        close(source);
+    return ok;
 }
 
 static int compare_names(const void *a, const void *b)

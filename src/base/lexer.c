@@ -268,8 +268,7 @@ bool sql_take(Cursor *cursor, const char *pattern, Span *captures)
                 return false;
             if (captures != NULL)
                 *captures++ = sql_rest((Cursor){first, rest.at});
-        } else if (first->text.length == wanted.text.length &&
-                   memcmp(first->text.start, wanted.text.start, wanted.text.length) == 0) {
+        } else if (span_equal(first->text, wanted.text)) {
             rest.at++;
         } else {
             return false;

@@ -11,6 +11,7 @@ static const Major majors[] = {
     {.number = 18,
      .transaction_timeout = true,
      .login_triggers = true,
+     .checksums_by_default = true,
      .named_not_null = true,
      .statistics = true,
      .partitioned_not_valid = true},

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/file.h"
+
 #define MOST_JOBS 1024
 
 static size_t usable_cpus(void)
@@ -49,6 +51,9 @@ bool configure(Settings *settings, const Options *options, Arena *arena, Error *
     }
     settings->shortcuts &= options->values[OPTION_NO_SHORTCUTS] == NULL;
     settings->pipeline &= options->values[OPTION_NO_PIPELINE] == NULL;
-    settings->report = options->values[OPTION_REPORT];
+    if (options->values[OPTION_REPORT] != NULL)
+        settings->report = path_absolute(arena, options->values[OPTION_REPORT]);
+    if (options->values[OPTION_STAGE] != NULL)
+        settings->stage = path_absolute(arena, options->values[OPTION_STAGE]);
     return true;
 }

@@ -23,6 +23,8 @@ typedef struct CommandEntry {
 static const CommandEntry commands[] = {
     {"upgrade", COMMAND_UPGRADE, command_upgrade, "[OPTION]...",
      "upgrade a cluster; takes pg_upgrade's options and variables"},
+    {"rehearse", COMMAND_REHEARSE, command_rehearse, "-b OLDBIN -B NEWBIN -d OLDDATA [OPTION]...",
+     "try the upgrade against the running old server, which is only read"},
     {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
      "write a bin directory that accelerates an unchanged pg_upgrade"},
     {"plan", COMMAND_PLAN, command_plan, "ARCHIVE", "show how an archive would be restored"},

@@ -4,34 +4,37 @@
 #include <string.h>
 
 #define UPGRADE COMMAND_UPGRADE
+#define BOTH (COMMAND_UPGRADE | COMMAND_REHEARSE)
 #define WRAP COMMAND_WRAP
 #define EVERY (~0U)
 
 static const Option table[] = {
-    {OPTION_OLD_BINDIR, 'b', "old-bindir", "BINDIR", "PGBINOLD", UPGRADE | WRAP, false,
+    {OPTION_OLD_BINDIR, 'b', "old-bindir", "BINDIR", "PGBINOLD", BOTH | WRAP, false,
      "old cluster's executable directory"},
-    {OPTION_NEW_BINDIR, 'B', "new-bindir", "BINDIR", "PGBINNEW", UPGRADE | WRAP, false,
+    {OPTION_NEW_BINDIR, 'B', "new-bindir", "BINDIR", "PGBINNEW", BOTH | WRAP, false,
      "new cluster's executable directory"},
     {OPTION_CHECK, 'c', "check", NULL, NULL, UPGRADE, false, "check clusters only, change no data"},
-    {OPTION_OLD_DATADIR, 'd', "old-datadir", "DATADIR", "PGDATAOLD", UPGRADE, false,
+    {OPTION_OLD_DATADIR, 'd', "old-datadir", "DATADIR", "PGDATAOLD", BOTH, false,
      "old cluster's data or configuration directory"},
     {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", "PGDATANEW", UPGRADE, false,
      "new cluster's data or configuration directory"},
-    {OPTION_JOBS, 'j', "jobs", "NUM", NULL, UPGRADE, false,
+    {OPTION_JOBS, 'j', "jobs", "NUM", NULL, BOTH, false,
      "connections over all databases (default: CPUs)"},
     {OPTION_TRANSFER, 'k', "link", NULL, NULL, UPGRADE, false,
      "link files instead of copying them"},
     {OPTION_OTHER, 'N', "no-sync", NULL, NULL, UPGRADE, false, "do not wait for the disk"},
     {OPTION_OTHER, 'o', "old-options", "OPTIONS", NULL, UPGRADE, false,
      "options for the old server"},
-    {OPTION_OTHER, 'O', "new-options", "OPTIONS", NULL, UPGRADE, false,
+    {OPTION_NEW_OPTIONS, 'O', "new-options", "OPTIONS", NULL, BOTH, false,
      "options for the new server"},
-    {OPTION_OLD_PORT, 'p', "old-port", "PORT", "PGPORTOLD", UPGRADE, false, "old cluster's port"},
+    {OPTION_OLD_PORT, 'p', "old-port", "PORT", "PGPORTOLD", BOTH, false, "old cluster's port"},
     {OPTION_OTHER, 'P', "new-port", "PORT", NULL, UPGRADE, false, "new cluster's port"},
     {OPTION_OTHER, 'r', "retain", NULL, NULL, UPGRADE, false, "keep dumps and logs after success"},
     {OPTION_SOCKETDIR, 's', "socketdir", "DIR", "PGSOCKETDIR", UPGRADE, false,
      "socket directory (default: a private one)"},
-    {OPTION_OTHER, 'U', "username", "NAME", NULL, UPGRADE, false, "cluster superuser"},
+    {OPTION_SOCKETDIR, 's', "socketdir", "DIR", "PGSOCKETDIR", COMMAND_REHEARSE, false,
+     "live server's socket directory"},
+    {OPTION_USERNAME, 'U', "username", "NAME", NULL, BOTH, false, "cluster superuser"},
     {OPTION_OTHER, 'v', "verbose", NULL, NULL, UPGRADE, false, "verbose logging"},
     {OPTION_TRANSFER, 0, "clone", NULL, NULL, UPGRADE, false,
      "clone files instead of copying them"},
@@ -45,8 +48,11 @@ static const Option table[] = {
     {OPTION_SYNC_METHOD, 0, "sync-method", "METHOD", NULL, UPGRADE, false,
      "how to sync files to disk (17 and later)"},
 
-    {OPTION_REPORT, 0, "report", "FILE", NULL, UPGRADE, true,
-     "write a JSON report, also on failure"},
+    {OPTION_REPORT, 0, "report", "FILE", NULL, BOTH, true, "write a JSON report, also on failure"},
+    {OPTION_STAGE, 0, "stage", "DIR", NULL, UPGRADE, true,
+     "adopt the databases that a rehearsal staged"},
+    {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_REHEARSE, true,
+     "keep the built catalogs for the upgrade"},
     {OPTION_NO_SHORTCUTS, 0, "no-shortcuts", NULL, NULL, UPGRADE, true,
      "run every command as pg_dump wrote it"},
     {OPTION_NO_PIPELINE, 0, "no-pipeline", NULL, NULL, UPGRADE, true,
@@ -92,6 +98,8 @@ static void accept(Options *options, const Option *option, const char *attached,
 
     if (option != NULL && value == NULL && (*word)[1] != NULL)
         value = *++*word;
+    if (value != NULL && option->id == OPTION_NEW_OPTIONS)
+        buf_format(&options->new_options, " %s", value);
     if (value != NULL && (option->argument != NULL || attached == NULL))
         options->values[option->id] = value;
     else if (!error_is_set(&options->problem))
@@ -159,6 +167,7 @@ void options_free(Options *options)
 {
     args_free(&options->passed);
     args_free(&options->operands);
+    buf_free(&options->new_options);
     error_clear(&options->problem);
 }
 

@@ -99,6 +99,20 @@ static bool is_understood(const Options *options, const Site *site)
     return major_find(major) != NULL;
 }
 
+/* Like pg_upgrade, this finds a running old server by its pid file and not by -p or -s. */
+static int check_stage(Invocation *invocation, const RunSpec *run)
+{
+    RehearsalSpec spec = {.new_bindir = run->site.new_bindir,
+                          .new_datadir = run->site.new_datadir,
+                          .settings = run->settings};
+
+    if (!command_describe_live(invocation, &spec))
+        return EXIT_FAILURE;
+    spec.endpoint.host = spec.endpoint.port = NULL;
+
+    return rehearse_check_stage(&spec);
+}
+
 int command_upgrade(Invocation *invocation)
 {
     const Options *options = &invocation->options;
@@ -114,6 +128,8 @@ int command_upgrade(Invocation *invocation)
         spec.accelerate = understood && !spec.check_only;
         spec.untouched = !understood;
         status = run_upgrade(&spec);
+        if (status == EXIT_SUCCESS && understood && spec.check_only && spec.settings.stage != NULL)
+            status = check_stage(invocation, &spec);
     }
     args_free(&spec.arguments);
     return status;

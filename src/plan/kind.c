@@ -9,7 +9,7 @@ static const Kind kinds[] = {
     {"TABLE", LANE_RELATION, OWNER_BY_NAME, TABLE_FLAGS, 70, 5},
     {"SEQUENCE", LANE_RELATION, OWNER_BY_NAME, 0, 30, 2},
     {"SEQUENCE OWNED BY", LANE_PART, OWNER_NONE, 0, 10, 1},
-    {"SEQUENCE SET", LANE_PART, OWNER_NONE, 0, 3, 1},
+    {"SEQUENCE SET", LANE_PART, OWNER_NONE, KIND_INDEPENDENT, 3, 1},
     {"DEFAULT", LANE_PART, OWNER_NONE, 0, 12, 1},
     {"COMMENT", LANE_REMARK, OWNER_NONE, 0, 6, 1},
     {"INDEX", LANE_PART, OWNER_NONE, KIND_EVALUATES | KIND_MAKES_INDEX, 35, 2},
@@ -38,6 +38,10 @@ static const Kind kinds[] = {
 
     {"DATABASE", LANE_DATABASE, OWNER_BY_NAME, 0, 0, 0},
     {"DATABASE PROPERTIES", LANE_DATABASE, OWNER_NONE, 0, 0, 0},
+
+    /* Not pg_dump's: these bring a staged database up to date. */
+    {"STAGED CATALOGS", LANE_ALONE, OWNER_NONE, 0, 100, 1},
+    {"STAGED VALUES", LANE_PART, OWNER_NONE, KIND_INDEPENDENT, 2500, 1},
 
     /* Its TRUNCATE deletes files at once, which no rollback undoes. */
     {"pg_largeobject", LANE_ALONE, OWNER_NONE, 0, 50, 3},

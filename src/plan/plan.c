@@ -153,7 +153,8 @@ static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *k
     case LANE_RELATION:
         return evaluates_opaque(builder, entry, kind);
     case LANE_PART:
-        return evaluates_opaque(builder, entry, kind) || builder->touches.count == 0 ||
+        return evaluates_opaque(builder, entry, kind) ||
+               (builder->touches.count == 0 && !(kind->flags & KIND_INDEPENDENT)) ||
                has_statement(script, "ALTER DOMAIN");
     case LANE_REMARK:
         return plan_subject(builder->plan->archive, entry) == NULL && kind_pass(entry) == PASS_MAIN;

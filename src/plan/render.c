@@ -76,8 +76,7 @@ bool render_for_large_object(const Script *script, uint32_t oid, Buf *out)
         if (sql_seek(&cursor, "LARGE OBJECT %n", &number)) {
             if (first.start == NULL)
                 first = number;
-            if (first.length != number.length ||
-                memcmp(first.start, number.start, first.length) != 0) {
+            if (!span_equal(first, number)) {
                 buf_truncate(out, start);
                 return false;
             }

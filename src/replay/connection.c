@@ -23,6 +23,12 @@ struct Connection {
     Error error;
 };
 
+const char connection_plain_session[] =
+    "SELECT pg_catalog.set_config('search_path', '', false),"
+    " pg_catalog.set_config('client_encoding', pg_catalog.getdatabaseencoding(), false);"
+    "SET standard_conforming_strings = on; SELECT pg_catalog.set_config(name, '0', false) FROM pg_catalog.pg_settings"
+    " WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_session_timeout')";
+
 static void on_socket(uv_poll_t *poll, int status, int events);
 
 static void free_handle(uv_handle_t *handle)
@@ -208,7 +214,7 @@ static void on_notice(void *context, const char *message)
 }
 
 /* Without expansion, so that a name that looks like a connection string stays a name. */
-static PGconn *start_connecting(const Endpoint *endpoint, const char *database)
+PGconn *connection_begin(const Endpoint *endpoint, const char *database, bool wait)
 {
     const char *const keywords[] = {
         "host", "port", "user", "password", "options", "dbname", "fallback_application_name", NULL};
@@ -216,7 +222,7 @@ static PGconn *start_connecting(const Endpoint *endpoint, const char *database)
         endpoint->host,    endpoint->port, endpoint->user, endpoint->password,
         endpoint->options, database,       "pg_hoist",     NULL};
 
-    return PQconnectStartParams(keywords, values, 0);
+    return (wait ? PQconnectdbParams : PQconnectStartParams)(keywords, values, 0);
 }
 
 Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
@@ -228,7 +234,7 @@ Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const cha
     connection->events = events;
     uv_timer_init(loop, &connection->soon);
     connection->soon.data = connection;
-    connection->pq = start_connecting(endpoint, database);
+    connection->pq = connection_begin(endpoint, database, false);
     if (PQstatus(connection->pq) == CONNECTION_BAD || !watch(connection, UV_WRITABLE))
         break_soon(connection);
     else
@@ -263,9 +269,14 @@ void connection_close(Connection *connection)
 
 char *connection_find_password(Arena *arena, const Endpoint *endpoint, const char *database)
 {
-    PGconn *pq = start_connecting(endpoint, database);
+    PGconn *pq = connection_begin(endpoint, database, false);
     char *password = text_is_empty(PQpass(pq)) ? NULL : arena_strdup(arena, PQpass(pq));
 
     PQfinish(pq);
     return password;
+}
+
+int connection_backend(const Connection *connection)
+{
+    return PQbackendPID(connection->pq);
 }

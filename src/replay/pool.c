@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "replay/lease.h"
+#include "replay/process.h"
 
 /*
  * A backend never shrinks its caches, and some costs grow with them: each commit and, before 18,
@@ -86,7 +87,7 @@ static void advance(Slot *slot)
 }
 
 /* A server that is full refuses a connection.  While others are open, they can do the work. */
-static bool bounce(Slot *slot)
+static bool bounce(Slot *slot, const Error *error)
 {
     Pool *pool = slot->pool;
     size_t open = 0;
@@ -100,6 +101,8 @@ static bool bounce(Slot *slot)
     slot->job = NULL;
     release(slot);
     pool->budget = pool->used;
+    log_line("warning: going on with %zu connections, because one more was refused: %s",
+             pool->budget, buf_text(&error->message));
     pool_wake(pool);
     return true;
 }
@@ -108,7 +111,7 @@ static void on_done(void *context, Outcome outcome, const Error *error)
 {
     Slot *slot = context;
 
-    if (outcome == OUTCOME_UNCONNECTED && bounce(slot))
+    if (outcome == OUTCOME_UNCONNECTED && bounce(slot, error))
         return;
     if (outcome != OUTCOME_OK || slot->phase == PHASE_WORK) {
         end_job(slot, outcome, error);
@@ -334,4 +337,14 @@ void pool_free(Pool *pool)
 size_t pool_peak(const Pool *pool)
 {
     return pool->peak;
+}
+
+uint64_t pool_largest_backend(const Pool *pool, const Endpoint *endpoint)
+{
+    uint64_t largest = 0;
+
+    for (const Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        if (slot->connection != NULL && slot->source->endpoint == endpoint)
+            largest = MAX_OF(largest, process_private_memory(connection_backend(slot->connection)));
+    return largest;
 }

@@ -229,3 +229,16 @@ bool process_error(Error *error, const char *program, int status)
                          strsignal(status - 128));
     return error_set(error, "%s exited with status %d", program, status);
 }
+
+uint64_t process_private_memory(int pid)
+{
+    static const char label[] = "RssAnon:";
+    char *path = mem_format("/proc/%d/status", pid);
+    Buf status = {0};
+    const char *found = file_read(path, &status) ? strstr(buf_text(&status), label) : NULL;
+    uint64_t bytes = found ? strtoull(found + strlen(label), NULL, 10) * 1024 : 0;
+
+    buf_free(&status);
+    free(path);
+    return bytes;
+}

@@ -96,7 +96,8 @@ static void complete(Replay *replay, Batch *batch)
     free(batch->steps.items);
 }
 
-static void stop(Replay *replay, const Step *step, const Error *cause)
+static void report(Replay *replay, const Step *step, const Error *cause,
+                   void (*listener)(Replay *, const Error *))
 {
     Error error = {0};
     Buf sql = {0};
@@ -109,10 +110,17 @@ static void stop(Replay *replay, const Step *step, const Error *cause)
         error_set(&error, "could not restore database \"%s\": %s", replay->database,
                   buf_text(&cause->message));
     }
-    replay->stopped = true;
-    replay->failed(replay, &error);
+    listener(replay, &error);
     error_clear(&error);
     buf_free(&sql);
+}
+
+/* Returns whether the replay goes on without the step. */
+static bool survive(Replay *replay, const Step *step, Outcome outcome, const Error *cause)
+{
+    replay->stopped = outcome != OUTCOME_FAILED || replay->refused == NULL;
+    report(replay, step, cause, replay->stopped ? replay->failed : replay->refused);
+    return !replay->stopped;
 }
 
 static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
@@ -120,16 +128,12 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
     BatchJob *batch_job = container_of(job, BatchJob, job);
     Replay *replay = batch_job->replay;
     Batch batch = batch_job->batch;
+    const Step *first = step_of(replay, &batch, 0);
     Source *source = job->source;
 
     free(batch_job);
     replay->running--;
-    if (replay->stopped) {
-        free(batch.steps.items);
-    } else if (outcome == OUTCOME_OK) {
-        complete(replay, &batch);
-        replay->progress(replay);
-    } else if (outcome == OUTCOME_FAILED && !step_of(replay, &batch, 0)->alone) {
+    if (outcome == OUTCOME_FAILED && !replay->stopped && !first->alone) {
         char *note = mem_format("a batch failed, and is replayed entry by entry: %s",
                                 buf_text(&cause->message));
 
@@ -137,13 +141,18 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
         free(note);
         replay->retried_batches++;
         vec_push(&replay->suspects, batch);
-    } else {
-        /* The fate of a lost commit is unknown, and what runs alone may not be repeatable. */
-        const Step *step = outcome == OUTCOME_FAILED ? step_of(replay, &batch, 0) : NULL;
-
-        free(batch.steps.items);
-        stop(replay, step, cause);
+        return;
     }
+
+    /* The fate of a lost commit is unknown, and what runs alone may not be repeatable. */
+    if (replay->stopped ||
+        (outcome != OUTCOME_OK &&
+         !survive(replay, outcome == OUTCOME_FAILED ? first : NULL, outcome, cause))) {
+        free(batch.steps.items);
+        return;
+    }
+    complete(replay, &batch);
+    replay->progress(replay);
 }
 
 static void on_suspect_done(Job *job, Outcome outcome, const Error *cause)
@@ -154,9 +163,10 @@ static void on_suspect_done(Job *job, Outcome outcome, const Error *cause)
 
     free(batch_job);
     replay->running--;
-    if (outcome != OUTCOME_OK) {
-        stop(replay, step_of(replay, batch, replay->suspect_position), cause);
-    } else if (++replay->suspect_position == batch->steps.count) {
+    if (outcome != OUTCOME_OK &&
+        !survive(replay, step_of(replay, batch, replay->suspect_position), outcome, cause))
+        return;
+    if (++replay->suspect_position == batch->steps.count) {
         complete(replay, batch);
         replay->suspects.count--;
         replay->suspect_position = 0;

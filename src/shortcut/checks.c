@@ -6,14 +6,7 @@
  */
 #include "shortcut/rewrite.h"
 
-#include <string.h>
-
 #define MARK_PREFIX "UPDATE pg_catalog.pg_constraint SET conislocal = false WHERE contype = 'c' AND"
-
-static bool same_text(Span a, Span b)
-{
-    return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
-}
 
 static void move_checks(Rewrite *rewrite)
 {
@@ -30,7 +23,7 @@ static void move_checks(Rewrite *rewrite)
                 sql_take(&cursor, "CREATE UNLOGGED TABLE %q %p", table))
                 create = statement;
         } else if (sql_take(&cursor, "ALTER TABLE ONLY %q ADD CONSTRAINT %i CHECK %p %e", check) &&
-                   same_text(check[0], table[0])) {
+                   span_equal(check[0], table[0])) {
             buf_format(&sql, ",\n    CONSTRAINT %.*s CHECK %.*s", SPAN_ARGS(check[1]),
                        SPAN_ARGS(check[2]));
             rewrite_drop(rewrite, statement);
@@ -64,7 +57,7 @@ static void fold_marks(Rewrite *rewrite)
         if (!sql_take(&cursor,
                       MARK_PREFIX " conname = %s AND conrelid = %s::pg_catalog.regclass %e",
                       captures) ||
-            (last != NULL && !same_text(captures[1], relation)))
+            (last != NULL && !span_equal(captures[1], relation)))
             continue;
         relation = captures[1];
         buf_separate(&names, ",");

@@ -86,6 +86,16 @@ static void on_done(Job *job, Outcome outcome, const Error *cause)
                        care->database->name, buf_text(&cause->message));
     else if (care->statistics.failed)
         ok = error_set(&error, "could not read file \"%s\"", care->survey.path);
+
+    /* Traffic between a live server's survey and its dump can make the two disagree. */
+    if (!ok && care->database->engine->live &&
+        (outcome == OUTCOME_OK || outcome == OUTCOME_FAILED) && !care->statistics.failed) {
+        if (!care->database->incomplete)
+            log_line(
+                "warning: %s; unless the database changed meanwhile, the upgrade will fail here",
+                error.message.data);
+        ok = true;
+    }
     free(care_job);
     care->running--;
     if (ok)
@@ -120,9 +130,13 @@ static void fill_import(Aftercare *care, CareJob *care_job)
         buf_add_span(&rows, cursor->row);
         buf_add_char(&rows, '\n');
     }
+
+    /* A rehearsal only times the import: a stage must hold no statistics that the upgrade lacks. */
+    buf_add_text(&care_job->job.sql, "BEGIN;");
     if (rows.length > 0)
         statistics_import(care->survey.scope.old_version, sections[care->stage], buf_span(&rows),
                           &care_job->job.sql);
+    buf_add_text(&care_job->job.sql, care->database->engine->live ? "ROLLBACK" : "COMMIT");
     buf_free(&rows);
     care_job->activity = "import statistics into";
     care_job->job.setup = care->import_session.data;

@@ -101,6 +101,8 @@ static CallType parse_dump(Call *call)
                                         "--binary-upgrade",
                                         "--format=custom",
                                         "--file=",
+                                        "--no-password",
+                                        "--lock-wait-timeout=",
                                         NULL};
 
     vec_each (argument, &call->arguments)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/page.h"
 
 #define PG_CLASS_OID 1259
 #define PG_ATTRIBUTE_OID 1249
@@ -17,18 +18,6 @@
 
 /* Fewer than initdb makes in any major. */
 #define SYSTEM_RELATIONS 280
-
-/* The layout of a page header has not changed since 8.3. */
-#define PAGE_HEADER_SIZE 24
-#define PAGE_LOWER_AT 12
-#define PAGE_SIZE_AT 18
-#define LARGEST_PAGE 32768
-
-typedef struct LinePointer {
-    unsigned offset : 15;
-    unsigned state : 2; /* 1 for one that has a row */
-    unsigned length : 15;
-} LinePointer;
 
 /* The map is a magic number and a count, followed by pairs of OID and file number. */
 static uint32_t file_number(const Buf *map, uint32_t oid)
@@ -43,37 +32,22 @@ static uint32_t file_number(const Buf *map, uint32_t oid)
     return oid;
 }
 
-static uint16_t read_uint16(const char *bytes)
-{
-    uint16_t value;
-
-    memcpy(&value, bytes, sizeof(value));
-    return value;
-}
-
 /* Counts rows whether dead or alive.  A file's size would also count pruned space. */
 static uint64_t count_rows(FILE *file)
 {
-    char *page = mem_alloc(LARGEST_PAGE, 1);
+    char *page = mem_alloc(PAGE_LARGEST, 1);
     size_t page_size = 8192;
     uint64_t rows = 0;
 
-    while (fread(page, PAGE_HEADER_SIZE, 1, file) == 1) {
-        size_t stated = read_uint16(page + PAGE_SIZE_AT) & 0xff00U;
+    while (fread(page, sizeof(PageHeader), 1, file) == 1) {
+        size_t stated = page_header(page).size_and_version & 0xff00U;
 
-        if (stated >= 1024 && stated <= LARGEST_PAGE)
+        if (stated >= 1024 && stated <= PAGE_LARGEST)
             page_size = stated;
-        if (fread(page + PAGE_HEADER_SIZE, page_size - PAGE_HEADER_SIZE, 1, file) != 1)
+        if (fread(page + sizeof(PageHeader), page_size - sizeof(PageHeader), 1, file) != 1)
             break;
-
-        size_t lower = MIN_OF(read_uint16(page + PAGE_LOWER_AT), page_size);
-        for (size_t at = PAGE_HEADER_SIZE; at + sizeof(LinePointer) <= lower;
-             at += sizeof(LinePointer)) {
-            LinePointer pointer;
-
-            memcpy(&pointer, page + at, sizeof(pointer));
-            rows += pointer.state == 1;
-        }
+        for (size_t i = page_line_count(page, page_size); i-- > 0;)
+            rows += page_line(page, i).state == LINE_NORMAL;
     }
     free(page);
     return rows;

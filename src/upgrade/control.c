@@ -44,12 +44,28 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
     control->counters = arena_strdup(arena, buf_text(&counters));
     control->shut_down =
         text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
+    control->data_checksums =
+        strtol(value_after(buf_text(&output), "Data page checksum version:"), NULL, 10) != 0;
     if (ok && strstr(control->counters, COUNTER_PREFIX "XID:") == NULL)
         ok = error_set(error, "could not find the counters in the output of \"%s\"", arguments[0]);
     args_free(&environment);
     buf_free(&output);
     buf_free(&counters);
     return ok;
+}
+
+/* The XID follows its epoch and a colon or, before 9.6, a slash. */
+uint32_t control_next_xid(const Control *control)
+{
+    const char *next = value_after(control->counters, COUNTER_PREFIX "XID:");
+
+    return (uint32_t)strtoul(next + strcspn(next, ":/") + 1, NULL, 10);
+}
+
+uint32_t control_next_multixact(const Control *control)
+{
+    return (uint32_t)strtoul(value_after(control->counters, COUNTER_PREFIX "MultiXactId:"), NULL,
+                             10);
 }
 
 bool control_is_saved(const char *dump_directory)
@@ -110,7 +126,7 @@ bool control_check_counters(const Control *recorded, Error *error)
 
         ok = error_set(error, "the old cluster's counters moved after pg_upgrade had read them");
         while (span_split(&before, '\n', &old) && span_split(&after, '\n', &new))
-            if (old.length != new.length || memcmp(old.start, new.start, old.length) != 0)
+            if (!span_equal(old, new))
                 error_detail(error, "Before: %.*s\nAfter:  %.*s", SPAN_ARGS(old), SPAN_ARGS(new));
         error_hint(error, "Something wrote to the old cluster during the upgrade, most likely a "
                           "background worker of a library in shared_preload_libraries. "
@@ -126,12 +142,12 @@ bool control_check_counters(const Control *recorded, Error *error)
  */
 static size_t settled_bytes(const Control *recorded, const char *name)
 {
-    const char *next = value_after(recorded->counters, COUNTER_PREFIX "XID:");
+
     uint64_t page = strtoull(value_after(recorded->counters, "Database block size:"), NULL, 10);
     uint64_t size = MAX_OF(page, 1024) * PAGES_PER_SEGMENT;
 
-    /* The XID follows its epoch and a colon or, before 9.6, a slash. */
-    uint64_t position = strtoull(next + strcspn(next, ":/") + 1, NULL, 10) / XIDS_PER_BYTE;
+    uint64_t position = control_next_xid(recorded) / XIDS_PER_BYTE;
+
     return strtoull(name, NULL, 16) == position / size ? (size_t)(position % size) : SIZE_MAX;
 }
 

@@ -143,11 +143,8 @@ static void on_engine_finished(Engine *engine, Database *database)
     else
         coordinator->dumps_finished++;
 
-    /* Nothing may be connected to template1 while it is dropped, and the others start from it. */
     if (coordinator->pipeline && database->restored && text_is(database->name, "template1"))
-        vec_each (other, &engine->databases)
-            if (*other != database)
-                restore_start(*other, &coordinator->first_restore);
+        restore_start_others(database, &coordinator->first_restore);
     stop_old_server_when_unused(coordinator);
     answer_waiters(coordinator);
 }
@@ -270,7 +267,6 @@ static void on_dump(Coordinator *coordinator, Request *request)
     Engine *engine = &coordinator->engine;
     const Call *call = &request->call;
     const char *file = path_name(call->archive);
-    uint32_t oid = (uint32_t)strtoul(file + strcspn(file, "0123456789"), NULL, 10);
 
     if (engine->databases.count == 0) {
         engine_set_endpoint(engine, &engine->old_server, call);
@@ -282,12 +278,31 @@ static void on_dump(Coordinator *coordinator, Request *request)
     }
     *map_slot(&coordinator->by_archive, span_of(file)) = (uint32_t)engine->databases.count;
 
-    Database *database =
-        engine_add(engine, call->database, call->archive, census_bytes(&coordinator->census, oid));
+    Database *database = engine_add(engine, call->database, call->archive);
+    database->size = census_bytes(&coordinator->census, database->oid);
     vec_push(&coordinator->waiters, ((Waiter){request, database}));
     dump_prepare(database, call);
     if (!coordinator->pipeline)
         dump_start(database);
+}
+
+/* template1 is still as initdb made it, and the roles and tablespaces have been restored. */
+static void prepare_stage(Coordinator *coordinator)
+{
+    Stage *stage = &coordinator->stage;
+
+    stage->frozen_xid = control_next_xid(&coordinator->control);
+    stage->oldest_multixact = control_next_multixact(&coordinator->control);
+    stage_meet_server(stage, &coordinator->engine.new_server, true);
+    if (error_is_set(&stage->problem))
+        log_line(
+            "every database is restored the ordinary way, because stage \"%s\" cannot be used: %s",
+            stage->directory, stage->problem.message.data);
+}
+
+static void on_stage_checked(void *context)
+{
+    pool_wake(((Coordinator *)context)->engine.pool);
 }
 
 /* No restore may start before the first call: pg_upgrade 18 flushes template0 just before it. */
@@ -309,6 +324,8 @@ static void on_restore(Coordinator *coordinator, Request *request)
     if (first) {
         engine_set_endpoint(engine, &engine->new_server, call);
         call_parse(&coordinator->first_restore, call->arguments.items, NULL);
+        if (engine->stage != NULL)
+            prepare_stage(coordinator);
     }
     if (first || !coordinator->pipeline)
         restore_start(database, call);
@@ -352,6 +369,12 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *
                                    .report = report,
                                    .finished = on_engine_finished,
                                    .failed = on_engine_failed};
+    if (coordinator->settings->stage != NULL) {
+        coordinator->engine.stage = &coordinator->stage;
+        stage_open(&coordinator->stage, coordinator->settings->stage, site->new_bindir,
+                   site->new_datadir);
+        stage_begin_checks(&coordinator->stage, loop, on_stage_checked, coordinator);
+    }
     coordinator->channel =
         channel_listen(loop, site->run_directory, on_request, coordinator, error);
     return coordinator->channel != NULL && bindir_write(site->old_standins, &old, error) &&
@@ -368,16 +391,19 @@ void coordinator_close(Coordinator *coordinator)
 {
     Engine *engine = &coordinator->engine;
 
-    engine_stop(engine);
+    engine_close(engine);
+    if (engine->stage != NULL)
+        stage_cancel_checks(engine->stage);
     process_signal(coordinator->stopper, SIGKILL);
     coordinator->waiters.count = 0;
     channel_close(coordinator->channel);
-    engine->report->peak_connections = pool_peak(engine->pool);
-    pool_close(engine->pool);
+    report_add_database_phases(engine->report);
 }
 
 void coordinator_free(Coordinator *coordinator)
 {
+    if (coordinator->engine.stage != NULL)
+        stage_close(coordinator->engine.stage);
     engine_free(&coordinator->engine);
     free(coordinator->census.items);
     control_free(&coordinator->control);

@@ -19,18 +19,18 @@
 
 #define ERROR_TAIL 2000
 
-typedef enum Stage {
-    STAGE_PROBE,
-    STAGE_PROBING,
-    STAGE_SURVEY,
-    STAGE_ARCHIVE,
-    STAGE_STARTED,
-} Stage;
+typedef enum Progress {
+    AT_PROBE,
+    AT_PROBING,
+    AT_SURVEY,
+    AT_ARCHIVE,
+    AT_STARTED,
+} Progress;
 
 typedef struct Dump {
     Source source;
     Database *database;
-    Stage stage;
+    Progress at;
     Args arguments;
     bool own_statistics;
     FactScope scope;
@@ -48,22 +48,10 @@ typedef struct Dump {
     Buf complaints; /* the end of pg_dump's stderr */
 } Dump;
 
-static const char session[] =
-    "SELECT pg_catalog.set_config('search_path', '', false),"
-    " pg_catalog.set_config('client_encoding', pg_catalog.getdatabaseencoding(), false);"
-    "SET standard_conforming_strings = on; SET statement_timeout = 0";
-
-/* pg_dump holds a lock on every table and sequence until it ends. */
 static const char probe[] =
-    "COPY (SELECT current_setting('server_version_num'),"
-    " (SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S')),"
-    " current_setting('max_locks_per_transaction'),"
-    " (SELECT sum(setting::int) + 1 FROM pg_settings WHERE name IN ('max_connections',"
-    " 'max_worker_processes', 'max_prepared_transactions', CASE"
-    " WHEN current_setting('server_version_num')::int >= 180000 THEN 'autovacuum_worker_slots'"
-    " ELSE 'autovacuum_max_workers' END, CASE"
-    " WHEN current_setting('server_version_num')::int >= 120000 THEN 'max_wal_senders' END)),"
-    " current_setting('data_directory')) TO STDOUT";
+    "COPY (SELECT current_setting('server_version_num'), " SERVER_DUMP_LOCKS_SQL
+    ", current_setting('max_locks_per_transaction'), " SERVER_LOCK_SLOTS_SQL
+    ", current_setting('data_directory')) TO STDOUT";
 
 static Engine *engine_of(const Dump *dump)
 {
@@ -153,7 +141,7 @@ static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
                               &dump->scope, &error)) {
         fail(dump, &error);
     } else {
-        dump->stage = STAGE_SURVEY;
+        dump->at = AT_SURVEY;
     }
 }
 
@@ -311,7 +299,7 @@ static Demand demand(Source *source)
 {
     const Dump *dump = container_of(source, Dump, source);
 
-    return dump->stage == STAGE_PROBING || dump->stage == STAGE_STARTED ? DEMAND_NONE : DEMAND_MUCH;
+    return dump->at == AT_PROBING || dump->at == AT_STARTED ? DEMAND_NONE : DEMAND_MUCH;
 }
 
 static Job *next(Source *source)
@@ -319,15 +307,15 @@ static Job *next(Source *source)
     Dump *dump = container_of(source, Dump, source);
     Job *query = &dump->query;
 
-    switch (dump->stage++) {
-    case STAGE_PROBE:
+    switch (dump->at++) {
+    case AT_PROBE:
         *query = (Job){.database = dump->database->name,
-                       .setup = session,
+                       .setup = connection_plain_session,
                        .row = on_probe_row,
                        .done = on_probe_done};
         buf_add_text(&query->sql, probe);
         return query;
-    case STAGE_SURVEY:
+    case AT_SURVEY:
         dump->database->report->survey.start = report_now(engine_of(dump)->report);
         query->row = on_survey_row;
         query->done = on_survey_done;
@@ -353,7 +341,9 @@ void dump_prepare(Database *database, const Call *call)
                             .priority = engine_priority(database, true),
                             .demand = demand,
                             .next = next};
-    dump->scope.sequence_values = call->sequence_values;
+
+    /* On a live server the files of sequences lag behind, and may vanish. */
+    dump->scope.sequence_values = call->sequence_values && !engine->live;
     dump->own_statistics = call->statistics && engine->shortcuts && engine->major->statistics &&
                            call->unknown_option == NULL;
     args_add(&dump->arguments, path_join(&engine->arena, engine->bindir, "pg_dump"));

@@ -9,7 +9,7 @@
 #include "upgrade/restore.h"
 #include "upgrade/survey.h"
 
-Database *engine_add(Engine *engine, const char *name, const char *archive_path, uint64_t size)
+Database *engine_add(Engine *engine, const char *name, const char *archive_path)
 {
     Arena *arena = &engine->arena;
     Database *database = arena_alloc(arena, sizeof(*database));
@@ -22,7 +22,7 @@ Database *engine_add(Engine *engine, const char *name, const char *archive_path,
     database->log_path = arena_format(arena, "%s/log/%.*s.log",
                                       path_directory(arena, path_directory(arena, archive_path)),
                                       (int)strcspn(file, "."), file);
-    database->size = size;
+    database->oid = (uint32_t)strtoul(file + strcspn(file, "0123456789"), NULL, 10);
     database->report = report_add_database(engine->report, name);
     vec_push(&engine->databases, database);
     return database;
@@ -110,6 +110,13 @@ void engine_log(const Database *database, const char *format, ...)
     file_append(database->log_path, span_of(line));
     free(line);
     free(text);
+}
+
+void engine_close(Engine *engine)
+{
+    engine_stop(engine);
+    engine->report->peak_connections = pool_peak(engine->pool);
+    pool_close(engine->pool);
 }
 
 void engine_free(Engine *engine)

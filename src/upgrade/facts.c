@@ -308,6 +308,7 @@ void facts_session(int server_version, Buf *out)
                  "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TIME ZONE 0;"
                  "SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C';"
                  "SET quote_all_identifiers = off; SET enable_nestloop = off;"
+                 "SET enable_mergejoin = on; SET enable_bitmapscan = on;"
                  "SET enable_seqscan = on; SET enable_hashjoin = on; SET work_mem = '64MB';\n");
     if (server_version >= 90600)
         buf_add_text(out, "SET max_parallel_workers_per_gather = 0;\n");

@@ -53,7 +53,7 @@ static void leave_the_caller(void)
         dup2(null, fd);
 }
 
-static bool stand_guard(const Site *site, int pipe)
+static bool stand_guard(Duty duty, int pipe)
 {
     VEC(int) groups = {0};
     bool orderly = false;
@@ -68,8 +68,7 @@ static bool stand_guard(const Site *site, int pipe)
                 groups.items[i--] = groups.items[--groups.count];
     }
 
-    /* Interrupting --swap would leave neither cluster usable, so that pg_upgrade may finish. */
-    bool let_finish = site->swap && site_is_restored(site->run_directory);
+    bool let_finish = duty.spare_children != NULL && duty.spare_children(duty.context);
     vec_each (group, &groups) {
         while (let_finish && is_alive(*group))
             clock_sleep(0.1);
@@ -78,21 +77,21 @@ static bool stand_guard(const Site *site, int pipe)
     free(groups.items);
     if (!orderly)
         clock_sleep(START_GRACE_SECONDS);
-    return site_clean_up(site);
+    return duty.clean_up(duty.context);
 }
 
-bool guardian_start(Guardian *guardian, const Site *site, Error *error)
+bool guardian_start(Guardian *guardian, Duty duty, Error *error)
 {
     int ends[2];
 
-    *guardian = (Guardian){.watcher = {on_child_changed, guardian}, .site = site, .pipe = -1};
+    *guardian = (Guardian){.watcher = {on_child_changed, guardian}, .duty = duty, .pipe = -1};
     if (pipe2(ends, O_CLOEXEC) != 0)
         return error_set(error, "could not create a pipe: %s", strerror(errno));
     guardian->pid = fork();
     if (guardian->pid == 0) {
         close(ends[1]);
         leave_the_caller();
-        _exit(stand_guard(site, ends[0]) ? EXIT_SUCCESS : EXIT_FAILURE);
+        _exit(stand_guard(duty, ends[0]) ? EXIT_SUCCESS : EXIT_FAILURE);
     }
     if (guardian->pid < 0)
         error_set(error, "could not fork: %s", strerror(errno));
@@ -117,5 +116,16 @@ bool guardian_finish(Guardian *guardian, bool interrupted)
         return WEXITSTATUS(status) == EXIT_SUCCESS;
 
     /* The guardian never started, or was killed. */
-    return site_clean_up(guardian->site);
+    return guardian->duty.clean_up(guardian->duty.context);
+}
+
+void guardian_stop_signals(sigset_t *signals)
+{
+    struct sigaction hangup;
+
+    sigemptyset(signals);
+    sigaddset(signals, SIGINT);
+    sigaddset(signals, SIGTERM);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaddset(signals, SIGHUP);
 }

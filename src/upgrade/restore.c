@@ -7,15 +7,16 @@
 #include "base/file.h"
 #include "plan/render.h"
 #include "replay/replay.h"
+#include "stage/refresh.h"
 #include "upgrade/aftercare.h"
 
-typedef enum Stage {
-    STAGE_WAITING,
-    STAGE_PRELUDE,
-    STAGE_REPLAY,
-    STAGE_STOCK,
-    STAGE_AFTERCARE,
-} Stage;
+typedef enum Progress {
+    AT_WAITING,
+    AT_PRELUDE,
+    AT_REPLAY,
+    AT_STOCK,
+    AT_AFTERCARE,
+} Progress;
 
 /* A query of the prelude.  Each is sent by itself, because some allow no transaction. */
 typedef struct Command {
@@ -23,12 +24,13 @@ typedef struct Command {
     const char *database;
     const char *sql;
     bool reconnect;
+    bool then_install; /* the staged files replace the database's after this one */
 } Command;
 
 typedef struct Restore {
     Source source;
     Database *database;
-    Stage stage;
+    Progress at;
     Arena arena;
 
     bool clean;
@@ -38,6 +40,8 @@ typedef struct Restore {
     Process *stock;
 
     Archive *archive;
+    bool adopted;
+    Adoption adoption;
     Buf session;
     VEC(Command) prelude;
     size_t prelude_done;
@@ -110,7 +114,7 @@ static void on_replay_progress(Replay *replay)
     report->retried_batches = replay->retried_batches;
     if (replay_is_finished(replay)) {
         renderer_epilogue(replay->renderer, &restore->care.epilogue);
-        restore->stage = STAGE_AFTERCARE;
+        restore->at = AT_AFTERCARE;
     }
 }
 
@@ -122,15 +126,24 @@ static void on_replay_failure(Replay *replay, const Error *error)
     engine_fail(engine_of(restore), error);
 }
 
+static void on_refusal(Replay *replay, const Error *error)
+{
+    Database *database = container_of(replay, Restore, replay)->database;
+
+    database->incomplete = true;
+    database->engine->object_failed(database->engine, database, error);
+}
+
 static void begin_replay(Restore *restore)
 {
     Engine *engine = engine_of(restore);
 
-    restore->stage = STAGE_REPLAY;
+    restore->at = AT_REPLAY;
     restore->plan = plan_build(restore->archive, engine->major);
     restore->replay = (Replay){.database = restore->database->name,
                                .progress = on_replay_progress,
-                               .failed = on_replay_failure};
+                               .failed = on_replay_failure,
+                               .refused = engine->object_failed ? on_refusal : NULL};
     replay_init(&restore->replay, restore->plan,
                 (RenderOptions){engine->shortcuts, restore->current_user});
     on_replay_progress(&restore->replay);
@@ -151,6 +164,9 @@ static void on_command_done(Job *job, Outcome outcome, const Error *cause)
 
     if (outcome != OUTCOME_OK) {
         replay_blame(&error, restore->database->name, command->entry, command->sql, cause);
+        fail(restore, &error);
+    } else if (command->then_install &&
+               !stage_install(engine_of(restore)->stage, &restore->adoption, &error)) {
         fail(restore, &error);
     } else if (restore->prelude_done == restore->prelude.count) {
         begin_replay(restore);
@@ -175,29 +191,85 @@ static bool changes_settings(const Restore *restore, const ArchiveEntry *propert
     return found;
 }
 
-static void plan_prelude(Restore *restore, const ArchiveEntry *creation)
+/* A copy through the WAL, which is the default before 18, would leave its pages in buffers. */
+static const char *creation_sql(Restore *restore, const ArchiveEntry *creation)
 {
+    Script script = {0};
+    const char *sql = creation->defn;
+
+    if (restore->adopted && script_parse(&script, sql, restore->archive->standard_strings) &&
+        script.statements.count == 1) {
+        Statement *statement = &script.statements.items[0];
+
+        if (!sql_seek(&statement->tokens, "STRATEGY = FILE_COPY", NULL))
+            sql = arena_format(&restore->arena, "%.*s STRATEGY = FILE_COPY",
+                               SPAN_ARGS(statement->text));
+    }
+    script_free(&script);
+    return sql;
+}
+
+static void plan_prelude(Restore *restore)
+{
+    const ArchiveEntry *creation = archive_first(restore->archive, "DATABASE");
     const ArchiveEntry *properties = archive_first(restore->archive, "DATABASE PROPERTIES");
     const char *elsewhere = restore->maintenance_database;
     const char *inside = restore->database->name;
     Buf owner = {0};
 
     if (restore->clean && properties != NULL)
-        add_command(restore, (Command){properties, elsewhere, properties->drop, false});
+        add_command(restore,
+                    (Command){.entry = properties, .database = elsewhere, .sql = properties->drop});
     if (restore->clean)
-        add_command(restore, (Command){creation, elsewhere, creation->drop, false});
-    add_command(restore, (Command){creation, elsewhere, creation->defn, false});
+        add_command(restore,
+                    (Command){.entry = creation, .database = elsewhere, .sql = creation->drop});
+    add_command(restore, (Command){.entry = creation,
+                                   .database = elsewhere,
+                                   .sql = creation_sql(restore, creation),
+                                   .then_install = restore->adopted});
     render_owner(creation, &owner);
-    add_command(restore, (Command){creation, elsewhere,
-                                   arena_strdup(&restore->arena, buf_text(&owner)), true});
+    add_command(restore, (Command){.entry = creation,
+                                   .database = elsewhere,
+                                   .sql = arena_strdup(&restore->arena, buf_text(&owner)),
+                                   .reconnect = true});
     buf_free(&owner);
     if (properties != NULL)
-        add_command(restore, (Command){properties, inside, properties->defn,
-                                       changes_settings(restore, properties)});
-    add_command(restore,
-                (Command){creation, inside, "COPY (SELECT current_user) TO STDOUT", false});
+        add_command(restore, (Command){.entry = properties,
+                                       .database = inside,
+                                       .sql = properties->defn,
+                                       .reconnect = changes_settings(restore, properties)});
+    add_command(restore, (Command){.entry = creation,
+                                   .database = inside,
+                                   .sql = "COPY (SELECT current_user) TO STDOUT"});
     render_session(restore->archive, engine_of(restore)->major, &restore->session);
-    restore->stage = STAGE_PRELUDE;
+    restore->at = AT_PRELUDE;
+}
+
+static void note_reason(Restore *restore, const char *reason)
+{
+    restore->database->report->reason = arena_strdup(&engine_of(restore)->report->arena, reason);
+}
+
+static void consider_stage(Restore *restore)
+{
+    Database *database = restore->database;
+    const Stage *stage = database->engine->stage;
+    Adoption *adoption = &restore->adoption;
+    Buf reason = {0};
+
+    restore->adopted = stage_judge(stage, database->oid, restore->archive, adoption, &reason);
+    if (restore->adopted) {
+        database->report->path = "stage";
+        refresh_reduce(restore->archive,
+                       &(Refresh){&adoption->renumberings, buf_text(&adoption->shared_dependencies),
+                                  stage->frozen_xid, stage->oldest_multixact});
+    } else {
+        note_reason(restore, buf_text(&reason));
+        if (!error_is_set(&stage->problem))
+            log_line("database \"%s\" is restored the ordinary way, because %s", database->name,
+                     buf_text(&reason));
+    }
+    buf_free(&reason);
 }
 
 static void hand_over(Restore *restore, const char *reason)
@@ -205,7 +277,8 @@ static void hand_over(Restore *restore, const char *reason)
     log_line("database \"%s\" goes to stock pg_restore, because %s", restore->database->name,
              reason);
     restore->database->report->path = "stock";
-    restore->stage = STAGE_STOCK;
+    note_reason(restore, reason);
+    restore->at = AT_STOCK;
     release_plan(restore);
 }
 
@@ -233,7 +306,6 @@ static void choose_path(Restore *restore)
         hand_over(restore,
                   arena_format(&restore->arena, "of its archive: %s", reader.error.message.data));
     } else {
-        const ArchiveEntry *creation = archive_first(restore->archive, "DATABASE");
         const char *reason = plan_refusal(restore->archive);
 
         database->report->entries = restore->archive->entries.count;
@@ -242,10 +314,14 @@ static void choose_path(Restore *restore)
                 reason = "its archive holds data";
         if (restore->unknown_option != NULL)
             reason = arena_format(&restore->arena, "of option %s", restore->unknown_option);
-        if (reason != NULL || creation == NULL)
-            hand_over(restore, reason ? reason : "its archive does not create it");
+        if (archive_first(restore->archive, "DATABASE") == NULL)
+            reason = "its archive does not create it";
+        if (reason == NULL && database->engine->stage != NULL)
+            consider_stage(restore);
+        if (reason == NULL)
+            plan_prelude(restore);
         else
-            plan_prelude(restore, creation);
+            hand_over(restore, reason);
     }
     reader_free(&reader);
 }
@@ -260,7 +336,7 @@ static void on_stock_done(Job *job, Outcome outcome, const Error *error)
     Restore *restore = container_of(job, Restore, job);
 
     if (outcome == OUTCOME_OK)
-        restore->stage = STAGE_AFTERCARE;
+        restore->at = AT_AFTERCARE;
     else
         engine_fail(engine_of(restore), error);
 }
@@ -303,7 +379,7 @@ static void start_stock(Job *job)
 }
 
 /* At the plan's pause, the statistics of tables are imported before the replay goes on. */
-static Demand replay_stage_demand(Restore *restore)
+static Demand replaying_demand(Restore *restore)
 {
     if (replay_is_paused(&restore->replay)) {
         Demand demand = care_demand(restore, CARE_TABLE_STATISTICS);
@@ -315,18 +391,25 @@ static Demand replay_stage_demand(Restore *restore)
     return replay_demand(&restore->replay);
 }
 
+static bool is_ready(const Database *database)
+{
+    const Stage *stage = database->engine->stage;
+
+    return database->archived && (stage == NULL || stage_is_checked(stage, database->oid));
+}
+
 static Demand demand(Source *source)
 {
     Restore *restore = container_of(source, Restore, source);
 
-    switch (restore->stage) {
-    case STAGE_WAITING:
-        return restore->database->archived && source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
-    case STAGE_PRELUDE:
-    case STAGE_STOCK:
+    switch (restore->at) {
+    case AT_WAITING:
+        return is_ready(restore->database) && source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+    case AT_PRELUDE:
+    case AT_STOCK:
         return source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
-    case STAGE_REPLAY:
-        return replay_stage_demand(restore);
+    case AT_REPLAY:
+        return replaying_demand(restore);
     default:
         return care_demand(restore, CARE_VERIFY);
     }
@@ -351,11 +434,11 @@ static Job *next(Source *source)
     Restore *restore = container_of(source, Restore, source);
     const Command *command;
 
-    switch (restore->stage) {
-    case STAGE_WAITING:
+    switch (restore->at) {
+    case AT_WAITING:
         restore->job = (Job){.start = start_choice, .done = on_choice_done};
         return &restore->job;
-    case STAGE_PRELUDE:
+    case AT_PRELUDE:
         command = &restore->prelude.items[restore->prelude_done];
         restore->job = (Job){.database = command->database,
                              .setup = restore->session.data,
@@ -364,10 +447,10 @@ static Job *next(Source *source)
                              .done = on_command_done};
         buf_add_text(&restore->job.sql, command->sql);
         return &restore->job;
-    case STAGE_STOCK:
+    case AT_STOCK:
         restore->job = (Job){.start = start_stock, .done = on_stock_done};
         return &restore->job;
-    case STAGE_REPLAY:
+    case AT_REPLAY:
         return replay_is_paused(&restore->replay) ? aftercare_next(&restore->care)
                                                   : replay_next(&restore->replay);
     default:
@@ -419,6 +502,13 @@ void restore_start(Database *database, const Call *call)
     pool_add(engine->pool, &restore->source);
 }
 
+void restore_start_others(const Database *template1, const Call *call)
+{
+    vec_each (other, &template1->engine->databases)
+        if (*other != template1)
+            restore_start(*other, call);
+}
+
 void restore_interrupt(Database *database)
 {
     if (database->restore != NULL)
@@ -433,6 +523,7 @@ void restore_free(Database *database)
         return;
     release_plan(restore);
     aftercare_free(&restore->care);
+    adoption_free(&restore->adoption);
     args_free(&restore->stock_arguments);
     buf_free(&restore->session);
     free(restore->prelude.items);

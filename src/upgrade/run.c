@@ -182,15 +182,13 @@ static void build_command(const RunSpec *spec, Args *command)
 
 static void watch_signals(Run *run)
 {
-    for (size_t i = 0; i < lengthof(stop_signals); i++) {
-        struct sigaction current;
+    sigset_t wanted;
 
+    guardian_stop_signals(&wanted);
+    for (size_t i = 0; i < lengthof(stop_signals); i++) {
         uv_signal_init(&run->loop, &run->signals[i]);
         run->signals[i].data = run;
-
-        /* Under nohup, a hangup stays ignored. */
-        sigaction(stop_signals[i], NULL, &current);
-        if (stop_signals[i] != SIGHUP || current.sa_handler != SIG_IGN)
+        if (sigismember(&wanted, stop_signals[i]))
             uv_signal_start(&run->signals[i], on_signal, stop_signals[i]);
         uv_unref((uv_handle_t *)&run->signals[i]);
     }
@@ -201,9 +199,7 @@ static void block_signals(Run *run)
 {
     sigset_t set;
 
-    sigemptyset(&set);
-    for (size_t i = 0; i < lengthof(stop_signals); i++)
-        sigaddset(&set, stop_signals[i]);
+    guardian_stop_signals(&set);
     sigprocmask(SIG_BLOCK, &set, NULL);
     for (size_t i = 0; i < lengthof(stop_signals); i++)
         uv_close((uv_handle_t *)&run->signals[i], NULL);
@@ -279,6 +275,19 @@ static void hide_paths(const Site *site, Buf *text)
     *text = hidden;
 }
 
+static bool clean_site(const void *site)
+{
+    return site_clean_up(site);
+}
+
+/* Interrupting --swap would leave neither cluster usable, so that pg_upgrade may finish. */
+static bool is_swapping(const void *context)
+{
+    const Site *site = context;
+
+    return site->swap && site_is_restored(site->run_directory);
+}
+
 int run_upgrade(RunSpec *spec)
 {
     Run run = {.spec = spec, .status = -1};
@@ -288,7 +297,9 @@ int run_upgrade(RunSpec *spec)
     bool ready = site_open(&spec->site, &run.error);
     run.report.jobs = spec->settings.jobs;
     if (ready) {
-        if (guardian_start(&run.guardian, &spec->site, &run.error) && reporting)
+        if (guardian_start(&run.guardian, (Duty){clean_site, is_swapping, &spec->site},
+                           &run.error) &&
+            reporting)
             supervise(&run);
         if (!guardian_finish(&run.guardian, run.killed || run.status > 128))
             log_line("warning: a server of this upgrade is still shutting down");

@@ -12,6 +12,7 @@
 #include "replay/process.h"
 
 #define DEFAULT_LOCKS_PER_SLOT 64
+#define DEFAULT_TABLESPACE 1663
 #define DEFAULT_SLOTS 16
 
 /* The server allows 262143 backend slots of all kinds. */
@@ -110,6 +111,28 @@ char *server_data_directory(Arena *arena, const char *bindir, const char *direct
     if (!file_exists(path_join(arena, directory, "postgresql.conf")))
         return NULL;
     return show_setting(arena, bindir, directory, "", "data_directory");
+}
+
+char *server_database_directory(Arena *arena, const char *datadir, uint32_t tablespace,
+                                uint32_t database)
+{
+    if (tablespace == DEFAULT_TABLESPACE)
+        return arena_format(arena, "%s/base/%" PRIu32, datadir, database);
+
+    /* A tablespace has a directory for each version that uses it, named with a catalog version. */
+    const char *location = arena_format(arena, "%s/pg_tblspc/%" PRIu32, datadir, tablespace);
+    const char *own = arena_format(arena, "PG_%d_", server_version(datadir) / 10000);
+    const char *found = own;
+    Args names = {0};
+
+    (void)!file_list(location, &names);
+    vec_each (name, &names)
+        if (text_starts_with(*name, own))
+            found = *name;
+
+    char *directory = arena_format(arena, "%s/%s/%" PRIu32, location, found, database);
+    args_free(&names);
+    return directory;
 }
 
 static bool read_from(const char *datadir, const char *name, Buf *out)

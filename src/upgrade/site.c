@@ -42,6 +42,20 @@ static const char *temporary_root(void)
     return root;
 }
 
+const char *site_make_private_directory(Arena *arena, Error *error)
+{
+    /* pg_upgrade tidies the paths that it prints, so this one must be tidy already. */
+    const char *root = path_resolve(arena, temporary_root());
+    char *run =
+        path_join(arena, root && strlen(root) <= LONGEST_TMPDIR ? root : "/tmp", "pg_hoist.XXXXXX");
+    if (mkdtemp(run) == NULL) {
+        error_file(error, "create directory", run);
+        error_hint(error, "Set TMPDIR to a directory that this user can write to.");
+        return NULL;
+    }
+    return run;
+}
+
 bool site_open(Site *site, Error *error)
 {
     Arena *arena = &site->arena;
@@ -61,14 +75,9 @@ bool site_open(Site *site, Error *error)
                          &site->earlier_logs);
     }
 
-    /* pg_upgrade tidies the paths that it prints, so this one must be tidy already. */
-    const char *root = path_resolve(arena, temporary_root());
-    char *run =
-        path_join(arena, root && strlen(root) <= LONGEST_TMPDIR ? root : "/tmp", "pg_hoist.XXXXXX");
-    if (mkdtemp(run) == NULL) {
-        error_file(error, "create directory", run);
-        return error_hint(error, "Set TMPDIR to a directory that this user can write to.");
-    }
+    const char *run = site_make_private_directory(arena, error);
+    if (run == NULL)
+        return false;
     site->run_directory = run;
     site->old_standins = path_join(arena, run, "old");
     site->new_standins = path_join(arena, run, "new");

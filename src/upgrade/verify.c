@@ -1,7 +1,5 @@
 #include "upgrade/verify.h"
 
-#include <string.h>
-
 typedef struct Fact {
     uint64_t key;
     Span name;
@@ -18,11 +16,6 @@ static Fact parse_fact(Span row)
         span_split(&row, '\t', &fact.name);
     fact.fields = row.start ? row : span_of("");
     return fact;
-}
-
-static bool same(Span a, Span b)
-{
-    return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
 }
 
 static void blame(Check *check, const Fact *fact)
@@ -45,12 +38,12 @@ static void explain_fields(Check *check, Fact old, Fact new)
     Span before;
     Span after;
 
-    if (!same(old.name, new.name))
+    if (!span_equal(old.name, new.name))
         error_detail(&check->error, "In its place the new cluster has \"%.*s\".",
                      SPAN_ARGS(new.name));
     while (span_split(&labels, ',', &label) && span_split(&old.fields, '\t', &before) &&
            span_split(&new.fields, '\t', &after))
-        if (!same(before, after))
+        if (!span_equal(before, after))
             error_detail(&check->error, "%.*s: %.*s in the old cluster, %.*s in the new.",
                          SPAN_ARGS(label), SPAN_ARGS(shown(before)), SPAN_ARGS(shown(after)));
 }
@@ -92,7 +85,7 @@ void check_row(Check *check, Span row)
 {
     if (error_is_set(&check->error))
         return;
-    if (check->expected.row.start != NULL && same(row, check->expected.row))
+    if (check->expected.row.start != NULL && span_equal(row, check->expected.row))
         survey_advance(&check->expected);
     else if (check->class->comparison != COMPARE_SUBSET)
         blame_difference(check, row);

@@ -123,7 +123,7 @@ static bool begin(Engine *engine, const Call *call, Error *error)
 
     if (call->type == CALL_DUMP) {
         engine_set_endpoint(engine, &engine->old_server, call);
-        database = engine_add(engine, call->database, call->archive, 0);
+        database = engine_add(engine, call->database, call->archive);
         dump_prepare(database, call);
         dump_start(database);
         return true;
@@ -134,7 +134,7 @@ static bool begin(Engine *engine, const Call *call, Error *error)
                      error))
         return false;
     engine_set_endpoint(engine, &engine->new_server, call);
-    database = engine_add(engine, survey.database, call->archive, 0);
+    database = engine_add(engine, survey.database, call->archive);
     database->archived = database->surveyed = true;
     restore_start(database, call);
     return true;
@@ -168,7 +168,7 @@ bool wrapped_serve(const Wrap *wrap, const Call *call, const Major *major, const
     Engine *engine = &host.engine;
     if (begin(engine, call, error))
         uv_run(&loop, UV_RUN_DEFAULT);
-    pool_close(engine->pool);
+    engine_close(engine);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
 

@@ -1,0 +1,38 @@
+/* The header of a PostgreSQL page, whose layout has not changed since 8.3. */
+#ifndef BASE_PAGE_H
+#define BASE_PAGE_H
+
+#include "base/mem.h"
+
+#define PAGE_LARGEST 32768
+
+typedef struct PageHeader {
+    uint32_t lsn_high;
+    uint32_t lsn_low;
+    uint16_t checksum;
+    uint16_t flags;
+    uint16_t lower;
+    uint16_t upper; /* 0 in a page that was never used */
+    uint16_t special;
+    uint16_t size_and_version;
+    uint32_t prune_xid;
+} PageHeader;
+
+enum {
+    LINE_NORMAL = 1,
+    LINE_DEAD = 3,
+};
+
+typedef struct LinePointer {
+    unsigned offset : 15;
+    unsigned state : 2;
+    unsigned length : 15;
+} LinePointer;
+
+PageHeader page_header(const char *page);
+
+/* Never more than fit into the page, whatever the header says. */
+size_t page_line_count(const char *page, size_t page_size);
+LinePointer page_line(const char *page, size_t index);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * Runs work in a child process with a scratch directory, and removes that directory, and stops
+ * the server in it, however the work or this process ends.
+ */
+#ifndef REHEARSE_SHELTER_H
+#define REHEARSE_SHELTER_H
+
+#include <time.h>
+
+#include "base/error.h"
+
+typedef struct Shelter {
+    const char *stage; /* the scratch directory is made inside this one, unless it is NULL */
+
+    /* Set before the work is called.  The work's current directory is "directory". */
+    const char *directory;
+    const char *datadir;
+    const char *socket_directory;
+
+    time_t started;
+    Arena arena;
+} Shelter;
+
+/* Returns the work's exit status; 128 + N if signal N stopped it. */
+int shelter_run(Shelter *shelter, int (*work)(const Shelter *shelter, const void *context),
+                const void *context);
+
+#endif

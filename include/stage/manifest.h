@@ -1,0 +1,53 @@
+/*
+ * A stage on disk.  docs/stage.md describes format 1.
+ *
+ *     manifest       written last; what the stage was built with, and a checksum for each database
+ *     SPENT          there once an upgrade has begun to take the files
+ *     OID/archive    the dump that the database was built from
+ *     OID/roles      the roles and tablespaces that it refers to, with their OIDs
+ *     OID/shdepend   SQL that inserts its rows of pg_shdepend
+ *     OID/SPACE/     its files in the tablespace of that OID
+ */
+#ifndef STAGE_MANIFEST_H
+#define STAGE_MANIFEST_H
+
+#include "base/error.h"
+
+#define STAGE_ARCHIVE "archive"
+#define STAGE_ROLES "roles"
+#define STAGE_SHDEPEND "shdepend"
+#define STAGE_SPENT "SPENT"
+#define STAGE_MANIFEST "manifest"
+
+typedef struct Fingerprint {
+    const char *name; /* the path of a program or library, or the OID of a database */
+    uint32_t checksum;
+} Fingerprint;
+
+/* All zeroes is an empty manifest. */
+typedef struct Manifest {
+    const char *bindir;   /* with symbolic links resolved */
+    const char *template; /* the result of manifest_template_query */
+    bool data_checksums;
+    VEC(Fingerprint) programs;
+    VEC(Fingerprint) databases;
+    Arena arena;
+} Manifest;
+
+/* One value that covers a new cluster's initial catalogs, collation versions included. */
+extern const char manifest_template_query[];
+
+/* A row for each role and tablespace: its OID and name, as one word. */
+extern const char manifest_principals_query[];
+
+bool manifest_write(const Manifest *manifest, const char *directory, Error *error) MUST_CHECK;
+bool manifest_read(Manifest *manifest, const char *directory, Error *error) MUST_CHECK;
+void manifest_free(Manifest *manifest);
+
+/* Of a file's contents, or of the names and contents of all below a directory.  Thread-safe. */
+bool manifest_checksum(const char *path, uint32_t *checksum) MUST_CHECK;
+
+/* Takes the stage for this process, until the descriptor is closed.  -1 on failure. */
+int manifest_lock(const char *directory, Error *error);
+
+#endif

@@ -1,0 +1,58 @@
+#include "cli/commands.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/major.h"
+#include "cli/configure.h"
+#include "upgrade/bindir.h"
+#include "upgrade/server.h"
+
+bool command_describe_live(Invocation *invocation, RehearsalSpec *spec)
+{
+    Arena *arena = &invocation->arena;
+    const char *const *values = invocation->options.values;
+    const char *socket_directory = values[OPTION_SOCKETDIR];
+
+    spec->old_bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
+    spec->old_directory = path_absolute(arena, values[OPTION_OLD_DATADIR]);
+    spec->old_datadir = server_data_directory(arena, spec->old_bindir, spec->old_directory);
+    spec->endpoint =
+        (Endpoint){.host = socket_directory ? path_absolute(arena, socket_directory) : NULL,
+                   .port = values[OPTION_OLD_PORT],
+                   .user = values[OPTION_USERNAME]};
+    return spec->old_datadir != NULL ||
+           error_set(&invocation->error, "\"%s\" is not a data directory", spec->old_directory);
+}
+
+int command_rehearse(Invocation *invocation)
+{
+    const Options *options = &invocation->options;
+    const char *const *values = options->values;
+    Error *error = &invocation->error;
+    RehearsalSpec spec = {.new_options = buf_text(&options->new_options)};
+
+    if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
+        values[OPTION_NEW_BINDIR] == NULL || values[OPTION_OLD_DATADIR] == NULL) {
+        error_set(error, "\"rehearse\" needs -b, -B and -d, and takes no other argument");
+        error_hint(error, "Try \"pg_hoist rehearse --help\" for more information.");
+        return EXIT_FAILURE;
+    }
+    if (geteuid() == 0) {
+        error_set(error, "\"rehearse\" cannot be run as root");
+        error_hint(error, "Run it as the user who owns the cluster.");
+        return EXIT_FAILURE;
+    }
+    spec.new_bindir = bindir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
+    if (major_find(bindir_version(spec.new_bindir) / 10000) == NULL ||
+        bindir_find_pg_upgrade(&invocation->arena, spec.new_bindir) == NULL) {
+        error_set(error, "\"%s\" is not a bin directory of PostgreSQL 15 to %d", spec.new_bindir,
+                  major_newest()->number);
+        return EXIT_FAILURE;
+    }
+    if (!configure(&spec.settings, options, &invocation->arena, error) ||
+        !command_describe_live(invocation, &spec))
+        return EXIT_FAILURE;
+    return rehearse_run(&spec);
+}

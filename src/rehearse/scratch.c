@@ -1,0 +1,213 @@
+#include "rehearse/scratch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "base/lexer.h"
+#include "base/quote.h"
+#include "upgrade/bindir.h"
+#include "upgrade/server.h"
+
+/* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
+#define PORT "50432"
+#define OTHER_PORT "50433"
+
+/* Runs a program of the new bin directory; the list of its arguments ends with NULL. */
+static bool run(Scratch *scratch, const Endpoint *server, const char *const *words, Error *error)
+{
+    Args arguments = {0};
+    Args environment = {0};
+    Buf output = {0};
+
+    args_add(&arguments,
+             words[0][0] == '/' ? words[0] : path_join(&scratch->arena, scratch->bindir, words[0]));
+    args_add_all(&arguments, (char *const *)words + 1);
+    engine_environment(server, &environment);
+
+    bool ok = process_capture(arguments.items, environment.items, &output, error);
+    args_free(&arguments);
+    args_free(&environment);
+    buf_free(&output);
+    return ok;
+}
+
+/* What keeps the server inside its directory comes last, so that no -O can undo it. */
+static void compose_options(Scratch *scratch)
+{
+    const Live *live = scratch->live;
+    Buf options = {0};
+
+    if (text_is(live->wal_level, "logical"))
+        buf_add_text(&options, "-c wal_level=logical ");
+    buf_format(&options,
+               "-c max_replication_slots=%" PRIu64
+               " %s -c max_logical_replication_workers=0 -c archive_mode=off"
+               " -c listen_addresses= -c external_pid_file=postmaster.copy -c logging_collector=off"
+               " -c synchronous_standby_names= -c data_directory=",
+               MAX_OF(live->replication_slots, 10), scratch->options);
+    quote_shell(&options, scratch->datadir);
+    buf_add_text(&options, " -c hba_file=");
+    quote_shell(&options, path_join(&scratch->arena, scratch->datadir, "pg_hba.conf"));
+    scratch->server_options = arena_strdup(&scratch->arena, options.data);
+    buf_free(&options);
+}
+
+bool scratch_create(Scratch *scratch, Error *error)
+{
+    const Live *live = scratch->live;
+    Args arguments = {0};
+
+    scratch->endpoint =
+        (Endpoint){.host = scratch->socket_directory,
+                   .port = text_is(live->endpoint.port, PORT) ? OTHER_PORT : PORT,
+                   .user = live->superuser,
+                   .options = scratch->major->login_triggers
+                                  ? "-c default_transaction_read_only=false -c event_triggers=off"
+                                  : "-c default_transaction_read_only=false"};
+    compose_options(scratch);
+    args_add_all(&arguments, (char *[]){"initdb", "--no-sync", "--auth=trust", "-D",
+                                        (char *)scratch->datadir, NULL});
+    live_initdb_options(live, scratch->major, &arguments);
+
+    bool ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+    args_free(&arguments);
+    return ok;
+}
+
+bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *old_directory,
+                        size_t jobs, Error *error)
+{
+    const Live *live = scratch->live;
+    Endpoint both = live->endpoint;
+
+    /* The real run has JIT off, and this one is timed for the estimate. */
+    if (live->version >= 110000)
+        both.options = arena_format(&scratch->arena, "%s -c jit=off", both.options);
+    return run(scratch, &both,
+               (const char *[]){bindir_find_pg_upgrade(&scratch->arena, scratch->bindir),
+                                "--check",
+                                "-b",
+                                old_bindir,
+                                "-B",
+                                scratch->bindir,
+                                "-d",
+                                old_directory,
+                                "-D",
+                                scratch->datadir,
+                                "-p",
+                                live->endpoint.port,
+                                "-P",
+                                scratch->endpoint.port,
+                                "-s",
+                                scratch->socket_directory,
+                                "-U",
+                                live->superuser,
+                                "-O",
+                                scratch->server_options,
+                                "-j",
+                                arena_format(&scratch->arena, "%zu", jobs),
+                                NULL},
+               error);
+}
+
+bool scratch_start(Scratch *scratch, uint64_t locks, Error *error)
+{
+    Arena *arena = &scratch->arena;
+    char *log = path_join(arena, scratch->directory, "pg_upgrade_server.log");
+    char *options =
+        arena_format(arena,
+                     "-c fsync=off -c synchronous_commit=off -c full_page_writes=off %s -b -p %s"
+                     " -c unix_socket_directories=%s",
+                     scratch->server_options, scratch->endpoint.port, scratch->socket_directory);
+    Args arguments = {0};
+    Buf text = {0};
+    Call call;
+
+    call_parse(&call,
+               (char *[]){"pg_ctl", "-w", "-l", log, "-D", (char *)scratch->datadir, "-o", options,
+                          "start", NULL},
+               NULL);
+    server_start_arguments(
+        &call, scratch->bindir,
+        &(ServerNeeds){.version = scratch->major->number * 10000, .locks = locks}, &arguments);
+
+    bool ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+    if (!ok && file_read(log, &text))
+        error_detail(error, "%s", buf_text(&text));
+    buf_free(&text);
+    args_free(&arguments);
+    call_free(&call);
+    return ok;
+}
+
+bool scratch_stop(Scratch *scratch, Error *error)
+{
+    return run(scratch, &scratch->endpoint,
+               (const char *[]){"pg_ctl", "-w", "-t", "3600", "-m", "fast", "-D", scratch->datadir,
+                                "stop", NULL},
+               error);
+}
+
+/*
+ * The dump holds the real locations.  A server that used them would write into production's
+ * tablespaces, and what it left there would block the real upgrade.
+ */
+static bool map_tablespaces(Scratch *scratch, const char *dump, Buf *out, Error *error)
+{
+    Script script = {0};
+    const char *copied = dump;
+    bool standard = strstr(dump, "\nSET standard_conforming_strings = off;") == NULL;
+    bool ok = script_parse(&script, dump, standard);
+    Span parts[3];
+
+    vec_each (token, &script.tokens) {
+        Cursor cursor = {token, script.tokens.items + script.tokens.count};
+
+        if (!ok || !sql_take(&cursor, "CREATE TABLESPACE", NULL))
+            continue;
+
+        const char *location = arena_format(&scratch->arena, "%s/tablespace%zu", scratch->directory,
+                                            (size_t)(token - script.tokens.items));
+        ok = sql_take(&cursor, "%i OWNER %i LOCATION %s", parts) && mkdir(location, 0700) == 0;
+        if (ok) {
+            buf_add(out, copied, (size_t)(parts[2].start - copied));
+            quote_literal(out, span_of(location));
+            copied = parts[2].start + parts[2].length;
+        }
+    }
+    buf_add_text(out, copied);
+    script_free(&script);
+    return ok || error_set(error, "could not map the tablespaces into the scratch directory");
+}
+
+bool scratch_restore_globals(Scratch *scratch, Error *error)
+{
+    const Endpoint *live = &scratch->live->endpoint;
+    const Endpoint *own = &scratch->endpoint;
+    const char *path = path_join(&scratch->arena, scratch->directory, "globals.sql");
+    Buf dump = {0};
+    Buf mapped = {0};
+    bool ok =
+        run(scratch, live,
+            (const char *[]){"pg_dumpall", "-h", live->host, "-p", live->port, "-U", own->user,
+                             "--no-password", "--globals-only", "--no-role-passwords",
+                             "--quote-all-identifiers", "--binary-upgrade", "--no-sync", "-f", path,
+                             NULL},
+            error) &&
+        (file_read(path, &dump) || error_file(error, "read file", path)) &&
+        map_tablespaces(scratch, buf_text(&dump), &mapped, error) &&
+        file_replace(path, buf_span(&mapped), 0600, error) &&
+        run(scratch, own,
+            (const char *[]){
+                "psql",      "-h", own->host,    "-p", own->port,          "-U", own->user,   "-d",
+                "template1", "-X", "-q",         "-v", "ON_ERROR_STOP=on", "-o", "/dev/null", "-f",
+                path,        "-c", "CHECKPOINT", NULL},
+            error);
+
+    buf_free(&dump);
+    buf_free(&mapped);
+    return ok;
+}

@@ -1,0 +1,157 @@
+#include "rehearse/shelter.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "stage/manifest.h"
+#include "upgrade/guardian.h"
+#include "upgrade/server.h"
+#include "upgrade/site.h"
+
+#define SCRATCH "scratch"
+
+static bool is_part_of_stage(const char *name)
+{
+    return name[strspn(name, "0123456789")] == '\0' || text_is(name, SCRATCH) ||
+           text_is(name, STAGE_SPENT) || text_starts_with(name, STAGE_MANIFEST);
+}
+
+static bool empty_stage(const char *stage, bool ours)
+{
+    Arena arena = {0};
+    Args names = {0};
+    bool ok = file_list(stage, &names);
+
+    ours |= names.count == 0 || args_contain(&names, STAGE_MANIFEST);
+    vec_each (name, &names)
+        ours &= is_part_of_stage(*name);
+    vec_each (name, &names)
+        ok = ok && ours && file_remove_tree(path_join(&arena, stage, *name));
+    args_free(&names);
+    arena_free(&arena);
+    return ok;
+}
+
+/* A stage without its manifest is an unfinished one. */
+static bool clean_up(const void *context)
+{
+    const Shelter *shelter = context;
+    Arena arena = {0};
+    bool stopped = server_stop_both(shelter->socket_directory, shelter->datadir, shelter->started);
+
+    file_remove_tree(shelter->directory);
+    file_remove_tree(shelter->socket_directory);
+    if (shelter->stage != NULL && !file_exists(path_join(&arena, shelter->stage, STAGE_MANIFEST)))
+        empty_stage(shelter->stage, true);
+    arena_free(&arena);
+    return stopped;
+}
+
+static bool prepare(Shelter *shelter, int *lock, Error *error)
+{
+    if (shelter->stage != NULL) {
+        mkdir(shelter->stage, 0700);
+        if ((*lock = manifest_lock(shelter->stage, error)) < 0)
+            return false;
+        if (!empty_stage(shelter->stage, false)) {
+            error_set(error, "directory \"%s\" is not empty, and is not a stage", shelter->stage);
+            return error_hint(error,
+                              "Name a new or empty directory, or an earlier stage to replace.");
+        }
+    }
+    shelter->started = time(NULL) - 1;
+    shelter->socket_directory = site_make_private_directory(&shelter->arena, error);
+    if (shelter->socket_directory == NULL)
+        return false;
+    shelter->directory = path_join(
+        &shelter->arena, shelter->stage ? shelter->stage : shelter->socket_directory, SCRATCH);
+    shelter->datadir = path_join(&shelter->arena, shelter->directory, "data");
+    return true;
+}
+
+/* A variable that names a server must not send a connection meant for the scratch one there. */
+static int enter(const Shelter *shelter, int (*work)(const Shelter *, const void *),
+                 const void *context)
+{
+    Error error = {0};
+
+    unsetenv("PGHOSTADDR");
+    unsetenv("PGSERVICE");
+    umask(077);
+    if (mkdir(shelter->directory, 0700) == 0 && chdir(shelter->directory) == 0)
+        return work(shelter, context);
+    error_file(&error, "create directory", shelter->directory);
+    error_print(&error, "error");
+    error_clear(&error);
+    return EXIT_FAILURE;
+}
+
+/* Returns the worker's status, killing it and its children on a signal. */
+static int wait_for(pid_t worker, const sigset_t *signals)
+{
+    int stopped_by = 0;
+    int status = 0;
+
+    while (waitpid(worker, &status, WNOHANG) == 0) {
+        int received = sigwaitinfo(signals, NULL);
+
+        if (received > 0 && received != SIGCHLD) {
+            stopped_by = received;
+            kill(-worker, SIGKILL);
+            kill(worker, SIGKILL);
+        }
+    }
+    if (WIFEXITED(status))
+        return WEXITSTATUS(status);
+    stopped_by = stopped_by ? stopped_by : WTERMSIG(status);
+    log_line("error: the rehearsal was stopped by signal %d: %s", stopped_by,
+             strsignal(stopped_by));
+    return 128 + stopped_by;
+}
+
+int shelter_run(Shelter *shelter, int (*work)(const Shelter *, const void *), const void *context)
+{
+    Error error = {0};
+    Guardian guardian;
+    sigset_t signals;
+
+    int status = EXIT_FAILURE;
+    int lock = -1;
+
+    guardian_stop_signals(&signals);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    if (prepare(shelter, &lock, &error)) {
+        pid_t worker =
+            guardian_start(&guardian, (Duty){.clean_up = clean_up, .context = shelter}, &error)
+                ? fork()
+                : -1;
+
+        if (worker == 0) {
+            setsid();
+            guardian.watcher.changed(guardian.watcher.context, getpid(), true);
+            close(guardian.pipe);
+            sigprocmask(SIG_UNBLOCK, &signals, NULL);
+            status = enter(shelter, work, context);
+        } else {
+            if (worker > 0)
+                status = wait_for(worker, &signals);
+            else if (!error_is_set(&error))
+                error_set(&error, "could not fork: %s", strerror(errno));
+            guardian_finish(&guardian, status > 128);
+        }
+    }
+    if (lock >= 0)
+        close(lock);
+    if (error_is_set(&error))
+        error_print(&error, "error");
+    error_clear(&error);
+    arena_free(&shelter->arena);
+    return status;
+}

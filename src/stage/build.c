@@ -1,0 +1,241 @@
+#include "stage/build.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "replay/process.h"
+#include "stage/pages.h"
+#include "upgrade/server.h"
+
+#define THIS_DATABASE "(SELECT oid FROM pg_database WHERE datname = current_database())"
+
+/*
+ * Large objects come from the real dump.  Frozen XIDs from the old cluster mean nothing here and
+ * would mislead VACUUM about wraparound, so they give way to harmless ones until the refresh.
+ */
+static const char strip[] =
+    "DELETE FROM pg_largeobject_metadata;"
+    "DELETE FROM pg_shdepend WHERE dbid = " THIS_DATABASE
+    " AND classid = 'pg_largeobject'::regclass;"
+    "DELETE FROM pg_description WHERE classoid = 'pg_largeobject'::regclass;"
+    "DELETE FROM pg_seclabel WHERE classoid = 'pg_largeobject'::regclass;"
+    "UPDATE pg_class SET (relfrozenxid, relminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
+    " WHERE datname = 'template0') WHERE relkind IN ('r', 'm', 't') AND (oid >= 16384 OR oid = 2613);"
+    "UPDATE pg_database SET (datfrozenxid, datminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
+    " WHERE datname = 'template0')";
+
+/* Only catalogs, and never with FULL, which would give them new file numbers. */
+static const char vacuum_command[] =
+    "SELECT 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || string_agg(oid::regclass::text, ',')"
+    " FROM pg_class WHERE oid < 16384 AND relkind = 'r' AND NOT relisshared";
+
+static const char shdepend_command[] =
+    "SELECT format('INSERT INTO pg_catalog.pg_shdepend SELECT %L, * FROM ROWS FROM ("
+    "pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::int4[]),"
+    " pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::\"char\"[]));', " THIS_DATABASE
+    ", array_agg(classid), array_agg(objid), array_agg(objsubid), array_agg(refclassid),"
+    " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " THIS_DATABASE;
+
+static const char catalog_heaps[] =
+    "SELECT " THIS_DATABASE " || '/' || pg_relation_filenode(oid) FROM pg_class"
+    " WHERE oid < 16384 AND relkind IN ('r', 't') AND NOT relisshared";
+
+static const char libraries[] =
+    "SELECT DISTINCT CASE WHEN probin ~ '^/' THEN probin ELSE setting || '/' ||"
+    " regexp_replace(probin, '^[$]libdir/', '') END FROM pg_proc, pg_config()"
+    " WHERE name = 'PKGLIBDIR' AND oid >= 16384 AND probin IS NOT NULL";
+
+static bool add_program(StageBuild *build, const char *path, Error *error)
+{
+    Manifest *manifest = &build->manifest;
+    uint32_t *seen = map_slot(&build->libraries, span_of(path));
+    Fingerprint program = {
+        arena_format(&manifest->arena, "%s%s", path, file_exists(path) ? "" : ".so"), 0};
+
+    if (*seen != MAP_NONE)
+        return true;
+    *seen = 1;
+    if (!manifest_checksum(program.name, &program.checksum))
+        return error_file(error, "read file", program.name);
+    vec_push(&manifest->programs, program);
+    return true;
+}
+
+bool build_begin(StageBuild *build, Error *error)
+{
+    Manifest *manifest = &build->manifest;
+    Rows rows = {0};
+    bool ok = query_one(build->endpoint, "template1", manifest_template_query, &rows, error);
+
+    manifest->bindir = path_resolve(&manifest->arena, build->bindir);
+    manifest->template = arena_strdup(&manifest->arena, rows_text(&rows, 0, 0));
+    manifest->data_checksums = build->data_checksums;
+    ok = ok && query_one(build->endpoint, "template1",
+                         "SELECT oid, current_setting('block_size') FROM pg_tablespace"
+                         " WHERE spcname <> 'pg_global'",
+                         &rows, error);
+    build->page_size = rows_number(&rows, 0, 1);
+    for (size_t i = 0; ok && i < rows.count; i++)
+        args_add(&build->tablespaces, rows_text(&rows, i, 0));
+    rows_free(&rows);
+    return ok && add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error);
+}
+
+static bool save_rows(StageBuild *build, const char *database, const char *sql, const char *path,
+                      Error *error)
+{
+    Rows rows = {0};
+    Buf text = {0};
+    bool ok = query_one(build->endpoint, database, sql, &rows, error);
+
+    for (size_t i = 0; i < rows.count; i++)
+        buf_format(&text, "%s\n", rows_text(&rows, i, 0));
+    ok = ok && file_replace(path, buf_span(&text), 0600, error);
+    buf_free(&text);
+    rows_free(&rows);
+    return ok;
+}
+
+bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
+                  Error *error)
+{
+    Arena *arena = &build->manifest.arena;
+    const Endpoint *endpoint = build->endpoint;
+    Fingerprint database = {arena_format(arena, "%" PRIu32, oid), 0};
+    const char *directory = path_join(arena, build->directory, database.name);
+    const char *principals = arena_format(
+        arena,
+        "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = " THIS_DATABASE
+        " UNION SELECT reltablespace FROM pg_class UNION SELECT dattablespace FROM pg_database"
+        " WHERE datname = current_database())",
+        manifest_principals_query);
+    Rows rows = {0};
+    bool ok = (mkdir(directory, 0700) == 0 &&
+               rename(archive, path_join(arena, directory, STAGE_ARCHIVE)) == 0) ||
+              error_file(error, "fill directory", directory);
+
+    ok = ok &&
+         query_run(endpoint, name, (const char *[]){strip, vacuum_command, NULL}, &rows, error) &&
+         query_one(endpoint, name, rows_text(&rows, 0, 0), NULL, error) &&
+         save_rows(build, name, shdepend_command, path_join(arena, directory, STAGE_SHDEPEND),
+                   error) &&
+         save_rows(build, name, principals, path_join(arena, directory, STAGE_ROLES), error) &&
+         query_one(endpoint, name, catalog_heaps, &rows, error);
+    for (size_t i = 0; ok && i < rows.count; i++)
+        *map_slot(&build->catalog_heaps, span_of(rows_text(&rows, i, 0))) = 1;
+    ok = ok && query_one(endpoint, name, libraries, &rows, error);
+    for (size_t i = 0; ok && i < rows.count; i++)
+        ok = add_program(build, rows_text(&rows, i, 0), error);
+    vec_push(&build->manifest.databases, database);
+    rows_free(&rows);
+    return ok;
+}
+
+typedef bool Visitor(StageBuild *build, const char *database, const char *tablespace,
+                     const char *directory, Error *error);
+
+static bool each_directory(StageBuild *build, Visitor *visitor, Error *error)
+{
+    vec_each (database, &build->manifest.databases) {
+        vec_each (tablespace, &build->tablespaces) {
+            const char *directory = server_database_directory(
+                &build->manifest.arena, build->datadir, (uint32_t)strtoul(*tablespace, NULL, 10),
+                (uint32_t)strtoul(database->name, NULL, 10));
+
+            if (file_exists(directory) &&
+                !visitor(build, database->name, *tablespace, directory, error))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The relation map stays as it is.  The cache init file would describe rows that then change. */
+static bool detach_directory(StageBuild *build, const char *database, const char *tablespace,
+                             const char *directory, Error *error)
+{
+    Arena arena = {0};
+    Args names = {0};
+    bool ok = file_remove_tree(path_join(&arena, directory, "pg_internal.init")) &&
+              file_list(directory, &names);
+
+    if (!ok)
+        error_file(error, "read directory", directory);
+    vec_each (name, &names) {
+        const char *first_segment =
+            arena_format(&arena, "%s/%.*s", database, (int)strcspn(*name, "."), *name);
+
+        if (ok && **name >= '0' && **name <= '9')
+            ok = pages_detach(path_join(&arena, directory, *name), build->page_size,
+                              map_get(&build->catalog_heaps, span_of(first_segment)) != MAP_NONE,
+                              error);
+    }
+    args_free(&names);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool keep_directory(StageBuild *build, const char *database, const char *tablespace,
+                           const char *directory, Error *error)
+{
+    const char *target =
+        arena_format(&build->manifest.arena, "%s/%s/%s", build->directory, database, tablespace);
+
+    return rename(directory, target) == 0 || error_file(error, "move files to", target);
+}
+
+/* Turning checksums off and on again has PostgreSQL's own program compute them all. */
+static bool recompute_checksums(StageBuild *build, Error *error)
+{
+    Arena *arena = &build->manifest.arena;
+    char *arguments[] = {path_join(arena, build->bindir, "pg_checksums"), "--disable", "--no-sync",
+                         arena_strdup(arena, build->datadir), NULL};
+    Buf output = {0};
+    bool ok = process_capture(arguments, NULL, &output, error);
+
+    arguments[1] = "--enable";
+    ok = ok && process_capture(arguments, NULL, &output, error);
+    buf_free(&output);
+    return ok;
+}
+
+static bool sync_stage(const char *directory, Error *error)
+{
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = (fd >= 0 && syncfs(fd) == 0) || error_file(error, "sync directory", directory);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+bool build_finish(StageBuild *build, Error *error)
+{
+    Manifest *manifest = &build->manifest;
+
+    if (!each_directory(build, detach_directory, error) ||
+        (build->data_checksums && !recompute_checksums(build, error)) ||
+        !each_directory(build, keep_directory, error))
+        return false;
+    vec_each (database, &manifest->databases) {
+        const char *directory = path_join(&manifest->arena, build->directory, database->name);
+
+        if (!manifest_checksum(directory, &database->checksum))
+            return error_file(error, "read directory", directory);
+    }
+    return manifest_write(manifest, build->directory, error) && sync_stage(build->directory, error);
+}
+
+void build_free(StageBuild *build)
+{
+    manifest_free(&build->manifest);
+    args_free(&build->tablespaces);
+    map_free(&build->catalog_heaps);
+    map_free(&build->libraries);
+}

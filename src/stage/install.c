@@ -1,0 +1,99 @@
+#include "stage/stage.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "upgrade/server.h"
+
+/* rename() where it can, and a copy to another file system. */
+static bool move_directory(const char *from, const char *to, Arena *arena, Error *error)
+{
+    Args names = {0};
+
+    if (!file_remove_tree(to))
+        return error_file(error, "remove directory", to);
+    if (rename(from, to) == 0)
+        return true;
+    if (errno != EXDEV || mkdir(to, 0700) != 0 || !file_list(from, &names))
+        return error_file(error, "move the staged files to", to);
+
+    bool ok = true;
+    vec_each (name, &names)
+        ok = ok && file_copy(path_join(arena, from, *name), path_join(arena, to, *name), error);
+    args_free(&names);
+    return ok;
+}
+
+/*
+ * pg_upgrade uses the old file number on both sides and never transfers an init fork, so every
+ * fork that the stage has must move.  One relation's new number may be another's staged one.
+ */
+static bool renumber(const char *directory, const Renumberings *renumberings, Arena *arena,
+                     Error *error)
+{
+    static const char *const forks[] = {"", "_init"};
+
+    for (int pass = 0; pass < 2; pass++) {
+        vec_each (each, renumberings) {
+            for (size_t i = 0; i < lengthof(forks); i++) {
+                const char *aside =
+                    arena_format(arena, "%s/%" PRIu32 "%s.new", directory, each->real, forks[i]);
+                const char *plain = arena_format(arena, "%s/%" PRIu32 "%s", directory,
+                                                 pass == 0 ? each->staged : each->real, forks[i]);
+
+                if ((pass == 0 ? rename(plain, aside) : rename(aside, plain)) != 0 &&
+                    errno != ENOENT)
+                    return error_file(error, "rename file", plain);
+            }
+        }
+    }
+    return true;
+}
+
+/* A cluster that its group may read has that permission on every file. */
+static bool match_permissions(const char *datadir, const char *directory, Arena *arena,
+                              Error *error)
+{
+    struct stat status;
+    Args names = {0};
+
+    if (stat(datadir, &status) != 0 || !(status.st_mode & S_IRGRP))
+        return true;
+
+    bool ok = chmod(directory, 0750) == 0 && file_list(directory, &names);
+    vec_each (name, &names)
+        ok = ok && chmod(path_join(arena, directory, *name), 0640) == 0;
+    args_free(&names);
+    return ok || error_file(error, "set the permissions in", directory);
+}
+
+bool stage_install(const Stage *stage, const Adoption *adoption, Error *error)
+{
+    Arena arena = {0};
+    Args names = {0};
+    const char *staged = arena_format(&arena, "%s/%" PRIu32, stage->directory, adoption->oid);
+    bool ok = file_replace(
+                  path_join(&arena, stage->directory, STAGE_SPENT),
+                  span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
+                  0600, error) &&
+              (file_list(staged, &names) || error_file(error, "read directory", staged));
+
+    vec_each (name, &names) {
+        uint64_t tablespace;
+
+        if (!ok || !span_to_uint(span_of(*name), UINT32_MAX, &tablespace))
+            continue;
+
+        const char *place = server_database_directory(&arena, stage->new_datadir,
+                                                      (uint32_t)tablespace, adoption->oid);
+        ok = move_directory(path_join(&arena, staged, *name), place, &arena, error) &&
+             renumber(place, &adoption->renumberings, &arena, error) &&
+             match_permissions(stage->new_datadir, place, &arena, error);
+    }
+    args_free(&names);
+    arena_free(&arena);
+    return ok;
+}

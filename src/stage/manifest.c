@@ -1,0 +1,182 @@
+#include "stage/manifest.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/file.h"
+
+#define SIGNATURE "pg_hoist stage\t"
+#define FORMAT "1"
+#define LAST_KEY "checksum\t"
+#define READ_SIZE ((size_t)256 * 1024)
+
+#define DIGEST(row, source, order)                                                                 \
+    "(SELECT md5(string_agg(" row "::text, ',' ORDER BY " order ")) FROM " source ")"
+
+/* The two settings change what a dump's expressions mean. */
+const char manifest_template_query[] =
+    "SELECT md5(concat(" DIGEST("c", "pg_collation c", "oid") ", " DIGEST("n", "pg_namespace n", "oid") ", " DIGEST(
+        "(oid, relname, relnatts, relacl)", "pg_class",
+        "oid") ", " DIGEST("(oid, proname, proargtypes, proacl)", "pg_proc",
+                           "oid") ", " DIGEST("(oid, typname)", "pg_type",
+                                              "oid") ", " DIGEST("(oid, extversion)",
+                                                                 "pg_extension",
+                                                                 "oid") ", current_setting('array_nulls'), current_setting('transform_null_equals')))";
+
+/* Names are in no particular encoding, so they are compared as bytes. */
+const char manifest_principals_query[] =
+    "SELECT 'role ' || oid || ' ' || encode(namesend(rolname), 'hex') AS word, oid FROM pg_authid"
+    " UNION ALL SELECT 'tablespace ' || oid || ' ' || encode(namesend(spcname), 'hex'), oid"
+    " FROM pg_tablespace";
+
+static uint32_t add_to_checksum(uint32_t checksum, Span bytes)
+{
+    return (uint32_t)crc32_z(checksum, (const unsigned char *)bytes.start, bytes.length);
+}
+
+bool manifest_write(const Manifest *manifest, const char *directory, Error *error)
+{
+    char *path = mem_format("%s/" STAGE_MANIFEST, directory);
+    Buf text = {0};
+
+    buf_format(&text, SIGNATURE FORMAT "\nbindir\t%s\ntemplate\t%s\ndata_checksums\t%s\n",
+               manifest->bindir, manifest->template, manifest->data_checksums ? "on" : "off");
+    vec_each (program, &manifest->programs)
+        buf_format(&text, "program\t%" PRIu32 "\t%s\n", program->checksum, program->name);
+    vec_each (database, &manifest->databases)
+        buf_format(&text, "database\t%" PRIu32 "\t%s\n", database->checksum, database->name);
+    buf_format(&text, LAST_KEY "%" PRIu32 "\n", add_to_checksum(0, buf_span(&text)));
+
+    bool ok = file_replace(path, buf_span(&text), 0600, error);
+    buf_free(&text);
+    free(path);
+    return ok;
+}
+
+static void read_line(Manifest *manifest, Span key, Span value)
+{
+    Span number;
+    uint64_t checksum;
+    const char *text = arena_strndup(&manifest->arena, value.start, value.length);
+
+    if (span_is(key, "bindir"))
+        manifest->bindir = text;
+    else if (span_is(key, "template"))
+        manifest->template = text;
+    else if (span_is(key, "data_checksums"))
+        manifest->data_checksums = span_is(value, "on");
+    if (!span_split(&value, '\t', &number) || value.start == NULL ||
+        !span_to_uint(number, UINT32_MAX, &checksum))
+        return;
+
+    Fingerprint fingerprint = {text + number.length + 1, (uint32_t)checksum};
+    if (span_is(key, "program"))
+        vec_push(&manifest->programs, fingerprint);
+    else if (span_is(key, "database"))
+        vec_push(&manifest->databases, fingerprint);
+}
+
+bool manifest_read(Manifest *manifest, const char *directory, Error *error)
+{
+    const char *path = path_join(&manifest->arena, directory, STAGE_MANIFEST);
+    Buf text = {0};
+    Span line;
+    Span key;
+    bool intact = false;
+
+    if (!file_read(path, &text))
+        return error_file(error, "read file", path);
+    for (Span rest = buf_span(&text); !intact && span_split(&rest, '\n', &line);) {
+        Span before = {text.data, (size_t)(line.start - buf_text(&text))};
+        uint64_t checksum;
+
+        if (!span_split(&line, '\t', &key) || line.start == NULL)
+            continue;
+        if (span_is(key, "checksum"))
+            intact = span_to_uint(line, UINT32_MAX, &checksum) &&
+                     checksum == add_to_checksum(0, before) && rest.length == 0;
+        else
+            read_line(manifest, key, line);
+    }
+
+    bool known = text_starts_with(text.data, SIGNATURE FORMAT "\n");
+    buf_free(&text);
+    if (!known)
+        return error_set(error, "\"%s\" is not a manifest in a format that is known", path);
+    return (intact && manifest->bindir && manifest->template) ||
+           error_set(error, "\"%s\" is damaged", path);
+}
+
+void manifest_free(Manifest *manifest)
+{
+    free(manifest->programs.items);
+    free(manifest->databases.items);
+    arena_free(&manifest->arena);
+    *manifest = (Manifest){0};
+}
+
+/* Adds a file's contents, or appends a directory's entries to the paths that are yet to visit. */
+static bool visit(const char *path, char *buffer, uint32_t *checksum, Args *paths)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    ssize_t length = -1;
+    Args names = {0};
+
+    while (fd >= 0 && (length = read(fd, buffer, READ_SIZE)) > 0)
+        *checksum = add_to_checksum(*checksum, (Span){buffer, (size_t)length});
+
+    bool ok = length == 0 || (errno == EISDIR && file_list(path, &names));
+    vec_each (name, &names) {
+        char *below = mem_format("%s/%s", path, *name);
+
+        args_add(paths, below);
+        free(below);
+    }
+    if (fd >= 0)
+        close(fd);
+    args_free(&names);
+    return ok;
+}
+
+bool manifest_checksum(const char *path, uint32_t *checksum)
+{
+    char *buffer = mem_alloc(READ_SIZE, 1);
+    Args paths = {0};
+    bool ok = true;
+
+    *checksum = 0;
+    args_add(&paths, path);
+    for (size_t i = 0; ok && i < paths.count; i++) {
+        *checksum = add_to_checksum(*checksum, span_of(paths.items[i] + strlen(path)));
+        ok = visit(paths.items[i], buffer, checksum, &paths);
+    }
+    args_free(&paths);
+    free(buffer);
+    return ok;
+}
+
+/* A stage becomes the new cluster's catalogs, so nobody else may have been able to write it. */
+int manifest_lock(const char *directory, Error *error)
+{
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat status;
+
+    if (fd < 0 || fstat(fd, &status) != 0)
+        error_file(error, "open directory", directory);
+    else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
+        error_set(error, "another user owns, or can write to, directory \"%s\"", directory);
+    else if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        error_set(error, "another pg_hoist is using stage \"%s\"", directory);
+    else
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
