@@ -18,6 +18,7 @@ from harness.cluster import discard
 from harness.health import verify
 from harness.measure import Measurement, measure
 from harness.process import CHECKOUT, HarnessError, scratch_dir
+from harness.rehearsal import stage
 from harness.snapshot import CLUSTER_WIDE, Snapshot, take_snapshot
 from harness.sources import shape
 from harness.store import Store
@@ -29,6 +30,9 @@ VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "wrap": ("wrap", []),
     "no-pipeline": ("hoist", ["--no-pipeline"]),
     "no-shortcuts": ("hoist", ["--no-shortcuts"]),
+    "stage": ("hoist", []),
+    "stage-swap": ("hoist", ["--swap"]),
+    "stock-swap": ("stock", ["--swap"]),
 }
 DEFAULT_LOCKS = 64
 
@@ -59,10 +63,13 @@ class Case:
 TARGETS: dict[Case, dict[tuple[str, str], float]] = {
     Case("serial", 1): {("hoist", "total"): 1 / 1.1},
     Case("serial", 16000): {("hoist", "total"): 1.7, ("hoist", "restore"): 2,
-                            ("wrap", "total"): 1.3},
-    Case("tenants", 10000): {("hoist", "total"): 6},
+                            ("wrap", "total"): 1.3, ("stage", "total"): 2.5,
+                            ("stage", "restore"): 10},
+    Case("tenants", 10000): {("hoist", "total"): 6, ("stage", "total"): 8,
+                             ("stage", "restore"): 10},
     Case("tenants", 10000, 17): {("hoist", "total"): 1.5},
-    Case("partitions", 8000): {("hoist", "total"): 3},
+    Case("partitions", 8000): {("hoist", "total"): 3, ("stage", "total"): 5,
+                               ("stage", "restore"): 10},
     Case("hub", 5000): {("hoist", "total"): 2.8},
     Case("linked", 4000): {("hoist", "total"): 2},
     Case("blobs", 500000): {("hoist", "total"): 8},
@@ -73,8 +80,8 @@ TARGETS: dict[Case, dict[tuple[str, str], float]] = {
 Results = dict[str, list[Measurement]]
 
 
-def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def note(*parts: str) -> None:
+    print(*parts, sep=", ", file=sys.stderr, flush=True)
 
 
 class Bench:
@@ -133,18 +140,21 @@ class Bench:
             keep = self.options.keep
             try:
                 upgrade = self.prepare(variant, root)
+                estimates = stage(upgrade, self.options.jobs) if "stage" in variant else {}
                 # Otherwise pg_upgrade's own sync would pay for writing out the copy.
                 os.sync()
                 try:
-                    result = measure(upgrade)
+                    result = dataclasses.replace(measure(upgrade), **estimates)
                 except HarnessError:
                     if variant != "stock" or not self.raise_locks(upgrade):
                         raise
                     keep = False
                     continue
                 note(f"  {variant}: dump {result.dump:.1f} s, restore {result.restore:.1f} s, "
-                     f"total {result.total:.1f} s")
-                if compare:
+                     f"total {result.total:.1f} s",
+                     *(f"{name} {value:.1f} s" for name, value in estimates.items()))
+                # The writes after staging make that cluster differ from stock's.
+                if compare and "stage" not in variant and "swap" not in variant:
                     self.compare(upgrade)
                 return result
             finally:
@@ -195,6 +205,12 @@ def megabytes(values: list[int | None]) -> str:
     return f"{peak / 1e6:.0f}" if peak else ""
 
 
+def estimate(variant: str, results: Results) -> str:
+    """What the rehearsals of the staged runs expected of this variant."""
+    field = {"hoist": "estimate", "stage": "staged_estimate"}.get(variant)
+    return spread(seconds(results["stage"], field)) if field and "stage" in results else ""
+
+
 def table_rows(case: Case, results: Results) -> Iterator[list[str]]:
     for variant, runs in results.items():
         ratios = {phase: statistics.median(seconds(results["stock"], phase))
@@ -206,7 +222,7 @@ def table_rows(case: Case, results: Results) -> Iterator[list[str]]:
         yield [case.shape, f"{case.n:,}", str(case.new), variant,
                *(spread(seconds(runs, phase)) for phase in ("dump", "restore", "total")),
                *(f"{ratios[phase]:.2f}x" if ratios else "" for phase in ("restore", "total")),
-               megabytes([run.own_memory for run in runs]),
+               estimate(variant, results), megabytes([run.own_memory for run in runs]),
                megabytes([run.restore_backend_memory for run in runs]), ", ".join(verdicts)]
 
 
@@ -215,8 +231,8 @@ def print_table(rows: list[list[str]], options: argparse.Namespace) -> None:
           f"{len(os.sched_getaffinity(0))} CPUs. Seconds: median (least-most) of {options.runs}. "
           "Memory: peak of pg_hoist, and peak private memory of a restoring backend.\n")
     print("| Shape | n | New | Variant | Dump | Restore | Total | Restore gain | Total gain "
-          "| pg_hoist MB | Backend MB | Target |")
-    print("|---|--:|--:|---|--:|--:|--:|--:|--:|--:|--:|---|")
+          "| Estimate | pg_hoist MB | Backend MB | Target |")
+    print("|---|--:|--:|---|--:|--:|--:|--:|--:|--:|--:|--:|---|")
     for row in rows:
         print(f"| {' | '.join(row)} |")
 

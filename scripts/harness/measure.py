@@ -28,6 +28,9 @@ class Measurement:
     own_memory: int | None
     dump_backend_memory: int
     restore_backend_memory: int
+    # Of the rehearsal before a staged run: its expected downtime without and with the stage.
+    estimate: float = 0
+    staged_estimate: float = 0
 
 
 def _backends(postmaster: int) -> list[str]:
