@@ -88,6 +88,13 @@ static bool alters(const ArchiveEntry *entry, const Kind *kind, const Relation *
     return (kind->flags & KIND_CONSTRAINS) && other->inherited_from;
 }
 
+static bool is_above(const Relation *ancestor, const Relation *relation)
+{
+    while (relation != NULL && relation->parent != ancestor)
+        relation = relation->parent;
+    return relation != NULL;
+}
+
 /* Recorded dependencies are incomplete, so the relations that the SQL names count too. */
 static void collect_touches(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
@@ -109,7 +116,9 @@ static void collect_touches(Builder *builder, const ArchiveEntry *entry, const K
         const ArchiveEntry *needed = dependency(builder->plan->archive, entry, i);
         Relation *other = needed ? builder->home[position_of(builder, needed)] : NULL;
 
-        if (other != NULL)
+        /* A partition's index depends on its parent's, but leaves the parent alone. */
+        if (other != NULL &&
+            (builder->touches.count == 0 || !is_above(other, builder->touches.items[0].relation)))
             touch(builder, other, alters(entry, kind, other));
     }
 }

@@ -2,7 +2,7 @@
  * Makes ATTACH PARTITION linear, for tables and for indexes.
  *
  * Each attach rereads all of the parent's rows in pg_inherits.  So finished rows are parked
- * under parent OID 0 every few attaches, and the commands stay real DDL.  The rules:
+ * under a dummy parent every few attaches, and the commands stay real DDL.  The rules:
  *
  * - Rows return before the parent's last attach, which decides whether an index is valid, and
  *   which sees all the bounds together.
@@ -19,6 +19,9 @@
 #include "base/quote.h"
 
 #define PARK_EVERY 24
+
+/* No relation has this OID.  It is not 0, because the server checks that a parent is valid. */
+#define PARKING_OID "1"
 
 typedef struct Attach {
     uint32_t step;
@@ -124,7 +127,7 @@ static const char *move_rows(Extras *state, const Forest *forest, const Node *pa
     add_oid(&parent_oid, parent);
     buf_format(&sql,
                "UPDATE pg_catalog.pg_inherits SET inhparent = %s WHERE inhrelid = ANY (ARRAY[",
-               park ? "0" : parent_oid.data);
+               park ? PARKING_OID : parent_oid.data);
     for (size_t i = 0; i < count; i++) {
         buf_add_text(&sql, i > 0 ? "," : "");
         add_oid(&sql, &forest->nodes.items[children[i]]);
