@@ -16,6 +16,7 @@ typedef struct Live {
     const char *encoding;
     const char *collate;
     const char *ctype;
+    const char *monetary;
     const char *provider; /* "c", "i" or "b" */
     const char *locale;   /* of the ICU or builtin provider */
     bool data_checksums;
@@ -23,12 +24,14 @@ typedef struct Live {
 
     const char *wal_level;
     uint64_t replication_slots;
+    uint64_t tablespaces;
     const char *preloaded_libraries;
 
     uint64_t locks_needed; /* by the dumps that may run at once */
     uint64_t locks_held;
     uint64_t lock_capacity;
     uint64_t *relations; /* by row of "databases" */
+    uv_timer_t watch;
     Arena arena;
 } Live;
 
@@ -42,8 +45,10 @@ bool live_open(Live *live, Endpoint endpoint, const char *datadir, Error *error)
 bool live_check_locks(Live *live, size_t jobs, Error *error) MUST_CHECK;
 
 /* Has the engine dump every database, as pg_upgrade would, into DIRECTORY/dump. */
-bool live_start_dumps(const Live *live, Engine *engine, const char *directory,
-                      Error *error) MUST_CHECK;
+bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *error) MUST_CHECK;
+
+/* Must follow live_start_dumps(), whatever it returned, before the loop is closed. */
+void live_end_dumps(Live *live);
 
 /* Adds the options with which initdb makes a new cluster that matches. */
 void live_initdb_options(const Live *live, const Major *major, Args *out);

@@ -12,6 +12,8 @@
 typedef struct Shelter {
     const char *stage; /* the scratch directory is made inside this one, unless it is NULL */
 
+    const char *report; /* gets a refusal to begin, unless it is NULL */
+
     /* Set before the work is called.  The work's current directory is "directory". */
     const char *directory;
     const char *datadir;
@@ -24,5 +26,8 @@ typedef struct Shelter {
 /* Returns the work's exit status; 128 + N if signal N stopped it. */
 int shelter_run(Shelter *shelter, int (*work)(const Shelter *shelter, const void *context),
                 const void *context);
+
+/* For the work, once it is sure to begin: gives up an earlier stage in the same directory. */
+bool shelter_clear_stage(const Shelter *shelter, Error *error) MUST_CHECK;
 
 #endif

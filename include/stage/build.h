@@ -24,6 +24,10 @@ typedef struct StageBuild {
 /* While template1 is still as initdb made it, and the tablespaces exist. */
 bool build_begin(StageBuild *build, Error *error) MUST_CHECK;
 
+/* Sets "obstacle" to a clause if the restored database cannot be staged. */
+bool build_find_obstacle(StageBuild *build, const char *name, const char **obstacle,
+                         Error *error) MUST_CHECK;
+
 /* After every restore has ended: strips the database of what is refreshed, and freezes it. */
 bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
                   Error *error) MUST_CHECK;

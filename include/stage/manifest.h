@@ -47,6 +47,14 @@ void manifest_free(Manifest *manifest);
 /* Of a file's contents, or of the names and contents of all below a directory.  Thread-safe. */
 bool manifest_checksum(const char *path, uint32_t *checksum) MUST_CHECK;
 
+/* Whether the directory has a manifest of any format, finished or not. */
+bool manifest_is_present(const char *directory);
+
+bool manifest_is_spent(const char *directory);
+
+/* Writes a manifest that marks the directory as a stage, but one that is not finished. */
+bool manifest_write_unfinished(const char *directory, Error *error) MUST_CHECK;
+
 /* Takes the stage for this process, until the descriptor is closed.  -1 on failure. */
 int manifest_lock(const char *directory, Error *error);
 

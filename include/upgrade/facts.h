@@ -28,6 +28,9 @@ typedef struct FactClass {
     void (*query)(const FactScope *scope, Buf *out);
 } FactClass;
 
+/* The tags of the classes that hold frozen XIDs, file numbers or large objects. */
+#define FACTS_MOVED_BY_TRAFFIC "rtdl"
+
 extern const FactClass fact_classes[];
 extern const size_t fact_class_count;
 

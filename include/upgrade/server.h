@@ -22,9 +22,10 @@
     " ELSE 'autovacuum_max_workers' END, CASE"                                                     \
     " WHEN current_setting('server_version_num')::int >= 120000 THEN 'max_wal_senders' END))"
 
-/* SQL for the locks that pg_dump holds in the current database: one on each table and sequence. */
+/* SQL for the locks that pg_dump holds in the current database: one on each relation but indexes.
+ */
 #define SERVER_DUMP_LOCKS_SQL                                                                      \
-    "(SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S'))"
+    "(SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S', 'v', 'm', 'f'))"
 
 typedef struct ServerNeeds {
     bool is_old;

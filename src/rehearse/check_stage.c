@@ -51,8 +51,7 @@ static void judge(const Stage *stage, const Database *database)
     reader_free(&reader);
 }
 
-static void inquire(Inquiry *inquiry, const RehearsalSpec *spec, const Live *live,
-                    const char *directory)
+static void inquire(Inquiry *inquiry, const RehearsalSpec *spec, Live *live, const char *directory)
 {
     Engine *engine = &inquiry->engine;
     uv_loop_t loop;
@@ -77,6 +76,7 @@ static void inquire(Inquiry *inquiry, const RehearsalSpec *spec, const Live *liv
                        .live = true};
     if (live_start_dumps(live, engine, directory, &inquiry->error))
         uv_run(&loop, UV_RUN_DEFAULT);
+    live_end_dumps(live);
     engine_close(engine);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);

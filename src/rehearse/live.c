@@ -11,6 +11,8 @@
 
 /* A dump that waits behind someone's DDL holds its other locks meanwhile. */
 #define LOCK_TIMEOUT_MS "10000"
+#define WATCH_MS 4000
+#define APPLICATION "pg_hoist rehearsal"
 
 /* The share of the lock table, in percent, that must stay free for production. */
 #define SPARE_LOCKS 25
@@ -27,6 +29,7 @@ static const char settings_query[] =
     " (SELECT setting FROM pg_settings WHERE name = 'max_replication_slots'),"
     " current_setting('shared_preload_libraries'), (SELECT count(*) FROM pg_locks),"
     " current_setting('max_locks_per_transaction')::int8 * " SERVER_LOCK_SLOTS_SQL
+    ", current_setting('lc_monetary'), (SELECT count(*) FROM pg_tablespace WHERE spcname !~ '^pg_')"
     " FROM pg_database d WHERE datname = 'template0'";
 
 /* The pid file's fourth and fifth lines are the port and the first socket directory. */
@@ -61,8 +64,12 @@ bool live_open(Live *live, Endpoint endpoint, const char *datadir, Error *error)
     Rows rows = {0};
 
     *live = (Live){.endpoint = endpoint, .datadir = datadir};
-    live->endpoint.options =
-        arena_format(&live->arena, "%s -c lock_timeout=" LOCK_TIMEOUT_MS, options ? options : "");
+    live->endpoint.options = arena_format(
+        &live->arena,
+        "%s -c default_transaction_read_only=on -c lock_timeout=" LOCK_TIMEOUT_MS "%s%s",
+        options ? options : "",
+        server_version(datadir) >= 140000 ? " -c client_connection_check_interval=1000" : "",
+        server_version(datadir) >= 170000 ? " -c event_triggers=off" : "");
     if (!find_server(live, error) ||
         !query_one(&live->endpoint, "template1", settings_query, &rows, error))
         return false;
@@ -82,6 +89,8 @@ bool live_open(Live *live, Endpoint endpoint, const char *datadir, Error *error)
     live->preloaded_libraries = kept(live, &rows, 12);
     live->locks_held = rows_number(&rows, 0, 13);
     live->lock_capacity = rows_number(&rows, 0, 14);
+    live->monetary = kept(live, &rows, 15);
+    live->tablespaces = rows_number(&rows, 0, 16);
     rows_free(&rows);
     if (!text_is(path_resolve(&live->arena, actual), path_resolve(&live->arena, datadir))) {
         error_set(error, "the server at port %s is not the one of \"%s\"", live->endpoint.port,
@@ -137,11 +146,52 @@ bool live_check_locks(Live *live, size_t jobs, Error *error)
                       wanted / MAX_OF(live->lock_capacity, 1) + 1);
 }
 
-bool live_start_dumps(const Live *live, Engine *engine, const char *directory, Error *error)
+/*
+ * pg_dump's own timeout covers only its LOCK TABLE commands.  It would wait for a sequence or a
+ * view without limit, while it holds a lock on every table.  A backend that waits does not notice
+ * that its client has died, so it is ended too.
+ */
+static void watch_for_waits(uv_timer_t *timer)
+{
+    Engine *engine = timer->data;
+    Error error = {0};
+    Rows rows = {0};
+    bool dumping = false;
+
+    vec_each (database, &engine->databases)
+        dumping |= !(*database)->archived;
+    if (dumping &&
+        query_one(&engine->old_server, "template1",
+                  "SELECT datname, pg_terminate_backend(pid) FROM pg_stat_activity a"
+                  " WHERE application_name = '" APPLICATION "'"
+                  " AND row_to_json(a)->>'wait_event_type' = 'Lock'"
+                  " AND query_start < now() - interval '" LOCK_TIMEOUT_MS " ms'",
+                  &rows, &error) &&
+        rows.count > 0) {
+        error_set(&error, "the dump of database \"%s\" has waited too long for a lock",
+                  rows_text(&rows, 0, 0));
+        error_hint(&error, "Rehearse when no long DDL or REFRESH is running.");
+        engine_fail(engine, &error);
+    }
+    error_clear(&error);
+    rows_free(&rows);
+}
+
+void live_end_dumps(Live *live)
+{
+    uv_close((uv_handle_t *)&live->watch, NULL);
+}
+
+bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *error)
 {
     Arena *arena = &engine->arena;
     const Endpoint *endpoint = &live->endpoint;
 
+    uv_timer_init(engine->loop, &live->watch);
+    live->watch.data = engine;
+    uv_timer_start(&live->watch, watch_for_waits, WATCH_MS, WATCH_MS);
+    uv_unref((uv_handle_t *)&live->watch);
+    setenv("PGAPPNAME", APPLICATION, 1);
     if (mkdir(path_join(arena, directory, "dump"), 0700) != 0 ||
         mkdir(path_join(arena, directory, "log"), 0700) != 0)
         return error_file(error, "create a directory in", directory);
@@ -193,6 +243,7 @@ void live_initdb_options(const Live *live, const Major *major, Args *out)
     args_add(out, arena_format(&arena, "--encoding=%s", live->encoding));
     args_add(out, arena_format(&arena, "--locale=%s", live->ctype));
     args_add(out, arena_format(&arena, "--lc-collate=%s", live->collate));
+    args_add(out, arena_format(&arena, "--lc-monetary=%s", live->monetary));
     args_add(out, arena_format(&arena, "--wal-segsize=%" PRIu64, live->wal_segment_mb));
     if (live->data_checksums || major->checksums_by_default)
         args_add(out, live->data_checksums ? "--data-checksums" : "--no-data-checksums");

@@ -12,8 +12,8 @@
 #define PREPARATION_IN_INITDBS 2.5
 #define CLOSING_IN_INITDBS 1.0
 
-/* pg_upgrade lists the new relations once; to link one, it removes a file and makes a link. */
-#define TRANSFER_IN_REMOVALS 2.0
+/* For each file that it links, pg_upgrade also looks for two forks and a second segment. */
+#define TRANSFER_IN_LINKS 2.0
 
 #define MEGABYTE 1e6
 
@@ -21,11 +21,12 @@ void outcome_estimate(Report *report, bool staged)
 {
     double unit = report_phase_seconds(report, "initdb");
     double both = report_phase_seconds(report, "dump and restore");
-    double restore = report_phase_seconds(report, "restore");
+    double restore = 0;
     double dump = report_phase_seconds(report, "dump");
-    double around = report_phase_seconds(report, "checks") +
-                    report_phase_seconds(report, "list relations") +
-                    report_phase_seconds(report, "sync") + unit * CLOSING_IN_INITDBS;
+    double around =
+        report_phase_seconds(report, "checks") + report_phase_seconds(report, "list relations") +
+        report_phase_seconds(report, "sync") +
+        report_phase_seconds(report, "link files") * TRANSFER_IN_LINKS + unit * CLOSING_IN_INITDBS;
     double removal = report_phase_seconds(report, "remove files");
     double preparation = unit * PREPARATION_IN_INITDBS;
     double refresh = 0;
@@ -34,14 +35,19 @@ void outcome_estimate(Report *report, bool staged)
     vec_each (each, &report->databases) {
         const DatabaseReport *database = *each;
 
+        restore += database->restore.end - database->restore.start;
         refresh += database->statistics.end - database->statistics.start +
                    3 * (database->verify.end - database->verify.start);
     }
-    report->rehearsal.downtime =
-        around + MAX_OF(both, preparation + restore) + removal * TRANSFER_IN_REMOVALS;
+
+    /* The phase includes the wait for a late dump; the sum counts overlapping restores twice. */
+    restore = MIN_OF(restore, report_phase_seconds(report, "restore"));
+    report->rehearsal.downtime = around + MAX_OF(both, preparation + restore) + removal;
+
+    /* A stage has no files that pg_upgrade would have to remove first. */
     if (staged)
         report->rehearsal.staged_downtime =
-            around + MAX_OF(dump, preparation) + MIN_OF(refresh, restore) + removal;
+            around + MAX_OF(dump, preparation) + MIN_OF(refresh, restore);
 }
 
 static void add_line(Buf *out, const char *label, const char *text)

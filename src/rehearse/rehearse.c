@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "archive/reader.h"
@@ -117,6 +118,7 @@ static bool dump_and_restore(Rehearsal *rehearsal)
     report_add_database_phases(&rehearsal->report);
     report_add_phase(&rehearsal->report, "dump and restore", start);
     uv_close((uv_handle_t *)&rehearsal->sampler, NULL);
+    live_end_dumps(&rehearsal->live);
     engine_close(engine);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
@@ -180,6 +182,9 @@ static bool stage_databases(Rehearsal *rehearsal)
                                    : "its archive is not one that pg_hoist reads";
 
         reader_free(&reader);
+        ok = ok && (obstacle != NULL || build_find_obstacle(&rehearsal->build, database->name,
+                                                            &obstacle, &rehearsal->error));
+        database->report->reason = obstacle;
         if (obstacle != NULL)
             log_line("database \"%s\" is not staged, because %s", database->name, obstacle);
         else
@@ -207,6 +212,27 @@ static bool list_files(Rehearsal *rehearsal)
     return ok;
 }
 
+/* Only to be timed: pg_upgrade looks for each file's forks and segments, and links what it finds.
+ */
+static void link_files(Rehearsal *rehearsal)
+{
+    double start = report_now(&rehearsal->report);
+    const char *directory =
+        path_join(&rehearsal->scratch.arena, rehearsal->scratch.directory, "links");
+
+    mkdir(directory, 0700);
+    vec_each (file, &rehearsal->files) {
+        char *path = mem_format("%s/%s", rehearsal->scratch.datadir, *file);
+        char *second = mem_format("%s/%zu", directory, (size_t)(file - rehearsal->files.items));
+
+        if (link(path, second) == 0)
+            unlink(second);
+        free(path);
+        free(second);
+    }
+    report_add_phase(&rehearsal->report, "link files", start);
+}
+
 /* pg_upgrade would leave a staged free space or visibility map where the old relation has none. */
 static void remove_files(Rehearsal *rehearsal)
 {
@@ -224,7 +250,7 @@ static void remove_files(Rehearsal *rehearsal)
     report_add_phase(&rehearsal->report, "remove files", start);
 }
 
-static bool rehearse(Rehearsal *rehearsal)
+static bool rehearse(Rehearsal *rehearsal, const Shelter *shelter)
 {
     const RehearsalSpec *spec = rehearsal->spec;
     Report *report = &rehearsal->report;
@@ -232,7 +258,7 @@ static bool rehearse(Rehearsal *rehearsal)
     Error *error = &rehearsal->error;
 
     if (!live_open(live, spec->endpoint, spec->old_datadir, error) ||
-        !live_check_locks(live, spec->settings.jobs, error))
+        !live_check_locks(live, spec->settings.jobs, error) || !shelter_clear_stage(shelter, error))
         return false;
     report->rehearsal.dump_locks = live->locks_needed;
     report->rehearsal.lock_capacity = live->lock_capacity;
@@ -247,6 +273,7 @@ static bool rehearse(Rehearsal *rehearsal)
     if (!list_files(rehearsal) || (spec->settings.stage != NULL && !stage_databases(rehearsal)) ||
         !scratch_stop(&rehearsal->scratch, error))
         return false;
+    link_files(rehearsal);
     remove_files(rehearsal);
 
     double start = report_now(report);
@@ -284,7 +311,7 @@ static int work(const Shelter *shelter, const void *context)
     bool reporting = report_open(&rehearsal.report, spec->settings.report, error);
     rehearsal.report.jobs = spec->settings.jobs;
     rehearsal.report.is_rehearsal = true;
-    if (reporting && rehearse(&rehearsal)) {
+    if (reporting && rehearse(&rehearsal, shelter)) {
         size_t failures = rehearsal.report.failures.count;
 
         outcome_describe(&rehearsal.report, failures == 0, spec->settings.stage, &summary);
@@ -315,5 +342,6 @@ static int work(const Shelter *shelter, const void *context)
 
 int rehearse_run(const RehearsalSpec *spec)
 {
-    return shelter_run(&(Shelter){.stage = spec->settings.stage}, work, spec);
+    return shelter_run(&(Shelter){.stage = spec->settings.stage, .report = spec->settings.report},
+                       work, spec);
 }

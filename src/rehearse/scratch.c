@@ -4,16 +4,24 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/file.h"
 #include "base/lexer.h"
 #include "base/quote.h"
 #include "upgrade/bindir.h"
+#include "upgrade/census.h"
 #include "upgrade/server.h"
 
 /* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
 #define PORT "50432"
 #define OTHER_PORT "50433"
+
+/* What a scratch cluster may take: the WAL, initdb's files, and so much for the schema. */
+#define WAL_SIZE "256MB"
+#define FIXED_BYTES ((uint64_t)600 * 1000 * 1000)
+#define BYTES_PER_CATALOG_BYTE 6
+#define BYTES_PER_RELATION 12288
 
 /* Runs a program of the new bin directory; the list of its arguments ends with NULL. */
 static bool run(Scratch *scratch, const Endpoint *server, const char *const *words, Error *error)
@@ -55,6 +63,27 @@ static void compose_options(Scratch *scratch)
     buf_free(&options);
 }
 
+/* The file system may be production's, whose server panics when it is full. */
+static bool has_room(const Scratch *scratch, Error *error)
+{
+    uint64_t needed = FIXED_BYTES;
+    Census census = {0};
+    struct statvfs space;
+
+    census_take(&census, scratch->live->datadir);
+    vec_each (database, &census)
+        needed +=
+            database->bytes * BYTES_PER_CATALOG_BYTE + database->relations * BYTES_PER_RELATION;
+    free(census.items);
+    if (statvfs(scratch->directory, &space) != 0 ||
+        (uint64_t)space.f_bavail * space.f_frsize >= needed)
+        return true;
+    error_set(error, "too little free space for the scratch cluster in \"%s\"", scratch->directory);
+    return error_hint(error,
+                      "It may need %" PRIu64 " MB. Choose another place with TMPDIR or --stage.",
+                      needed / 1000000);
+}
+
 bool scratch_create(Scratch *scratch, Error *error)
 {
     const Live *live = scratch->live;
@@ -72,9 +101,32 @@ bool scratch_create(Scratch *scratch, Error *error)
                                         (char *)scratch->datadir, NULL});
     live_initdb_options(live, scratch->major, &arguments);
 
-    bool ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+    bool ok = has_room(scratch, error) &&
+              run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
     args_free(&arguments);
     return ok;
+}
+
+/* pg_upgrade lists the offending objects in files that go away with the scratch cluster. */
+static void add_findings(Scratch *scratch, Error *error)
+{
+    Arena *arena = &scratch->arena;
+    const char *root = path_join(arena, scratch->datadir, "pg_upgrade_output.d");
+    Args runs = {0};
+    Args names = {0};
+
+    const char *run =
+        file_list(root, &runs) && runs.count > 0 ? path_join(arena, root, runs.items[0]) : root;
+    (void)!file_list(run, &names);
+    vec_each (name, &names) {
+        Buf text = {0};
+
+        if (text_is(strrchr(*name, '.'), ".txt") && file_read(path_join(arena, run, *name), &text))
+            error_detail(error, "%s:\n%s", *name, buf_text(&text));
+        buf_free(&text);
+    }
+    args_free(&names);
+    args_free(&runs);
 }
 
 bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *old_directory,
@@ -86,31 +138,35 @@ bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *ol
     /* The real run has JIT off, and this one is timed for the estimate. */
     if (live->version >= 110000)
         both.options = arena_format(&scratch->arena, "%s -c jit=off", both.options);
-    return run(scratch, &both,
-               (const char *[]){bindir_find_pg_upgrade(&scratch->arena, scratch->bindir),
-                                "--check",
-                                "-b",
-                                old_bindir,
-                                "-B",
-                                scratch->bindir,
-                                "-d",
-                                old_directory,
-                                "-D",
-                                scratch->datadir,
-                                "-p",
-                                live->endpoint.port,
-                                "-P",
-                                scratch->endpoint.port,
-                                "-s",
-                                scratch->socket_directory,
-                                "-U",
-                                live->superuser,
-                                "-O",
-                                scratch->server_options,
-                                "-j",
-                                arena_format(&scratch->arena, "%zu", jobs),
-                                NULL},
-               error);
+
+    bool ok = run(scratch, &both,
+                  (const char *[]){bindir_find_pg_upgrade(&scratch->arena, scratch->bindir),
+                                   "--check",
+                                   "-b",
+                                   old_bindir,
+                                   "-B",
+                                   scratch->bindir,
+                                   "-d",
+                                   old_directory,
+                                   "-D",
+                                   scratch->datadir,
+                                   "-p",
+                                   live->endpoint.port,
+                                   "-P",
+                                   scratch->endpoint.port,
+                                   "-s",
+                                   scratch->socket_directory,
+                                   "-U",
+                                   live->superuser,
+                                   "-O",
+                                   scratch->server_options,
+                                   "-j",
+                                   arena_format(&scratch->arena, "%zu", jobs),
+                                   NULL},
+                  error);
+    if (!ok)
+        add_findings(scratch, error);
+    return ok;
 }
 
 bool scratch_start(Scratch *scratch, uint64_t locks, Error *error)
@@ -119,7 +175,8 @@ bool scratch_start(Scratch *scratch, uint64_t locks, Error *error)
     char *log = path_join(arena, scratch->directory, "pg_upgrade_server.log");
     char *options =
         arena_format(arena,
-                     "-c fsync=off -c synchronous_commit=off -c full_page_writes=off %s -b -p %s"
+                     "-c fsync=off -c synchronous_commit=off -c full_page_writes=off"
+                     " -c max_wal_size=" WAL_SIZE " %s -b -p %s"
                      " -c unix_socket_directories=%s",
                      scratch->server_options, scratch->endpoint.port, scratch->socket_directory);
     Args arguments = {0};
@@ -161,6 +218,7 @@ static bool map_tablespaces(Scratch *scratch, const char *dump, Buf *out, Error 
     const char *copied = dump;
     bool standard = strstr(dump, "\nSET standard_conforming_strings = off;") == NULL;
     bool ok = script_parse(&script, dump, standard);
+    uint64_t mapped = 0;
     Span parts[3];
 
     vec_each (token, &script.tokens) {
@@ -176,11 +234,13 @@ static bool map_tablespaces(Scratch *scratch, const char *dump, Buf *out, Error 
             buf_add(out, copied, (size_t)(parts[2].start - copied));
             quote_literal(out, span_of(location));
             copied = parts[2].start + parts[2].length;
+            mapped++;
         }
     }
     buf_add_text(out, copied);
     script_free(&script);
-    return ok || error_set(error, "could not map the tablespaces into the scratch directory");
+    return (ok && mapped == scratch->live->tablespaces) ||
+           error_set(error, "could not map the tablespaces into the scratch directory");
 }
 
 bool scratch_restore_globals(Scratch *scratch, Error *error)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "report/report.h"
 #include "stage/manifest.h"
 #include "upgrade/guardian.h"
 #include "upgrade/server.h"
@@ -16,55 +17,68 @@
 
 #define SCRATCH "scratch"
 
-static bool is_part_of_stage(const char *name)
-{
-    return name[strspn(name, "0123456789")] == '\0' || text_is(name, SCRATCH) ||
-           text_is(name, STAGE_SPENT) || text_starts_with(name, STAGE_MANIFEST);
-}
-
-static bool empty_stage(const char *stage, bool ours)
+/* Removes the staged databases, and nothing that someone else may have put beside them. */
+static bool remove_databases(const char *stage)
 {
     Arena arena = {0};
     Args names = {0};
     bool ok = file_list(stage, &names);
 
-    ours |= names.count == 0 || args_contain(&names, STAGE_MANIFEST);
     vec_each (name, &names)
-        ours &= is_part_of_stage(*name);
-    vec_each (name, &names)
-        ok = ok && ours && file_remove_tree(path_join(&arena, stage, *name));
+        if ((*name)[strspn(*name, "0123456789")] == '\0' || text_is(*name, STAGE_SPENT))
+            ok = ok && file_remove_tree(path_join(&arena, stage, *name));
     args_free(&names);
     arena_free(&arena);
     return ok;
 }
 
-/* A stage without its manifest is an unfinished one. */
+bool shelter_clear_stage(const Shelter *shelter, Error *error)
+{
+    return shelter->stage == NULL || (manifest_write_unfinished(shelter->stage, error) &&
+                                      (remove_databases(shelter->stage) ||
+                                       error_file(error, "empty directory", shelter->stage)));
+}
+
 static bool clean_up(const void *context)
 {
     const Shelter *shelter = context;
-    Arena arena = {0};
+    Manifest manifest = {0};
+    Error unfinished = {0};
     bool stopped = server_stop_both(shelter->socket_directory, shelter->datadir, shelter->started);
 
     file_remove_tree(shelter->directory);
     file_remove_tree(shelter->socket_directory);
-    if (shelter->stage != NULL && !file_exists(path_join(&arena, shelter->stage, STAGE_MANIFEST)))
-        empty_stage(shelter->stage, true);
-    arena_free(&arena);
+    if (shelter->stage != NULL && !manifest_read(&manifest, shelter->stage, &unfinished) &&
+        remove_databases(shelter->stage))
+        unlink(path_join(&manifest.arena, shelter->stage, STAGE_MANIFEST));
+    error_clear(&unfinished);
+    manifest_free(&manifest);
     return stopped;
+}
+
+static bool claim_stage(Shelter *shelter, int *lock, Error *error)
+{
+    Args names = {0};
+
+    mkdir(shelter->stage, 0700);
+    if ((*lock = manifest_lock(shelter->stage, error)) < 0)
+        return false;
+    if (manifest_is_present(shelter->stage))
+        return file_remove_tree(path_join(&shelter->arena, shelter->stage, SCRATCH)) ||
+               error_file(error, "remove an earlier scratch cluster from", shelter->stage);
+
+    bool empty = file_list(shelter->stage, &names) && names.count == 0;
+    args_free(&names);
+    if (empty)
+        return manifest_write_unfinished(shelter->stage, error);
+    error_set(error, "directory \"%s\" is not empty, and is not a stage", shelter->stage);
+    return error_hint(error, "Name a new or empty directory, or an earlier stage to replace.");
 }
 
 static bool prepare(Shelter *shelter, int *lock, Error *error)
 {
-    if (shelter->stage != NULL) {
-        mkdir(shelter->stage, 0700);
-        if ((*lock = manifest_lock(shelter->stage, error)) < 0)
-            return false;
-        if (!empty_stage(shelter->stage, false)) {
-            error_set(error, "directory \"%s\" is not empty, and is not a stage", shelter->stage);
-            return error_hint(error,
-                              "Name a new or empty directory, or an earlier stage to replace.");
-        }
-    }
+    if (shelter->stage != NULL && !claim_stage(shelter, lock, error))
+        return false;
     shelter->started = time(NULL) - 1;
     shelter->socket_directory = site_make_private_directory(&shelter->arena, error);
     if (shelter->socket_directory == NULL)
@@ -149,8 +163,10 @@ int shelter_run(Shelter *shelter, int (*work)(const Shelter *, const void *), co
     }
     if (lock >= 0)
         close(lock);
-    if (error_is_set(&error))
+    if (error_is_set(&error)) {
         error_print(&error, "error");
+        report_refusal(shelter->report, &error);
+    }
     error_clear(&error);
     arena_free(&shelter->arena);
     return status;

@@ -30,10 +30,14 @@ static const char strip[] =
     "UPDATE pg_database SET (datfrozenxid, datminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
     " WHERE datname = 'template0')";
 
-/* Only catalogs, and never with FULL, which would give them new file numbers. */
-static const char vacuum_command[] =
-    "SELECT 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || string_agg(oid::regclass::text, ',')"
-    " FROM pg_class WHERE oid < 16384 AND relkind = 'r' AND NOT relisshared";
+/*
+ * Only catalogs, and never with FULL, which would give them new file numbers.  They are analyzed
+ * first, because no activity counter will ask autovacuum to do it after an adoption.
+ */
+static const char vacuum_commands[] =
+    "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"
+    " FROM (SELECT string_agg(oid::regclass::text, ',') AS list FROM pg_class"
+    " WHERE oid < 16384 AND relkind = 'r' AND NOT relisshared) catalogs";
 
 static const char shdepend_command[] =
     "SELECT format('INSERT INTO pg_catalog.pg_shdepend SELECT %L, * FROM ROWS FROM ("
@@ -46,17 +50,19 @@ static const char catalog_heaps[] =
     "SELECT " THIS_DATABASE " || '/' || pg_relation_filenode(oid) FROM pg_class"
     " WHERE oid < 16384 AND relkind IN ('r', 't') AND NOT relisshared";
 
+/* Every file that the server might load for a function, wherever its search path leads. */
 static const char libraries[] =
-    "SELECT DISTINCT CASE WHEN probin ~ '^/' THEN probin ELSE setting || '/' ||"
-    " regexp_replace(probin, '^[$]libdir/', '') END FROM pg_proc, pg_config()"
-    " WHERE name = 'PKGLIBDIR' AND oid >= 16384 AND probin IS NOT NULL";
+    "SELECT DISTINCT path FROM (SELECT DISTINCT probin FROM pg_proc WHERE oid >= 16384) p, pg_config(),"
+    " unnest(string_to_array('$libdir:' || current_setting('dynamic_library_path'), ':')) directory,"
+    " unnest('{\"\", .so}'::text[]) suffix, concat(CASE WHEN probin ~ '^/' THEN probin"
+    " ELSE replace(directory, '$libdir', setting) || '/' || regexp_replace(probin, '^[$]libdir/', '')"
+    " END, suffix) path WHERE name = 'PKGLIBDIR' AND NOT (pg_stat_file(path, true)).isdir AND probin <> ''";
 
 static bool add_program(StageBuild *build, const char *path, Error *error)
 {
     Manifest *manifest = &build->manifest;
     uint32_t *seen = map_slot(&build->libraries, span_of(path));
-    Fingerprint program = {
-        arena_format(&manifest->arena, "%s%s", path, file_exists(path) ? "" : ".so"), 0};
+    Fingerprint program = {arena_strdup(&manifest->arena, path), 0};
 
     if (*seen != MAP_NONE)
         return true;
@@ -85,6 +91,21 @@ bool build_begin(StageBuild *build, Error *error)
         args_add(&build->tablespaces, rows_text(&rows, i, 0));
     rows_free(&rows);
     return ok && add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error);
+}
+
+/* A file number is unique only within a tablespace, but a stage is renumbered as a whole. */
+bool build_find_obstacle(StageBuild *build, const char *name, const char **obstacle, Error *error)
+{
+    Rows rows = {0};
+    bool ok = query_one(build->endpoint, name,
+                        "SELECT FROM pg_class WHERE relfilenode <> 0"
+                        " GROUP BY relfilenode HAVING count(*) > 1",
+                        &rows, error);
+
+    if (rows.count > 0)
+        *obstacle = "two of its relations have the same file number";
+    rows_free(&rows);
+    return ok;
 }
 
 static bool save_rows(StageBuild *build, const char *database, const char *sql, const char *path,
@@ -121,8 +142,8 @@ bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char 
               error_file(error, "fill directory", directory);
 
     ok = ok &&
-         query_run(endpoint, name, (const char *[]){strip, vacuum_command, NULL}, &rows, error) &&
-         query_one(endpoint, name, rows_text(&rows, 0, 0), NULL, error) &&
+         query_run(endpoint, name, (const char *[]){strip, vacuum_commands, NULL}, &rows, error) &&
+         query_run(endpoint, name, (const char *const *)rows.values.items, NULL, error) &&
          save_rows(build, name, shdepend_command, path_join(arena, directory, STAGE_SHDEPEND),
                    error) &&
          save_rows(build, name, principals, path_join(arena, directory, STAGE_ROLES), error) &&

@@ -68,7 +68,10 @@ static bool make_outline(Outline *outline, const Archive *archive, const Archive
     vec_each (statement, &outline->script.statements) {
         Cursor cursor = statement->tokens;
 
-        if (take_file_number(outline, cursor, oids))
+        /* Operators lock users out with this just before the outage; it is run from the real dump.
+         */
+        if (take_file_number(outline, cursor, oids) ||
+            sql_take(&cursor, "ALTER DATABASE %i CONNECTION LIMIT", NULL))
             continue;
         if (!sql_take(&cursor, "UPDATE pg_catalog.pg_class SET relfrozenxid = %s, relminmxid = %s",
                       NULL))
@@ -198,19 +201,26 @@ bool drift_is_harmless(const Archive *staged, const Archive *real, Renumberings 
     return ok;
 }
 
-/* Statistics are read through their column's domain, with all that its checks do. */
-static bool has_unsafe_domain(const Archive *archive)
+/*
+ * Importing statistics runs the checks of a column's domain, and folds an index's expressions.
+ * In an adopted database that comes after the late constraints, and no table has a file yet.
+ */
+static bool statistics_run_code(const Archive *archive)
 {
     Relations relations;
     bool found = false;
 
+    if (archive_first(archive, "DOMAIN") == NULL && archive_first(archive, "FUNCTION") == NULL)
+        return false;
     relations_build(&relations, archive);
 
     bool *opaque = opaque_find(&relations);
-    vec_each (entry, &archive->entries)
-        found |= text_is(entry->desc, "DOMAIN") ? opaque[entry - archive->entries.items]
-                                                : text_starts_with(entry->defn, "ALTER DOMAIN") &&
-                                                      entry->section == SECTION_POST_DATA;
+    vec_each (entry, &archive->entries) {
+        if (text_is(entry->desc, "DOMAIN") || (kind_of(entry)->flags & KIND_MAKES_INDEX))
+            found |= opaque[entry - archive->entries.items];
+        found |=
+            entry->section == SECTION_POST_DATA && text_starts_with(entry->defn, "ALTER DOMAIN");
+    }
     free(opaque);
     relations_free(&relations);
     return found;
@@ -231,7 +241,7 @@ const char *drift_obstacle(const Archive *archive, const Major *major)
         if (kind_of(entry)->desc == NULL)
             return "it has an object of a kind that pg_hoist does not know";
     }
-    if (major->statistics && archive_first(archive, "DOMAIN") != NULL && has_unsafe_domain(archive))
-        return "it has a domain whose checks could reject its statistics";
+    if (major->statistics && statistics_run_code(archive))
+        return "importing its statistics would run a domain's late checks, or code that reads a table";
     return plan_refusal(archive);
 }

@@ -20,7 +20,7 @@
 #define DIGEST(row, source, order)                                                                 \
     "(SELECT md5(string_agg(" row "::text, ',' ORDER BY " order ")) FROM " source ")"
 
-/* The two settings change what a dump's expressions mean. */
+/* The settings change what a dump's expressions mean. */
 const char manifest_template_query[] =
     "SELECT md5(concat(" DIGEST("c", "pg_collation c", "oid") ", " DIGEST("n", "pg_namespace n", "oid") ", " DIGEST(
         "(oid, relname, relnatts, relacl)", "pg_class",
@@ -28,7 +28,7 @@ const char manifest_template_query[] =
                            "oid") ", " DIGEST("(oid, typname)", "pg_type",
                                               "oid") ", " DIGEST("(oid, extversion)",
                                                                  "pg_extension",
-                                                                 "oid") ", current_setting('array_nulls'), current_setting('transform_null_equals')))";
+                                                                 "oid") ", current_setting('array_nulls'), current_setting('lc_monetary'), current_setting('transform_null_equals')))";
 
 /* Names are in no particular encoding, so they are compared as bytes. */
 const char manifest_principals_query[] =
@@ -58,6 +58,35 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     buf_free(&text);
     free(path);
     return ok;
+}
+
+bool manifest_write_unfinished(const char *directory, Error *error)
+{
+    char *path = mem_format("%s/" STAGE_MANIFEST, directory);
+    bool ok = file_replace(path, span_of(SIGNATURE FORMAT "\n"), 0600, error);
+
+    free(path);
+    return ok;
+}
+
+bool manifest_is_present(const char *directory)
+{
+    char *path = mem_format("%s/" STAGE_MANIFEST, directory);
+    Buf text = {0};
+    bool present = file_read(path, &text) && text_starts_with(text.data, SIGNATURE);
+
+    buf_free(&text);
+    free(path);
+    return present;
+}
+
+bool manifest_is_spent(const char *directory)
+{
+    char *path = mem_format("%s/" STAGE_SPENT, directory);
+    bool spent = file_exists(path);
+
+    free(path);
+    return spent;
 }
 
 static void read_line(Manifest *manifest, Span key, Span value)
@@ -111,7 +140,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
     if (!known)
         return error_set(error, "\"%s\" is not a manifest in a format that is known", path);
     return (intact && manifest->bindir && manifest->template) ||
-           error_set(error, "\"%s\" is damaged", path);
+           error_set(error, "\"%s\" is damaged or unfinished", path);
 }
 
 void manifest_free(Manifest *manifest)

@@ -46,8 +46,10 @@ void stage_open(Stage *stage, const char *directory, const char *new_bindir,
                      .new_datadir = new_datadir,
                      .major = major_find(server_version(new_datadir) / 10000)};
     stage->lock = manifest_lock(directory, &stage->problem);
-    if (stage->lock >= 0 && file_exists(path_join(&stage->manifest.arena, directory, STAGE_SPENT)))
+    if (stage->lock >= 0 && manifest_is_spent(directory))
         error_set(&stage->problem, "it is spent: an earlier upgrade has taken its files");
+    else if (stage->lock >= 0 && access(directory, W_OK) != 0)
+        error_file(&stage->problem, "write to directory", directory);
     if (error_is_set(&stage->problem) ||
         !manifest_read(&stage->manifest, directory, &stage->problem) ||
         !fits_build(stage, new_bindir))
@@ -158,6 +160,18 @@ static bool has_principals(const Stage *stage, const Buf *needed, Buf *reason)
     return true;
 }
 
+/* Moving a directory needs the right to write to it, and to the one above. */
+static bool is_movable(const char *directory, Arena *arena)
+{
+    Args names = {0};
+    bool ok = access(directory, W_OK) == 0 && file_list(directory, &names);
+
+    vec_each (name, &names)
+        ok = ok && access(path_join(arena, directory, *name), W_OK) == 0;
+    args_free(&names);
+    return ok;
+}
+
 bool stage_judge(const Stage *stage, uint32_t oid, const Archive *real, Adoption *adoption,
                  Buf *reason)
 {
@@ -180,6 +194,8 @@ bool stage_judge(const Stage *stage, uint32_t oid, const Archive *real, Adoption
              !file_read(path_join(&arena, check->directory, STAGE_SHDEPEND),
                         &adoption->shared_dependencies))
         buf_add_text(reason, "its staged files are damaged");
+    else if (!is_movable(check->directory, &arena))
+        buf_add_text(reason, "its staged files cannot be written to");
     else
         ok = drift_is_harmless(reader.archive, real, &adoption->renumberings, reason) &&
              has_principals(stage, &principals, reason);

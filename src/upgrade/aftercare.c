@@ -74,6 +74,22 @@ Demand aftercare_demand(const Aftercare *care, CareStage last)
     return care->survey.rows >= LARGE_SURVEY ? DEMAND_MUCH : DEMAND_SOME;
 }
 
+/* Traffic between a live server's survey and its dump can make the two disagree. */
+static void excuse(const CareJob *care_job, const Error *error)
+{
+    const Database *database = care_job->care->database;
+    const FactClass *class = care_job->checking ? care_job->check.class : NULL;
+
+    if (database->incomplete ||
+        (class != NULL && strchr(FACTS_MOVED_BY_TRAFFIC, class->tag) != NULL))
+        return;
+    if (class != NULL && class->comparison == COMPARE_INVARIANT)
+        database->engine->object_failed(database->engine, database, error);
+    else
+        log_line("warning: %s; unless the schema changed meanwhile, the upgrade will fail here",
+                 error->message.data);
+}
+
 static void on_done(Job *job, Outcome outcome, const Error *cause)
 {
     CareJob *care_job = container_of(job, CareJob, job);
@@ -87,13 +103,9 @@ static void on_done(Job *job, Outcome outcome, const Error *cause)
     else if (care->statistics.failed)
         ok = error_set(&error, "could not read file \"%s\"", care->survey.path);
 
-    /* Traffic between a live server's survey and its dump can make the two disagree. */
-    if (!ok && care->database->engine->live &&
-        (outcome == OUTCOME_OK || outcome == OUTCOME_FAILED) && !care->statistics.failed) {
-        if (!care->database->incomplete)
-            log_line(
-                "warning: %s; unless the database changed meanwhile, the upgrade will fail here",
-                error.message.data);
+    if (!ok && care->database->engine->live && !care->statistics.failed &&
+        (outcome == OUTCOME_OK || outcome == OUTCOME_FAILED)) {
+        excuse(care_job, &error);
         ok = true;
     }
     free(care_job);

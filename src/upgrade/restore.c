@@ -9,6 +9,7 @@
 #include "replay/replay.h"
 #include "stage/refresh.h"
 #include "upgrade/aftercare.h"
+#include "upgrade/prelude.h"
 
 typedef enum Progress {
     AT_WAITING,
@@ -18,32 +19,21 @@ typedef enum Progress {
     AT_AFTERCARE,
 } Progress;
 
-/* A query of the prelude.  Each is sent by itself, because some allow no transaction. */
-typedef struct Command {
-    const ArchiveEntry *entry;
-    const char *database;
-    const char *sql;
-    bool reconnect;
-    bool then_install; /* the staged files replace the database's after this one */
-} Command;
-
 typedef struct Restore {
     Source source;
     Database *database;
     Progress at;
     Arena arena;
 
-    bool clean;
-    const char *maintenance_database;
     const char *unknown_option;
     Args stock_arguments;
     Process *stock;
 
     Archive *archive;
-    bool adopted;
+
     Adoption adoption;
     Buf session;
-    VEC(Command) prelude;
+    Prelude prelude;
     size_t prelude_done;
     const char *current_user;
     Job job; /* of the prelude, or for stock pg_restore */
@@ -74,20 +64,38 @@ static void release_plan(Restore *restore)
     restore->archive = NULL;
 }
 
-static void on_care_progress(Aftercare *care)
+static void finish(Restore *restore)
 {
-    Restore *restore = container_of(care, Restore, care);
     Database *database = restore->database;
     Engine *engine = database->engine;
 
-    if (!aftercare_is_past(care, CARE_VERIFY))
-        return;
     database->restored = true;
-    database->report->verify.end = database->report->restore.end = report_now(engine->report);
-    engine_log(database, "restored and verified");
+    database->report->restore.end = report_now(engine->report);
     pool_remove(engine->pool, &restore->source);
     restore_free(database);
     engine->finished(engine, database);
+}
+
+/* A rehearsal goes on with the other databases. */
+static void give_up(Restore *restore, Outcome outcome, const Error *error)
+{
+    Engine *engine = engine_of(restore);
+
+    if (engine->object_failed == NULL || outcome != OUTCOME_FAILED || engine->stopped) {
+        engine_fail(engine, error);
+        return;
+    }
+    engine->object_failed(engine, restore->database, error);
+    finish(restore);
+}
+
+static void on_care_progress(Aftercare *care)
+{
+    if (!aftercare_is_past(care, CARE_VERIFY))
+        return;
+    care->database->report->verify.end = report_now(care->database->engine->report);
+    engine_log(care->database, "restored and verified");
+    finish(container_of(care, Restore, care));
 }
 
 /* The survey may end after the schema has been restored. */
@@ -159,88 +167,25 @@ static void on_current_user(Job *job, Span row)
 static void on_command_done(Job *job, Outcome outcome, const Error *cause)
 {
     Restore *restore = container_of(job, Restore, job);
-    const Command *command = &restore->prelude.items[restore->prelude_done++];
+    const PreludeCommand *command = &restore->prelude.commands.items[restore->prelude_done++];
     Error error = {0};
 
     if (outcome != OUTCOME_OK) {
         replay_blame(&error, restore->database->name, command->entry, command->sql, cause);
-        fail(restore, &error);
+        give_up(restore, outcome, &error);
+        error_clear(&error);
     } else if (command->then_install &&
                !stage_install(engine_of(restore)->stage, &restore->adoption, &error)) {
         fail(restore, &error);
-    } else if (restore->prelude_done == restore->prelude.count) {
+    } else if (restore->prelude_done == restore->prelude.commands.count) {
         begin_replay(restore);
     }
 }
 
-static void add_command(Restore *restore, Command command)
-{
-    if (!text_is_empty(command.sql))
-        vec_push(&restore->prelude, command);
-}
-
-/* A database's own settings reach only the connections that are opened after them. */
-static bool changes_settings(const Restore *restore, const ArchiveEntry *properties)
-{
-    Script script = {0};
-    bool found = !script_parse(&script, properties->defn, restore->archive->standard_strings);
-
-    vec_each (statement, &script.statements)
-        found |= !sql_take(&statement->tokens, "UPDATE pg_catalog.pg_database", NULL);
-    script_free(&script);
-    return found;
-}
-
-/* A copy through the WAL, which is the default before 18, would leave its pages in buffers. */
-static const char *creation_sql(Restore *restore, const ArchiveEntry *creation)
-{
-    Script script = {0};
-    const char *sql = creation->defn;
-
-    if (restore->adopted && script_parse(&script, sql, restore->archive->standard_strings) &&
-        script.statements.count == 1) {
-        Statement *statement = &script.statements.items[0];
-
-        if (!sql_seek(&statement->tokens, "STRATEGY = FILE_COPY", NULL))
-            sql = arena_format(&restore->arena, "%.*s STRATEGY = FILE_COPY",
-                               SPAN_ARGS(statement->text));
-    }
-    script_free(&script);
-    return sql;
-}
-
 static void plan_prelude(Restore *restore)
 {
-    const ArchiveEntry *creation = archive_first(restore->archive, "DATABASE");
-    const ArchiveEntry *properties = archive_first(restore->archive, "DATABASE PROPERTIES");
-    const char *elsewhere = restore->maintenance_database;
-    const char *inside = restore->database->name;
-    Buf owner = {0};
-
-    if (restore->clean && properties != NULL)
-        add_command(restore,
-                    (Command){.entry = properties, .database = elsewhere, .sql = properties->drop});
-    if (restore->clean)
-        add_command(restore,
-                    (Command){.entry = creation, .database = elsewhere, .sql = creation->drop});
-    add_command(restore, (Command){.entry = creation,
-                                   .database = elsewhere,
-                                   .sql = creation_sql(restore, creation),
-                                   .then_install = restore->adopted});
-    render_owner(creation, &owner);
-    add_command(restore, (Command){.entry = creation,
-                                   .database = elsewhere,
-                                   .sql = arena_strdup(&restore->arena, buf_text(&owner)),
-                                   .reconnect = true});
-    buf_free(&owner);
-    if (properties != NULL)
-        add_command(restore, (Command){.entry = properties,
-                                       .database = inside,
-                                       .sql = properties->defn,
-                                       .reconnect = changes_settings(restore, properties)});
-    add_command(restore, (Command){.entry = creation,
-                                   .database = inside,
-                                   .sql = "COPY (SELECT current_user) TO STDOUT"});
+    restore->prelude.archive = restore->archive;
+    prelude_plan(&restore->prelude);
     render_session(restore->archive, engine_of(restore)->major, &restore->session);
     restore->at = AT_PRELUDE;
 }
@@ -257,8 +202,9 @@ static void consider_stage(Restore *restore)
     Adoption *adoption = &restore->adoption;
     Buf reason = {0};
 
-    restore->adopted = stage_judge(stage, database->oid, restore->archive, adoption, &reason);
-    if (restore->adopted) {
+    restore->prelude.adopted =
+        stage_judge(stage, database->oid, restore->archive, adoption, &reason);
+    if (restore->prelude.adopted) {
         database->report->path = "stage";
         refresh_reduce(restore->archive,
                        &(Refresh){&adoption->renumberings, buf_text(&adoption->shared_dependencies),
@@ -338,7 +284,7 @@ static void on_stock_done(Job *job, Outcome outcome, const Error *error)
     if (outcome == OUTCOME_OK)
         restore->at = AT_AFTERCARE;
     else
-        engine_fail(engine_of(restore), error);
+        give_up(restore, outcome, error);
 }
 
 static void on_stock_exit(void *context, int status)
@@ -432,14 +378,14 @@ static void start_choice(Job *job)
 static Job *next(Source *source)
 {
     Restore *restore = container_of(source, Restore, source);
-    const Command *command;
+    const PreludeCommand *command;
 
     switch (restore->at) {
     case AT_WAITING:
         restore->job = (Job){.start = start_choice, .done = on_choice_done};
         return &restore->job;
     case AT_PRELUDE:
-        command = &restore->prelude.items[restore->prelude_done];
+        command = &restore->prelude.commands.items[restore->prelude_done];
         restore->job = (Job){.database = command->database,
                              .setup = restore->session.data,
                              .disconnect = command->reconnect,
@@ -471,15 +417,17 @@ static void derive_arguments(Restore *restore, const Call *call)
     bool is_template = text_is(database->name, "template1");
     char *const *given = call->arguments.items;
 
-    restore->clean = is_template || text_is(database->name, "postgres");
-    restore->maintenance_database = is_template ? "postgres" : "template1";
+    restore->prelude.database = database->name;
+    restore->prelude.clean = is_template || text_is(database->name, "postgres");
+    restore->prelude.maintenance_database = is_template ? "postgres" : "template1";
     args_add(arguments, path_join(&restore->arena, database->engine->bindir, "pg_restore"));
-    if (restore->clean)
+    if (restore->prelude.clean)
         args_add(arguments, "--clean");
     for (size_t i = 1; i + 1 < call->arguments.count; i++)
         if (!text_is(given[i], "--clean"))
-            args_add(arguments,
-                     text_is(given[i - 1], "--dbname") ? restore->maintenance_database : given[i]);
+            args_add(arguments, text_is(given[i - 1], "--dbname")
+                                    ? restore->prelude.maintenance_database
+                                    : given[i]);
     args_add(arguments, database->archive_path);
 }
 
@@ -526,7 +474,7 @@ void restore_free(Database *database)
     adoption_free(&restore->adoption);
     args_free(&restore->stock_arguments);
     buf_free(&restore->session);
-    free(restore->prelude.items);
+    prelude_free(&restore->prelude);
     arena_free(&restore->arena);
     free(restore);
     database->restore = NULL;

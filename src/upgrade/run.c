@@ -263,6 +263,8 @@ static int conclude(Run *run, bool ran)
     if (ran && site->old_datadir != NULL && site->new_datadir != NULL && !spec->check_only)
         aftermath_explain(site, run->coordinator.new_cluster_changed || !spec->accelerate,
                           &run->error);
+    if (ran && spec->settings.stage != NULL && manifest_is_spent(spec->settings.stage))
+        error_hint(&run->error, "The stage is spent: rehearse again, or leave out --stage.");
     return status;
 }
 
