@@ -86,8 +86,13 @@ def _printed_phase(output: bytes, arrivals: list[tuple[int, float]], phase: str)
 
 
 def _reported_phase(report: Report, phase: str) -> float:
-    spans = [database[phase] for database in report["databases"]]
-    return float(max(span["end"] for span in spans) - min(span["start"] for span in spans))
+    """The time during which any database was in the phase."""
+    seconds = reached = 0.0
+    for start, end in sorted((each[phase]["start"], each[phase]["end"])
+                             for each in report["databases"]):
+        seconds += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return seconds
 
 
 def measure(upgrade: Upgrade) -> Measurement:
