@@ -6,7 +6,7 @@ BUILD ?= build
 PYTHON ?= /usr/bin/python3
 PARALLEL ?= $(shell nproc)
 
-PACKAGES := libpq libuv zlib jansson
+PACKAGES := libpq libuv zlib liblz4 libzstd jansson
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wmissing-prototypes \
 	-Wstrict-prototypes -Wvla -Wno-unused-parameter

@@ -41,6 +41,9 @@ void buf_add_span(Buf *buf, Span span);
 void buf_add_char(Buf *buf, char c);
 void buf_format(Buf *buf, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Returns the end of the text, with room for so many bytes and a terminator after it. */
+char *buf_reserve(Buf *buf, size_t length) NEVER_NULL;
+
 /* Adds the separator unless the buffer is empty. */
 void buf_separate(Buf *buf, const char *separator);
 

@@ -16,6 +16,7 @@ typedef struct Invocation {
 int command_upgrade(Invocation *invocation);
 int command_wrap(Invocation *invocation);
 int command_plan(Invocation *invocation);
+int command_restore(Invocation *invocation);
 int command_rehearse(Invocation *invocation);
 
 /* Fills in the old cluster and the way to its running server.  -b and -d must have been given. */

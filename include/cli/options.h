@@ -9,6 +9,7 @@ typedef enum Command {
     COMMAND_WRAP = 1 << 1,
     COMMAND_PLAN = 1 << 2,
     COMMAND_REHEARSE = 1 << 3,
+    COMMAND_RESTORE = 1 << 4,
 } Command;
 
 typedef enum OptionId {
@@ -24,7 +25,26 @@ typedef enum OptionId {
     OPTION_CHECK,
     OPTION_TRANSFER,
     OPTION_SYNC_METHOD,
+    OPTION_DBNAME,
+    OPTION_HOST,
+    OPTION_PORT,
+    OPTION_PROMPT,
+    OPTION_ROLE,
+    OPTION_FORMAT,
+    OPTION_CREATE,
+    OPTION_CLEAN,
+    OPTION_IF_EXISTS,
+    OPTION_SCHEMA_ONLY,
+    OPTION_DATA_ONLY,
+    OPTION_SECTION,
+    OPTION_NO_OWNER,
+    OPTION_NO_PRIVILEGES,
+    OPTION_NO_COMMENTS,
+    OPTION_NO_TABLESPACES,
+    OPTION_EXIT_ON_ERROR,
+    OPTION_VERBOSE,
     OPTION_JOBS,
+
     OPTION_REPORT,
     OPTION_STAGE,
     OPTION_NO_SHORTCUTS,
@@ -50,6 +70,7 @@ typedef struct Options {
     const char *values[OPTION_COUNT]; /* the last given; the option's name if it takes no value */
     Args passed;                      /* every word but pg_hoist's own options */
     Args operands;
+    Args sections;   /* every --section */
     Buf new_options; /* every -O, as pg_upgrade joins them */
     Error problem;   /* the first option that is unknown or lacks its value */
 } Options;

@@ -29,6 +29,7 @@ typedef struct Step {
     bool serial;              /* after every earlier step and before every later one */
     bool alone;               /* shares its transaction with no other step */
     bool commits;             /* its successors run in a later transaction */
+    bool held;                /* waits for its data to arrive, which the caller must say */
     bool pause;               /* a barrier that the caller must release */
 } Step;
 

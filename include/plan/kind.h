@@ -30,6 +30,8 @@ enum KindFlag {
     KIND_CONSTRAINS = 1 << 2,  /* may add constraints to its schema */
     KIND_MAKES_INDEX = 1 << 3, /* may create an index */
     KIND_WHOLE_TREE = 1 << 4,  /* may lock any level of a partition tree */
+    KIND_READS_VALUES =
+        1 << 6,                /* its values may name, or be checked against, any pre-data object */
     KIND_INDEPENDENT = 1 << 5, /* needs no order where the archive lacks its relation */
 };
 

@@ -23,6 +23,21 @@ typedef struct Plan {
  * pause: the last moment at which column statistics can be imported as pg_restore would.
  */
 Plan *plan_build(const Archive *archive, const Major *major) NEVER_NULL;
+
+/* What is known of the data of an ordinary archive. */
+typedef struct PlanData {
+    const uint64_t *sizes; /* by entry, as stored; 0 where unknown */
+    bool held;             /* the data is yet to arrive */
+    bool in_order;         /* load it in archive order */
+} PlanData;
+
+/* The plan for an archive that is not an upgrade's.  It has no pause. */
+Plan *plan_build_ordinary(const Archive *archive, const Major *major,
+                          const PlanData *data) NEVER_NULL;
+
+/* The weight of loading so many stored bytes. */
+uint32_t plan_data_weight(const Archive *archive, uint64_t size);
+
 void plan_free(Plan *plan);
 
 /* The entry that an ACL, a comment or the like is about, or NULL. */

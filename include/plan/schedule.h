@@ -48,6 +48,9 @@ void schedule_take(Schedule *schedule, Batch *batch);
 /* Says that the batch has committed. */
 void schedule_complete(Schedule *schedule, const Batch *batch);
 
+/* Says that a held step's data has arrived, and how much weight that adds. */
+void schedule_release(Schedule *schedule, uint32_t step, uint32_t weight);
+
 /* Goes on past the pause. */
 void schedule_resume(Schedule *schedule);
 

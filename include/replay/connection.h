@@ -13,7 +13,16 @@ typedef struct Endpoint {
     const char *user;
     const char *password;
     const char *options;
+    const char *conninfo; /* a database's name or a connection string, which overrides the above */
 } Endpoint;
+
+/* The answer of something that is asked for more. */
+typedef enum Supplied {
+    SUPPLY_MORE,
+    SUPPLY_WAIT, /* ask again after being resumed */
+    SUPPLY_END,
+    SUPPLY_FAILED,
+} Supplied;
 
 typedef enum Outcome {
     OUTCOME_OK,
@@ -29,6 +38,9 @@ typedef struct ConnectionEvents {
     /* One line of COPY TO STDOUT, without its newline. */
     void (*row)(void *context, Span line);
     void (*notice)(void *context, const char *message);
+
+    /* The next bytes for COPY FROM STDIN, valid until the next call. */
+    Supplied (*copy_data)(void *context, Span *bytes, Error *error);
     void *context;
 } ConnectionEvents;
 
@@ -40,6 +52,12 @@ Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const cha
 
 /* Sends statements as one simple query.  Results other than COPY rows are discarded. */
 void connection_send(Connection *connection, const char *sql);
+
+/* Sends one statement, whose $1 is these bytes. */
+void connection_send_bytes(Connection *connection, const char *sql, Span bytes);
+
+/* Asks for COPY data again, after SUPPLY_WAIT. */
+void connection_resume(Connection *connection);
 
 /* No event follows.  The memory is freed on a later turn of the loop. */
 void connection_close(Connection *connection);

@@ -14,13 +14,26 @@ typedef struct Pool Pool;
 typedef struct Job Job;
 typedef struct Source Source;
 
+/* Data for a job that becomes available bit by bit.  One of the first two is set. */
+typedef struct Supply {
+    /* For each COPY FROM STDIN in the job's SQL. */
+    Supplied (*copy_data)(struct Supply *supply, Span *bytes, Error *error);
+
+    /* Further queries after the job's SQL, each perhaps with bytes for its $1. */
+    Supplied (*next_query)(struct Supply *supply, Buf *sql, Span *parameter, Error *error);
+
+    void (*release)(struct Supply *supply); /* when the job ends */
+} Supply;
+
 struct Job {
     /* A query. */
     const char *database;
     const char *setup; /* session settings, sent when the connection last had others */
     Buf sql;
-    uint64_t weight;                  /* counts towards renewing the connection */
-    bool disconnect;                  /* the connection must not be used again */
+    Supply *supply;       /* optional */
+    uint64_t weight;      /* counts towards renewing the connection */
+    bool survives_errors; /* it leaves no transaction or other state behind when it fails */
+    bool disconnect;      /* the connection must not be used again */
     void (*row)(Job *job, Span line); /* optional; it may not call into the pool */
 
     /* Or, if this is set, other work that needs a slot.  It ends with pool_job_done(). */
@@ -62,6 +75,12 @@ void pool_remove(Pool *pool, Source *source);
 
 /* Says that some demand may have changed.  The end of a job implies it. */
 void pool_wake(Pool *pool);
+
+/* Says that a job's supply has more after SUPPLY_WAIT.  The job may end inside this call. */
+void pool_resume(Pool *pool, Job *job);
+
+/* Lowers the budget, before any job has started. */
+void pool_set_budget(Pool *pool, size_t budget);
 
 void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error);
 

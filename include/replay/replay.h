@@ -18,7 +18,17 @@ typedef struct Replay {
     void (*failed)(struct Replay *replay, const Error *error); /* the replay does not go on */
 
     /* Optional.  If set, an object that the server refuses is reported here, and left out. */
-    void (*refused)(struct Replay *replay, const Error *error);
+    void (*refused)(struct Replay *replay, const ArchiveEntry *entry, const Error *error);
+
+    /*
+     * Optional: fills a job in place of the renderer.  With "in_parts" it is for part
+     * "suspect_part" of one step, and returns whether that is the step's last part.
+     */
+    bool (*compose)(struct Replay *replay, Job *job, const uint32_t *steps, size_t count,
+                    bool in_parts);
+
+    /* Optional: the entry has been committed, or refused. */
+    void (*completed)(struct Replay *replay, const ArchiveEntry *entry);
 
     /* For the caller to read. */
     Schedule schedule;
@@ -32,6 +42,7 @@ typedef struct Replay {
     size_t running;
     VEC(Batch) suspects; /* failed batches; the last is being replayed */
     size_t suspect_position;
+    size_t suspect_part;
     bool stopped;
 } Replay;
 

@@ -4,9 +4,11 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 typedef struct Settings {
     size_t jobs; /* at least 1 */
+    uint64_t spool_bytes;
     bool shortcuts;
     bool pipeline;
     const char *report; /* absolute, or NULL */

@@ -59,7 +59,7 @@ bool text_is_empty(const char *text)
     return text == NULL || text[0] == '\0';
 }
 
-static char *buf_reserve(Buf *buf, size_t length)
+char *buf_reserve(Buf *buf, size_t length)
 {
     buf->data = mem_grow(buf->data, &buf->capacity, buf->length + length + 1, 1);
     return buf->data + buf->length;

@@ -1,5 +1,6 @@
 #include "cli/configure.h"
 
+#include <inttypes.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <strings.h>
@@ -7,6 +8,7 @@
 #include "base/file.h"
 
 #define MOST_JOBS 1024
+#define DEFAULT_SPOOL_MB 1024
 
 static size_t usable_cpus(void)
 {
@@ -26,17 +28,25 @@ static bool read_switch(const char *variable, bool *value, Error *error)
     return error_hint(error, "Use \"on\" or \"off\".");
 }
 
+static bool read_number(const char *variable, uint64_t most, uint64_t *value, Error *error)
+{
+    const char *text = getenv(variable);
+
+    if (text_is_empty(text) || (span_to_uint(span_of(text), most, value) && *value > 0))
+        return true;
+    error_set(error, "invalid value \"%s\" for %s", text, variable);
+    return error_hint(error, "Use a number from 1 to %" PRIu64 ".", most);
+}
+
 bool configure(Settings *settings, const Options *options, Arena *arena, Error *error)
 {
-    const char *jobs = getenv("PG_HOIST_JOBS");
-    uint64_t count = usable_cpus();
+    uint64_t jobs = usable_cpus();
+    uint64_t spool = DEFAULT_SPOOL_MB;
 
-    *settings = (Settings){0};
-    if (!text_is_empty(jobs) && (!span_to_uint(span_of(jobs), MOST_JOBS, &count) || count == 0)) {
-        error_set(error, "invalid value \"%s\" for PG_HOIST_JOBS", jobs);
-        return error_hint(error, "Use a number from 1 to %d.", MOST_JOBS);
-    }
-    settings->jobs = (size_t)count;
+    if (!read_number("PG_HOIST_JOBS", MOST_JOBS, &jobs, error) ||
+        !read_number("PG_HOIST_SPOOL_MB", INT32_MAX, &spool, error))
+        return false;
+    *settings = (Settings){.jobs = (size_t)jobs, .spool_bytes = spool * 1024 * 1024};
     if (!read_switch("PG_HOIST_SHORTCUTS", &settings->shortcuts, error) ||
         !read_switch("PG_HOIST_PIPELINE", &settings->pipeline, error))
         return false;

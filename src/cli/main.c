@@ -27,6 +27,8 @@ static const CommandEntry commands[] = {
      "try the upgrade against the running old server, which is only read"},
     {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
      "write a bin directory that accelerates an unchanged pg_upgrade"},
+    {"restore", COMMAND_RESTORE, command_restore, "[OPTION]... [ARCHIVE]",
+     "restore a custom-format archive from a file or a pipe; takes pg_restore's options"},
     {"plan", COMMAND_PLAN, command_plan, "ARCHIVE", "show how an archive would be restored"},
 };
 
@@ -78,7 +80,8 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
         return print_version(invocation);
 
     /* An option that is unknown here may be known to the stock program. */
-    if (error_is_set(&options->problem) && entry->command != COMMAND_UPGRADE) {
+    if (error_is_set(&options->problem) &&
+        !(entry->command & (COMMAND_UPGRADE | COMMAND_RESTORE))) {
         error_copy(&invocation->error, &options->problem);
         error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
                    entry->name);

@@ -5,6 +5,7 @@
 
 #define UPGRADE COMMAND_UPGRADE
 #define BOTH (COMMAND_UPGRADE | COMMAND_REHEARSE)
+#define RESTORE COMMAND_RESTORE
 #define WRAP COMMAND_WRAP
 #define EVERY (~0U)
 
@@ -48,6 +49,36 @@ static const Option table[] = {
     {OPTION_SYNC_METHOD, 0, "sync-method", "METHOD", NULL, UPGRADE, false,
      "how to sync files to disk (17 and later)"},
 
+    {OPTION_DBNAME, 'd', "dbname", "NAME", NULL, RESTORE, false,
+     "database name or connection string"},
+    {OPTION_HOST, 'h', "host", "HOST", NULL, RESTORE, false, "server's host or socket directory"},
+    {OPTION_PORT, 'p', "port", "PORT", NULL, RESTORE, false, "server's port"},
+    {OPTION_USERNAME, 'U', "username", "NAME", NULL, RESTORE, false, "user to connect as"},
+    {OPTION_PROMPT, 'w', "no-password", NULL, NULL, RESTORE, false, "never ask for a password"},
+    {OPTION_PROMPT, 'W', "password", NULL, NULL, RESTORE, false, "ask for a password"},
+    {OPTION_ROLE, 0, "role", "ROLE", NULL, RESTORE, false, "SET ROLE before restoring"},
+    {OPTION_JOBS, 'j', "jobs", "NUM", NULL, RESTORE, false, "connections (default: CPUs)"},
+    {OPTION_FORMAT, 'F', "format", "FORMAT", NULL, RESTORE, false,
+     "the archive's format (default: found out)"},
+    {OPTION_CREATE, 'C', "create", NULL, NULL, RESTORE, false, "create the database"},
+    {OPTION_CLEAN, 'c', "clean", NULL, NULL, RESTORE, false, "drop objects before creating them"},
+    {OPTION_IF_EXISTS, 0, "if-exists", NULL, NULL, RESTORE, false, "drop with IF EXISTS"},
+    {OPTION_SCHEMA_ONLY, 's', "schema-only", NULL, NULL, RESTORE, false, "restore no data"},
+    {OPTION_DATA_ONLY, 'a', "data-only", NULL, NULL, RESTORE, false, "restore no schema"},
+    {OPTION_SECTION, 0, "section", "SECTION", NULL, RESTORE, false,
+     "restore pre-data, data or post-data"},
+    {OPTION_NO_OWNER, 'O', "no-owner", NULL, NULL, RESTORE, false,
+     "leave objects to the restoring user"},
+    {OPTION_NO_PRIVILEGES, 'x', "no-privileges", NULL, NULL, RESTORE, false,
+     "restore no privileges"},
+    {OPTION_NO_PRIVILEGES, 0, "no-acl", NULL, NULL, RESTORE, false, "the same"},
+    {OPTION_NO_COMMENTS, 0, "no-comments", NULL, NULL, RESTORE, false, "restore no comments"},
+    {OPTION_NO_TABLESPACES, 0, "no-tablespaces", NULL, NULL, RESTORE, false,
+     "use the default tablespace"},
+    {OPTION_EXIT_ON_ERROR, 'e', "exit-on-error", NULL, NULL, RESTORE, false,
+     "stop at the first error"},
+    {OPTION_VERBOSE, 'v', "verbose", NULL, NULL, RESTORE, false, "name each object"},
+
     {OPTION_REPORT, 0, "report", "FILE", NULL, BOTH, true, "write a JSON report, also on failure"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, UPGRADE, true,
      "adopt the databases that a rehearsal staged"},
@@ -65,7 +96,10 @@ static const Option table[] = {
     for (const Option *(option) = table; (option) < table + lengthof(table); (option)++)           \
         if ((option)->commands & (command))
 
-/* The stock programs take any unambiguous abbreviation, and ours must not spoil one. */
+/*
+ * The stock programs take any unambiguous abbreviation, and ours must not spoil one.  The table
+ * lacks many of pg_restore's options, so there only pg_restore can tell what one means.
+ */
 static const Option *find_long(Command command, Span name)
 {
     const Option *found = NULL;
@@ -74,7 +108,8 @@ static const Option *find_long(Command command, Span name)
     each_option (option, command) {
         if (span_is(name, option->name))
             return option;
-        if (!option->own && strncmp(option->name, name.start, name.length) == 0) {
+        if (!option->own && command != RESTORE &&
+            strncmp(option->name, name.start, name.length) == 0) {
             found = option;
             matches++;
         }
@@ -98,6 +133,8 @@ static void accept(Options *options, const Option *option, const char *attached,
 
     if (option != NULL && value == NULL && (*word)[1] != NULL)
         value = *++*word;
+    if (value != NULL && option->id == OPTION_SECTION)
+        args_add(&options->sections, value);
     if (value != NULL && option->id == OPTION_NEW_OPTIONS)
         buf_format(&options->new_options, " %s", value);
     if (value != NULL && (option->argument != NULL || attached == NULL))
@@ -167,6 +204,7 @@ void options_free(Options *options)
 {
     args_free(&options->passed);
     args_free(&options->operands);
+    args_free(&options->sections);
     buf_free(&options->new_options);
     error_clear(&options->problem);
 }

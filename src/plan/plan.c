@@ -9,6 +9,10 @@
 /* Bytes of SQL that cost one unit of weight, beyond the weight of the entry's kind. */
 #define BYTES_PER_WEIGHT 100
 
+/* The same for stored data, and how much compression is taken to have saved. */
+#define DATA_BYTES_PER_WEIGHT 400
+#define COMPRESSION_RATIO 8
+
 typedef struct Touch {
     Relation *relation;
     bool exclusive;
@@ -17,6 +21,7 @@ typedef struct Touch {
 typedef struct Builder {
     Plan *plan;
     Graph *graph;
+    const PlanData *data; /* NULL in an upgrade */
     Names names;
     Script script;      /* of the current entry */
     VEC(Touch) touches; /* the relations of the current entry */
@@ -31,11 +36,13 @@ typedef struct Builder {
     Claim *relation_claims;
     Claim *family_claims;
     bool *evaluates_opaque;
+    uint32_t *data_weights;
 
     Gate everything;
     Gate definitions;
-    uint32_t floor;           /* every new step follows this one */
-    uint32_t statistics_wait; /* what the current run of statistics follows */
+    uint32_t floor;       /* every new step follows this one */
+    uint32_t values_wait; /* what the current run of data and statistics follows */
+    Claim data_order;
     Claim grant_order;
     bool paused;
     const char *tablespace;
@@ -160,7 +167,9 @@ static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *k
         return text_is(entry->desc, "TYPE") && !has_statement(script, "CREATE TYPE %q AS ENUM") &&
                !has_statement(script, "CREATE TYPE %q AS (");
     case LANE_RELATION:
-        return evaluates_opaque(builder, entry, kind);
+        /* Before 14, pg_dump attached a partition in the entry that creates it. */
+        return evaluates_opaque(builder, entry, kind) ||
+               has_statement(script, "ALTER TABLE ONLY %q ATTACH PARTITION");
     case LANE_PART:
         return evaluates_opaque(builder, entry, kind) ||
                (builder->touches.count == 0 && !(kind->flags & KIND_INDEPENDENT)) ||
@@ -247,8 +256,15 @@ static void claim_all(Builder *builder, const ArchiveEntry *entry, const Kind *k
         if (needed != NULL)
             graph_after(builder->graph, builder->step_of[position_of(builder, needed)] - 1);
     }
+
+    /* The indexes of a loaded table take long, and plain ones can be built side by side. */
+    bool side_by_side = builder->data != NULL && text_is(entry->desc, "INDEX") &&
+                        builder->script.statements.count == 1;
+    if (entry->has_data && builder->data != NULL && builder->data->in_order)
+        graph_own(builder->graph, &builder->data_order);
     vec_each (each, &builder->touches) {
-        claim_relation(builder, each->relation, each->exclusive);
+        claim_relation(builder, each->relation,
+                       each->exclusive && !(side_by_side && each->relation->first_child == NULL));
         if (kind->flags & KIND_WHOLE_TREE)
             claim_relation(builder, root_of(each->relation), true);
     }
@@ -274,6 +290,35 @@ static uint32_t multiplicity(const Builder *builder, const ArchiveEntry *entry, 
     return MAX_OF(count, 1);
 }
 
+uint32_t plan_data_weight(const Archive *archive, uint64_t size)
+{
+    uint64_t ratio = archive->compression == COMPRESSION_NONE ? 1 : COMPRESSION_RATIO;
+
+    return (uint32_t)MIN_OF(size / DATA_BYTES_PER_WEIGHT * ratio, INT32_MAX / 2);
+}
+
+/* Loading a table, and each later scan of it, weighs with its size.  From a pipe that is unknown.
+ */
+static uint32_t data_weight(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    const Relation *home = builder->home[position_of(builder, entry)];
+    uint32_t *of_table =
+        home ? &builder->data_weights[relations_index(&builder->plan->relations, home)] : NULL;
+
+    if (builder->data == NULL)
+        return 0;
+    if (!entry->has_data)
+        return of_table != NULL && (kind->flags & (KIND_MAKES_INDEX | KIND_CONSTRAINS))
+                   ? *of_table / 2
+                   : 0;
+
+    uint32_t weight =
+        plan_data_weight(builder->plan->archive, builder->data->sizes[position_of(builder, entry)]);
+    if (of_table != NULL)
+        *of_table = weight;
+    return weight;
+}
+
 static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
     uint32_t count = multiplicity(builder, entry, kind);
@@ -289,9 +334,11 @@ static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *k
         .tablespace = builder->tablespace,
         .tableam = builder->tableam,
         .weight = kind->weight * (recurses ? count : 1) +
-                  (uint32_t)(strlen(entry->defn) / BYTES_PER_WEIGHT),
+                  (uint32_t)(strlen(entry->defn) / BYTES_PER_WEIGHT) +
+                  data_weight(builder, entry, kind),
         .locks = kind->locks + count - 1,
-        .alone = kind->lane == LANE_ALONE,
+        .alone = kind->lane == LANE_ALONE || (entry->has_data && text_is(entry->desc, "BLOBS")),
+        .held = entry->has_data && builder->data != NULL && builder->data->held,
 
         /* Before 17, a label cannot be used in the transaction that added it. */
         .commits = text_is(entry->desc, "TYPE") &&
@@ -310,7 +357,7 @@ static void raise_floor(Builder *builder)
  */
 static void pause_before_domain_constraint(Builder *builder, const ArchiveEntry *entry)
 {
-    if (builder->paused || entry->section != SECTION_POST_DATA ||
+    if (builder->paused || builder->data != NULL || entry->section != SECTION_POST_DATA ||
         !has_statement(&builder->script, "ALTER DOMAIN"))
         return;
     builder->paused = true;
@@ -322,13 +369,14 @@ static void pause_before_domain_constraint(Builder *builder, const ArchiveEntry 
 /* The barrier that the entry must follow besides the floor, or STEP_NONE. */
 static uint32_t prerequisite(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
-    /* Values in statistics may name any earlier object, as those of a regclass column do. */
-    if (text_is(entry->desc, "STATISTICS DATA")) {
-        if (builder->statistics_wait == STEP_NONE)
-            builder->statistics_wait = graph_close(builder->graph, &builder->everything);
-        return builder->statistics_wait;
+    /* Values may name any earlier object, as those of a regclass column do. */
+    if (kind->flags & KIND_READS_VALUES) {
+        if (builder->values_wait == STEP_NONE)
+            builder->values_wait = graph_close(builder->graph, &builder->everything);
+        return builder->values_wait;
     }
-    builder->statistics_wait = STEP_NONE;
+    if (entry->section == SECTION_PRE_DATA || entry->section == SECTION_POST_DATA)
+        builder->values_wait = STEP_NONE;
 
     /* An inlined function body may use any earlier function or type. */
     return kind->flags & KIND_EVALUATES ? graph_close(builder->graph, &builder->definitions)
@@ -338,7 +386,10 @@ static uint32_t prerequisite(Builder *builder, const ArchiveEntry *entry, const 
 static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
     size_t position = position_of(builder, entry);
-    bool lexed = script_parse(&builder->script, kind->lane == LANE_LARGE_OBJECT ? "" : entry->defn,
+    bool lexed = script_parse(&builder->script,
+                              kind->lane == LANE_LARGE_OBJECT  ? ""
+                              : entry->has_data && entry->copy ? entry->copy
+                                                               : entry->defn,
                               builder->plan->archive->standard_strings);
 
     collect_touches(builder, entry, kind);
@@ -369,6 +420,11 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
 
 Plan *plan_build(const Archive *archive, const Major *major)
 {
+    return plan_build_ordinary(archive, major, NULL);
+}
+
+Plan *plan_build_ordinary(const Archive *archive, const Major *major, const PlanData *data)
+{
     Plan *plan = mem_alloc(1, sizeof(*plan));
 
     plan->archive = archive;
@@ -380,6 +436,8 @@ Plan *plan_build(const Archive *archive, const Major *major)
     Builder builder = {
         .plan = plan,
         .graph = &plan->graph,
+        .data = data,
+        .data_weights = mem_alloc(relations, sizeof(uint32_t)),
         .step_of = mem_alloc(entries, sizeof(uint32_t)),
         .object_claims = mem_alloc(entries, sizeof(Claim)),
         .home = mem_alloc(entries, sizeof(void *)),
@@ -388,14 +446,14 @@ Plan *plan_build(const Archive *archive, const Major *major)
         .family_claims = mem_alloc(relations, sizeof(Claim)),
         .evaluates_opaque = mem_alloc(relations, sizeof(bool)),
         .floor = STEP_NONE,
-        .statistics_wait = STEP_NONE,
+        .values_wait = STEP_NONE,
     };
     names_init(&builder.names, archive, &plan->graph);
 
     /* Default privileges and event triggers would act on whatever is created after them. */
     for (Pass pass = PASS_MAIN; pass <= PASS_LAST; pass++) {
         raise_floor(&builder);
-        builder.statistics_wait = STEP_NONE;
+        builder.values_wait = STEP_NONE;
         vec_each (entry, &archive->entries) {
             const Kind *kind = kind_pass(entry) == pass ? kind_of(entry) : NULL;
 
@@ -407,6 +465,7 @@ Plan *plan_build(const Archive *archive, const Major *major)
     script_free(&builder.script);
     free(builder.touches.items);
     free(builder.step_of);
+    free(builder.data_weights);
     free(builder.object_claims);
     free(builder.home);
     free(builder.opaque);

@@ -7,6 +7,7 @@ struct StepState {
     uint32_t waiting;  /* predecessors that have not committed */
     uint32_t batch;    /* the batch for which "in_batch" counts */
     uint32_t in_batch; /* predecessors in that batch */
+    uint32_t weight;   /* the step's, and that of data which has arrived since */
     bool taken;
 };
 
@@ -97,7 +98,8 @@ void schedule_init(Schedule *schedule, const Plan *plan, BatchLimits limits)
         for (size_t i = 0; i < count; i++)
             state->tail = MAX_OF(state->tail, schedule->states[successors[i]].tail);
         state->tail += step_at(schedule, step)->weight;
-        state->waiting = step_at(schedule, step)->predecessors;
+        state->weight = step_at(schedule, step)->weight;
+        state->waiting = step_at(schedule, step)->predecessors + step_at(schedule, step)->held;
         if (state->waiting == 0 && step_at(schedule, step)->pause)
             schedule->paused_at = step;
         else if (state->waiting == 0)
@@ -147,9 +149,10 @@ void schedule_take(Schedule *schedule, Batch *batch)
         uint32_t index =
             nearby->count > 0 ? nearby->items[nearby->count - 1] : schedule->ready.items[0];
         const Step *step = step_at(schedule, index);
+        uint32_t weight = schedule->states[index].weight;
 
         if (batch->steps.count > 0 &&
-            (step->alone || batch->weight + step->weight > schedule->limits.weight ||
+            (step->alone || batch->weight + weight > schedule->limits.weight ||
              batch->locks + step->locks > schedule->limits.locks))
             break;
         if (nearby->count > 0)
@@ -157,8 +160,8 @@ void schedule_take(Schedule *schedule, Batch *batch)
         else
             heap_pop(schedule);
         schedule->states[index].taken = true;
-        schedule->weight_left -= step->weight;
-        batch->weight += step->weight;
+        schedule->weight_left -= weight;
+        batch->weight += weight;
         batch->locks += step->locks;
         vec_push(&batch->steps, index);
         if (step->alone)
@@ -174,6 +177,18 @@ void schedule_complete(Schedule *schedule, const Batch *batch)
     vec_each (step, &batch->steps)
         vec_push(&schedule->nearby, *step);
     complete_nearby(schedule);
+}
+
+/* Data from a pipe goes before all else, and in archive order, so that the pipe keeps flowing. */
+void schedule_release(Schedule *schedule, uint32_t step, uint32_t weight)
+{
+    struct StepState *state = &schedule->states[step];
+
+    state->weight += weight;
+    state->tail = UINT64_MAX;
+    schedule->weight_left += weight;
+    if (--state->waiting == 0)
+        heap_push(schedule, step);
 }
 
 void schedule_resume(Schedule *schedule)

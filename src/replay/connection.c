@@ -9,6 +9,7 @@ typedef enum State {
     STATE_IDLE,
     STATE_QUERY,
     STATE_COPY_OUT,
+    STATE_COPY_IN,
     STATE_CLOSED,
 } State;
 
@@ -19,6 +20,7 @@ struct Connection {
     State state;
     uv_poll_t *poll; /* NULL while no socket is watched */
     uv_timer_t soon; /* reports a failure that was found inside a call */
+    bool starved;    /* COPY waits for its data */
     Outcome outcome; /* of the current query so far */
     Error error;
 };
@@ -129,10 +131,39 @@ static bool read_rows(Connection *connection)
     return length < 0;
 }
 
+/* False while more is to be sent.  Nothing is asked for while the socket is behind. */
+static bool write_rows(Connection *connection)
+{
+    Error error = {0};
+    Supplied supplied = SUPPLY_MORE;
+    Span bytes;
+
+    while (supplied == SUPPLY_MORE && PQflush(connection->pq) == 0) {
+        supplied = connection->events.copy_data(connection->events.context, &bytes, &error);
+        if (supplied == SUPPLY_MORE &&
+            PQputCopyData(connection->pq, bytes.start, (int)bytes.length) < 0)
+            supplied = SUPPLY_END;
+    }
+    if (supplied == SUPPLY_END || supplied == SUPPLY_FAILED) {
+        PQputCopyEnd(connection->pq, supplied == SUPPLY_END ? NULL : buf_text(&error.message));
+        connection->state = STATE_QUERY;
+    }
+
+    /* This says more than the server's complaint about the rows that came before it. */
+    if (supplied == SUPPLY_FAILED) {
+        connection->outcome = OUTCOME_FAILED;
+        error_copy(&connection->error, &error);
+    }
+    connection->starved = supplied == SUPPLY_WAIT;
+    error_clear(&error);
+    return connection->state == STATE_QUERY;
+}
+
 /* False while more results are to come. */
 static bool read_results(Connection *connection)
 {
-    while (connection->state != STATE_COPY_OUT || read_rows(connection)) {
+    while (connection->state == STATE_QUERY ||
+           (connection->state == STATE_COPY_OUT ? read_rows : write_rows)(connection)) {
         if (PQisBusy(connection->pq))
             return false;
 
@@ -148,7 +179,7 @@ static bool read_results(Connection *connection)
             connection->state = STATE_COPY_OUT;
             break;
         case PGRES_COPY_IN:
-            PQputCopyEnd(connection->pq, "no data belongs to this statement");
+            connection->state = STATE_COPY_IN;
             break;
         default:
             note_failure(connection, result);
@@ -162,7 +193,11 @@ static bool flush_and_watch(Connection *connection)
 {
     int unsent = PQflush(connection->pq);
 
-    return unsent >= 0 && watch(connection, UV_READABLE | (unsent ? UV_WRITABLE : 0));
+    return unsent >= 0 &&
+           watch(connection, UV_READABLE | (unsent || (connection->state == STATE_COPY_IN &&
+                                                       !connection->starved)
+                                                ? UV_WRITABLE
+                                                : 0));
 }
 
 /* False when the query is over. */
@@ -213,16 +248,19 @@ static void on_notice(void *context, const char *message)
         connection->events.notice(connection->events.context, message);
 }
 
-/* Without expansion, so that a name that looks like a connection string stays a name. */
+/* Only the first dbname is ever expanded, so a name that looks like a connection string stays a
+ * name. */
 PGconn *connection_begin(const Endpoint *endpoint, const char *database, bool wait)
 {
-    const char *const keywords[] = {
-        "host", "port", "user", "password", "options", "dbname", "fallback_application_name", NULL};
-    const char *const values[] = {
-        endpoint->host,    endpoint->port, endpoint->user, endpoint->password,
-        endpoint->options, database,       "pg_hoist",     NULL};
+    const char *const keywords[] = {"host",    "port",   "user",   "password",
+                                    "options", "dbname", "dbname", "fallback_application_name",
+                                    NULL};
+    const char *const values[] = {endpoint->host,     endpoint->port,    endpoint->user,
+                                  endpoint->password, endpoint->options, endpoint->conninfo,
+                                  database,           "pg_hoist",        NULL};
 
-    return (wait ? PQconnectdbParams : PQconnectStartParams)(keywords, values, 0);
+    return (wait ? PQconnectdbParams : PQconnectStartParams)(keywords, values,
+                                                             !text_is_empty(endpoint->conninfo));
 }
 
 Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
@@ -242,12 +280,36 @@ Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const cha
     return connection;
 }
 
-void connection_send(Connection *connection, const char *sql)
+static void begin_query(Connection *connection, bool sent)
 {
     connection->state = STATE_QUERY;
     connection->outcome = OUTCOME_OK;
     error_clear(&connection->error);
-    if (!PQsendQuery(connection->pq, sql) || !flush_and_watch(connection))
+    if (!sent || !flush_and_watch(connection))
+        break_soon(connection);
+}
+
+void connection_send(Connection *connection, const char *sql)
+{
+    begin_query(connection, PQsendQuery(connection->pq, sql));
+}
+
+void connection_send_bytes(Connection *connection, const char *sql, Span bytes)
+{
+    static const Oid bytea = 17;
+    static const int binary = 1;
+    int length = (int)bytes.length;
+
+    begin_query(connection, PQsendQueryParams(connection->pq, sql, 1, &bytea, &bytes.start, &length,
+                                              &binary, 0));
+}
+
+void connection_resume(Connection *connection)
+{
+    if (connection->state != STATE_COPY_IN || connection->outcome != OUTCOME_OK)
+        return;
+    connection->starved = false;
+    if (!flush_and_watch(connection))
         break_soon(connection);
 }
 

@@ -18,6 +18,7 @@ typedef enum Phase {
     PHASE_CONNECT,
     PHASE_SETUP,
     PHASE_WORK,
+    PHASE_STARVED, /* between two queries of a job */
 } Phase;
 
 typedef struct Slot {
@@ -61,19 +62,50 @@ static void release(Slot *slot)
     slot->pool->used--;
 }
 
+static void retire(Job *job, Outcome outcome, const Error *error)
+{
+    job->source->running--;
+    buf_free(&job->sql);
+    if (job->supply != NULL)
+        job->supply->release(job->supply);
+    job->done(job, outcome, error);
+}
+
 static void end_job(Slot *slot, Outcome outcome, const Error *error)
 {
     Job *job = slot->job;
 
     /* Settings for the next OIDs survive a rollback, so an error spoils the connection. */
+    bool sound = outcome == OUTCOME_OK ||
+                 (outcome == OUTCOME_FAILED && job->survives_errors && slot->phase == PHASE_WORK);
+
     slot->weight += job->weight;
-    if (outcome != OUTCOME_OK || job->disconnect || slot->weight >= RENEWAL_WEIGHT)
+    if (!sound || job->disconnect || slot->weight >= RENEWAL_WEIGHT)
         disconnect(slot);
     slot->job = NULL;
-    job->source->running--;
     pool_wake(slot->pool);
-    buf_free(&job->sql);
-    job->done(job, outcome, error);
+    retire(job, outcome, error);
+}
+
+/* After one of a job's queries has succeeded. */
+static void proceed(Slot *slot)
+{
+    Job *job = slot->job;
+    Span parameter = {0};
+    Error error = {0};
+    Supplied supplied = SUPPLY_END;
+
+    buf_truncate(&job->sql, 0);
+    if (job->supply != NULL && job->supply->next_query != NULL)
+        supplied = job->supply->next_query(job->supply, &job->sql, &parameter, &error);
+    slot->phase = supplied == SUPPLY_WAIT ? PHASE_STARVED : PHASE_WORK;
+    if (supplied == SUPPLY_MORE && parameter.start != NULL)
+        connection_send_bytes(slot->connection, job->sql.data, parameter);
+    else if (supplied == SUPPLY_MORE)
+        connection_send(slot->connection, job->sql.data);
+    else if (supplied != SUPPLY_WAIT)
+        end_job(slot, supplied == SUPPLY_END ? OUTCOME_OK : OUTCOME_FAILED, &error);
+    error_clear(&error);
 }
 
 static void advance(Slot *slot)
@@ -113,11 +145,22 @@ static void on_done(void *context, Outcome outcome, const Error *error)
 
     if (outcome == OUTCOME_UNCONNECTED && bounce(slot, error))
         return;
-    if (outcome != OUTCOME_OK || slot->phase == PHASE_WORK) {
+    if (outcome != OUTCOME_OK)
         end_job(slot, outcome, error);
-        return;
-    }
-    advance(slot);
+    else if (slot->phase == PHASE_WORK)
+        proceed(slot);
+    else
+        advance(slot);
+}
+
+static Supplied on_copy_data(void *context, Span *bytes, Error *error)
+{
+    Supply *supply = ((Slot *)context)->job->supply;
+
+    if (supply != NULL && supply->copy_data != NULL)
+        return supply->copy_data(supply, bytes, error);
+    error_set(error, "no data belongs to this statement");
+    return SUPPLY_FAILED;
 }
 
 static void on_row(void *context, Span line)
@@ -148,8 +191,9 @@ static void run(Slot *slot, Job *job)
     } else {
         slot->phase = PHASE_CONNECT;
         slot->database = mem_strdup(job->database);
-        slot->connection = connection_open(slot->pool->loop, slot->source->endpoint, job->database,
-                                           (ConnectionEvents){on_done, on_row, on_notice, slot});
+        slot->connection =
+            connection_open(slot->pool->loop, slot->source->endpoint, job->database,
+                            (ConnectionEvents){on_done, on_row, on_notice, on_copy_data, slot});
     }
 }
 
@@ -297,6 +341,24 @@ void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error)
     }
 }
 
+void pool_resume(Pool *pool, Job *job)
+{
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++) {
+        if (slot->job == job) {
+            if (slot->phase == PHASE_STARVED)
+                proceed(slot);
+            else
+                connection_resume(slot->connection);
+            return;
+        }
+    }
+}
+
+void pool_set_budget(Pool *pool, size_t budget)
+{
+    pool->budget = MIN_OF(pool->budget, budget);
+}
+
 void pool_stop(Pool *pool)
 {
     Error error = {0};
@@ -312,11 +374,8 @@ void pool_stop(Pool *pool)
         else
             disconnect(slot);
     }
-    vec_each (job, &pool->bounced) {
-        (*job)->source->running--;
-        buf_free(&(*job)->sql);
-        (*job)->done(*job, OUTCOME_LOST, &error);
-    }
+    vec_each (job, &pool->bounced)
+        retire(*job, OUTCOME_LOST, &error);
     error_clear(&error);
 }
 

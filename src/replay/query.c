@@ -36,7 +36,8 @@ bool query_run(const Endpoint *endpoint, const char *database, const char *const
     for (; ok && *queries != NULL; queries++)
         ok = execute(pq, *queries, rows);
     if (!ok)
-        error_set(error, "could not query database \"%s\": %s", database, PQerrorMessage(pq));
+        error_set(error, "could not query database \"%s\": %s", PQdb(pq) ? PQdb(pq) : database,
+                  PQerrorMessage(pq));
     PQfinish(pq);
     return ok;
 }

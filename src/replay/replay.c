@@ -11,6 +11,7 @@ typedef struct BatchJob {
     Job job;
     Replay *replay;
     Batch batch; /* empty for one step of a suspect */
+    bool ends_step;
 } BatchJob;
 
 void replay_init(Replay *replay, Plan *plan, RenderOptions options)
@@ -90,36 +91,40 @@ static Batch *current_suspect(const Replay *replay)
 
 static void complete(Replay *replay, Batch *batch)
 {
-    for (size_t i = 0; i < batch->steps.count; i++)
-        replay->entries_done += step_of(replay, batch, i)->entry != NULL;
+    for (size_t i = 0; i < batch->steps.count; i++) {
+        const ArchiveEntry *entry = step_of(replay, batch, i)->entry;
+
+        replay->entries_done += entry != NULL;
+        if (entry != NULL && replay->completed != NULL)
+            replay->completed(replay, entry);
+    }
     schedule_complete(&replay->schedule, batch);
     free(batch->steps.items);
 }
 
-static void report(Replay *replay, const Step *step, const Error *cause,
-                   void (*listener)(Replay *, const Error *))
+/* Reports a failure, and returns whether the replay goes on without the step. */
+static bool survive(Replay *replay, const Step *step, Outcome outcome, const Error *cause)
 {
+    const ArchiveEntry *entry = step ? step->entry : NULL;
     Error error = {0};
     Buf sql = {0};
 
-    if (step != NULL && step->entry != NULL) {
-        render_definition(replay->plan->archive, step->entry, &sql);
-        render_owner(step->entry, &sql);
-        replay_blame(&error, replay->database, step->entry, sql.data, cause);
+    if (entry != NULL) {
+        render_definition(replay->plan->archive, entry, &sql);
+        render_owner(entry, &sql);
+        buf_add_text(&sql, entry->has_data && entry->copy ? entry->copy : "");
+        replay_blame(&error, replay->database, entry, sql.data, cause);
     } else {
         error_set(&error, "could not restore database \"%s\": %s", replay->database,
                   buf_text(&cause->message));
     }
-    listener(replay, &error);
+    replay->stopped = outcome != OUTCOME_FAILED || replay->refused == NULL;
+    if (replay->stopped)
+        replay->failed(replay, &error);
+    else
+        replay->refused(replay, entry, &error);
     error_clear(&error);
     buf_free(&sql);
-}
-
-/* Returns whether the replay goes on without the step. */
-static bool survive(Replay *replay, const Step *step, Outcome outcome, const Error *cause)
-{
-    replay->stopped = outcome != OUTCOME_FAILED || replay->refused == NULL;
-    report(replay, step, cause, replay->stopped ? replay->failed : replay->refused);
     return !replay->stopped;
 }
 
@@ -137,7 +142,9 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
         char *note = mem_format("a batch failed, and is replayed entry by entry: %s",
                                 buf_text(&cause->message));
 
-        source->notice(source, note);
+        /* Where failures are expected, each is reported by itself. */
+        if (replay->refused == NULL)
+            source->notice(source, note);
         free(note);
         replay->retried_batches++;
         vec_push(&replay->suspects, batch);
@@ -160,13 +167,15 @@ static void on_suspect_done(Job *job, Outcome outcome, const Error *cause)
     BatchJob *batch_job = container_of(job, BatchJob, job);
     Replay *replay = batch_job->replay;
     Batch *batch = current_suspect(replay);
+    bool ends_step = batch_job->ends_step;
 
     free(batch_job);
     replay->running--;
     if (outcome != OUTCOME_OK &&
         !survive(replay, step_of(replay, batch, replay->suspect_position), outcome, cause))
         return;
-    if (++replay->suspect_position == batch->steps.count) {
+    replay->suspect_part = ends_step ? 0 : replay->suspect_part + 1;
+    if (ends_step && ++replay->suspect_position == batch->steps.count) {
         complete(replay, batch);
         replay->suspects.count--;
         replay->suspect_position = 0;
@@ -195,9 +204,15 @@ Job *replay_next(Replay *replay)
         job->done = on_batch_done;
         replay->batches++;
     }
-    buf_add_text(&job->sql, "BEGIN;\n");
-    renderer_render(replay->renderer, steps, count, &job->sql);
-    buf_add_text(&job->sql, ";COMMIT");
+    batch_job->ends_step = true;
+    if (replay->compose != NULL) {
+        batch_job->ends_step =
+            replay->compose(replay, job, steps, count, replay->suspects.count > 0);
+    } else {
+        buf_add_text(&job->sql, "BEGIN;\n");
+        renderer_render(replay->renderer, steps, count, &job->sql);
+        buf_add_text(&job->sql, ";COMMIT");
+    }
     replay->running++;
     return job;
 }

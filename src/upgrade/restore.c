@@ -134,7 +134,7 @@ static void on_replay_failure(Replay *replay, const Error *error)
     engine_fail(engine_of(restore), error);
 }
 
-static void on_refusal(Replay *replay, const Error *error)
+static void on_refusal(Replay *replay, const ArchiveEntry *entry, const Error *error)
 {
     Database *database = container_of(replay, Restore, replay)->database;
 

@@ -1,0 +1,31 @@
+/* The jobs of an ordinary restore: the SQL of a batch with its COPY commands, and their data. */
+#ifndef RESTORE_COMPOSE_H
+#define RESTORE_COMPOSE_H
+
+#include "plan/plan.h"
+#include "restore/feed.h"
+
+typedef struct Composer {
+    Plan *plan;
+    Feeds *feeds;
+    bool truncate;   /* the server skips the WAL for a table that the transaction has truncated */
+    bool *may_empty; /* by relation: this run creates it, and nothing is loaded through its root */
+    Args parts;      /* of the step that is being replayed in parts */
+} Composer;
+
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool truncate);
+void composer_free(Composer *composer);
+
+/* Says that an entry has failed, so that whatever has its name may not be ours. */
+void composer_note_failure(Composer *composer, const ArchiveEntry *entry);
+
+/* Fills the job with one transaction for these steps. */
+void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, size_t count);
+
+/*
+ * Fills the job with one of the commands that pg_restore would send for the step, each of which
+ * succeeds or fails alone.  Returns whether it is the last.
+ */
+bool composer_fill_part(Composer *composer, Job *job, uint32_t step, size_t part);
+
+#endif

@@ -1,0 +1,33 @@
+/*
+ * Gives a job its data: tables to COPY, or large objects to fill.  Reading and decompression run
+ * on the loop's threads, one parcel ahead of the connection, so memory stays bounded.
+ */
+#ifndef RESTORE_FEED_H
+#define RESTORE_FEED_H
+
+#include "replay/pool.h"
+#include "restore/spool.h"
+#include "restore/unpack.h"
+
+typedef struct Feed Feed;
+
+/* What all feeds of a restore share. */
+typedef struct Feeds {
+    uv_loop_t *loop;
+    Pool *pool;
+    Blocks *blocks;
+    Spool *spool;    /* NULL for a file */
+    Feed *streaming; /* the feed, if any, of the extent that is still arriving */
+} Feeds;
+
+/*
+ * Makes the job load these entries, in this order: any number of tables, whose COPY statements
+ * are in its SQL, or one piece of large objects, for which its SQL is "BEGIN".  With "once", the
+ * spool gives up the data as it is read.  The feed ends with the job.
+ */
+void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, bool once);
+
+/* Says that more of the arriving extent is there. */
+void feeds_wake(Feeds *feeds);
+
+#endif

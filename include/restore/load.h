@@ -1,0 +1,29 @@
+/* An ordinary restore: a custom-format archive, with its data, into a running server. */
+#ifndef RESTORE_LOAD_H
+#define RESTORE_LOAD_H
+
+#include "restore/selection.h"
+#include "restore/target.h"
+
+typedef struct LoadSpec {
+    Archive *archive;
+    int input;
+    bool seekable;
+    Span first_data; /* read from a pipe along with the table of contents */
+    uint64_t spool_cap;
+
+    const Target *target;
+    Selection selection;
+    const char *role; /* or NULL */
+    size_t jobs;
+    bool exit_on_error;
+    bool verbose;
+} LoadSpec;
+
+/* Why the archive must go to pg_restore, as a clause; or NULL. */
+const char *load_refusal(const Archive *archive);
+
+/* Returns pg_restore's exit status, having printed whatever there is to say. */
+int load_run(const LoadSpec *spec);
+
+#endif

@@ -1,0 +1,31 @@
+/* The server that an ordinary restore goes to, which may be in use by others. */
+#ifndef RESTORE_TARGET_H
+#define RESTORE_TARGET_H
+
+#include "base/map.h"
+#include "replay/query.h"
+
+typedef enum Prompt {
+    PROMPT_IF_NEEDED,
+    PROMPT_NEVER,
+    PROMPT_ALWAYS,
+} Prompt;
+
+typedef struct Target {
+    Endpoint endpoint;
+    const char *database;
+    int version;
+    bool minimal_wal;
+    size_t free_connections;
+    uint64_t free_locks;
+    Map tablespaces;
+    Arena arena;
+} Target;
+
+/* Connects, asking for a password as pg_restore does, and tries the role unless it is NULL.
+ *  Call target_free() either way. */
+bool target_open(Target *target, Endpoint endpoint, Prompt prompt, const char *role,
+                 Error *error) MUST_CHECK;
+void target_free(Target *target);
+
+#endif

@@ -1,0 +1,194 @@
+#include "restore/compose.h"
+
+#include <stdlib.h>
+
+#include "base/quote.h"
+#include "plan/render.h"
+
+/* A smaller table is written to the WAL at commit anyway, and would only pay for new files. */
+#define LIGHTEST_TRUNCATED 40
+
+static uint32_t position_of(const Composer *composer, const ArchiveEntry *entry)
+{
+    return (uint32_t)(entry - composer->plan->archive->entries.items);
+}
+
+/* The table whose data the entry holds, and the one that its COPY names. */
+static void find_tables(Composer *composer, const ArchiveEntry *entry, Relation **own,
+                        Relation **target)
+{
+    Relations *relations = &composer->plan->relations;
+    const ArchiveEntry *table = plan_subject(composer->plan->archive, entry);
+    Script script = {0};
+    Span name;
+
+    *own = table ? relations_of_entry(relations, table) : NULL;
+    *target = NULL;
+    script_parse(&script, entry->copy, composer->plan->archive->standard_strings);
+    if (script.statements.count == 1 &&
+        sql_take(&script.statements.items[0].tokens, "COPY %q", &name))
+        *target = relations_named(relations, name);
+    script_free(&script);
+}
+
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool truncate)
+{
+    Relations *relations = &plan->relations;
+    bool *routed = mem_alloc(relations->all.count, sizeof(bool));
+    Relation *own;
+    Relation *target;
+
+    *composer = (Composer){.plan = plan,
+                           .feeds = feeds,
+                           .truncate = truncate,
+                           .may_empty = mem_alloc(relations->all.count, sizeof(bool))};
+    vec_each (entry, &plan->archive->entries) {
+        if (truncate && entry->has_data && entry->copy != NULL) {
+            find_tables(composer, entry, &own, &target);
+            if (target != NULL && target != own)
+                routed[relations_index(relations, target)] = true;
+        }
+    }
+
+    /* Rows that are loaded through a root may land in any partition below it. */
+    vec_each (relation, &relations->all) {
+        bool *flag = &composer->may_empty[relations_index(relations, relation)];
+
+        *flag = text_is(relation->entry->desc, "TABLE") && relation->entry->defn[0] != '\0';
+        for (const Relation *above = relation; above != NULL; above = above->parent)
+            *flag &= !routed[relations_index(relations, above)];
+    }
+    free(routed);
+}
+
+void composer_free(Composer *composer)
+{
+    free(composer->may_empty);
+    args_free(&composer->parts);
+}
+
+void composer_note_failure(Composer *composer, const ArchiveEntry *entry)
+{
+    const Relation *relation = relations_of_entry(&composer->plan->relations, entry);
+
+    if (relation != NULL)
+        composer->may_empty[relations_index(&composer->plan->relations, relation)] = false;
+}
+
+static void render_load(Composer *composer, const ArchiveEntry *entry, Buf *sql)
+{
+    const Extent *extent = &composer->feeds->blocks->extents[position_of(composer, entry)];
+    Relation *own;
+    Relation *target;
+
+    if (composer->truncate && plan_data_weight(composer->plan->archive,
+                                               extent->end - extent->start) >= LIGHTEST_TRUNCATED) {
+        find_tables(composer, entry, &own, &target);
+        if (own != NULL && own == target &&
+            composer->may_empty[relations_index(&composer->plan->relations, own)]) {
+            buf_add_text(sql, "TRUNCATE TABLE ONLY ");
+            quote_qualified(sql, entry->schema, entry->tag);
+            buf_add_text(sql, ";\n");
+        }
+    }
+    buf_add_text(sql, entry->copy);
+}
+
+void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, size_t count)
+{
+    const Plan *plan = composer->plan;
+    const Step *previous = NULL;
+    IndexVec loads = {0};
+    bool once = false;
+    bool objects = false;
+
+    buf_add_text(&job->sql, "BEGIN;\n");
+    for (size_t i = 0; i < count; i++) {
+        const Step *step = &plan->graph.steps.items[steps[i]];
+        const ArchiveEntry *entry = step->entry;
+
+        if (entry != NULL && entry->has_data) {
+            vec_push(&loads, position_of(composer, entry));
+            once = step->alone;
+            objects = blocks_holds_objects(entry);
+            if (!objects)
+                render_load(composer, entry, &job->sql);
+        } else if (entry != NULL && entry->defn[0] != '\0') {
+            render_settings(step, previous, &job->sql);
+            render_definition(plan->archive, entry, &job->sql);
+            render_owner(entry, &job->sql);
+            render_access_method(entry, &job->sql);
+            previous = step;
+        }
+    }
+
+    /* Large objects are filled by further queries, which end with the commit. */
+    if (!objects)
+        buf_add_text(&job->sql, ";COMMIT");
+    if (loads.count > 0)
+        feed_attach(composer->feeds, job, &loads, once);
+    free(loads.items);
+}
+
+/* A group of large objects is a command for each, so one that exists spoils no other. */
+static void add_parts(Args *parts, const Plan *plan, const ArchiveEntry *entry, Buf *sql)
+{
+    Script script = {0};
+
+    if (text_is(entry->desc, "BLOB METADATA") || text_starts_with(entry->tag, "LARGE OBJECTS ")) {
+        script_parse(&script, buf_text(sql), plan->archive->standard_strings);
+        vec_each (statement, &script.statements)
+            if (!sql_take(&statement->tokens, "SELECT", NULL) &&
+                !sql_take(&statement->tokens, "ALTER", NULL))
+                script.statements.count = 0;
+    }
+    vec_each (statement, &script.statements) {
+        char *text = mem_strndup(statement->text.start, statement->text.length);
+
+        args_add(parts, text);
+        free(text);
+    }
+    if (script.statements.count == 0 && sql->length > 0)
+        args_add(parts, sql->data);
+    script_free(&script);
+    buf_free(sql);
+}
+
+bool composer_fill_part(Composer *composer, Job *job, uint32_t index, size_t part)
+{
+    const Plan *plan = composer->plan;
+    const Step *step = &plan->graph.steps.items[index];
+    const ArchiveEntry *entry = step->entry;
+    Args *parts = &composer->parts;
+    Buf sql = {0};
+
+    if (entry == NULL || entry->has_data || entry->defn[0] == '\0') {
+        composer_fill_batch(composer, job, &index, 1);
+        return true;
+    }
+    if (part == 0) {
+        args_free(parts);
+        if (entry->tableam != NULL && entry->relkind != 'p')
+            render_settings(step, NULL, &sql);
+        add_parts(parts, plan, entry, &sql);
+        render_definition(plan->archive, entry, &sql);
+        add_parts(parts, plan, entry, &sql);
+        render_owner(entry, &sql);
+        add_parts(parts, plan, entry, &sql);
+        render_access_method(entry, &sql);
+        add_parts(parts, plan, entry, &sql);
+    }
+
+    /* An access method that is missing has been reported above, and gives way to the default. */
+    render_settings(&(Step){.tablespace = step->tablespace}, NULL, &job->sql);
+    if (step->tableam != NULL) {
+        buf_add_text(&job->sql,
+                     "SELECT pg_catalog.set_config('default_table_access_method', amname, false)"
+                     " FROM pg_catalog.pg_am WHERE amname = ");
+        quote_literal(&job->sql, span_of(step->tableam));
+        buf_add_text(&job->sql, ";\n");
+    }
+    buf_add_text(&job->sql, parts->items[part]);
+    job->survives_errors = true;
+    return part + 1 == parts->count;
+}

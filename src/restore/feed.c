@@ -1,0 +1,179 @@
+#include "restore/feed.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct Feed {
+    Supply supply;
+    Feeds *feeds;
+    Job *job; /* NULL once it has ended */
+    bool once;
+
+    /* The thread owns the unpacker and "next" while "working". */
+    uv_work_t work;
+    bool working;
+    Unpacker unpacker;
+    Parcel next;
+    bool next_is_full;
+
+    Parcel current;
+    size_t portions_given;
+    bool ends_entry; /* the portion that was given last did */
+    bool committed;
+};
+
+static void destroy(Feed *feed)
+{
+    unpacker_free(&feed->unpacker);
+    parcel_free(&feed->next);
+    parcel_free(&feed->current);
+    free(feed);
+}
+
+static void work(uv_work_t *request)
+{
+    Feed *feed = container_of(request, Feed, work);
+
+    unpacker_fill(&feed->unpacker, &feed->next);
+}
+
+static void on_worked(uv_work_t *request, int status)
+{
+    Feed *feed = container_of(request, Feed, work);
+    const Unpacker *unpacker = &feed->unpacker;
+
+    feed->working = false;
+    feed->next_is_full = true;
+    if (feed->job == NULL) {
+        destroy(feed);
+        return;
+    }
+    if (feed->once && feed->feeds->spool != NULL)
+        spool_release(feed->feeds->spool, unpacker->items.items[0].position,
+                      unpacker->framing.offset);
+    pool_resume(feed->feeds->pool, feed->job);
+}
+
+static void work_ahead(Feed *feed)
+{
+    Unpacker *unpacker = &feed->unpacker;
+
+    if (feed->working || feed->next_is_full)
+        return;
+    vec_each (item, &unpacker->items)
+        item->extent = feed->feeds->blocks->extents[item->position];
+    if (unpacker_can_go_on(unpacker))
+        feed->working = uv_queue_work(feed->feeds->loop, &feed->work, work, on_worked) == 0;
+}
+
+/* SUPPLY_MORE if "current" has a portion that has not been given. */
+static Supplied turn_parcel(Feed *feed, Error *error)
+{
+    while (feed->portions_given == feed->current.portions.count) {
+        work_ahead(feed);
+        if (feed->working)
+            return SUPPLY_WAIT;
+        if (!feed->next_is_full) {
+            error_copy(error, &feed->unpacker.error);
+            return error_is_set(error)                                 ? SUPPLY_FAILED
+                   : feed->unpacker.done == feed->unpacker.items.count ? SUPPLY_END
+                                                                       : SUPPLY_WAIT;
+        }
+
+        Parcel used = feed->current;
+        feed->current = feed->next;
+        feed->next = used;
+        feed->next_is_full = false;
+        feed->portions_given = 0;
+    }
+    work_ahead(feed);
+    return SUPPLY_MORE;
+}
+
+static Supplied supply_rows(Supply *supply, Span *bytes, Error *error)
+{
+    Feed *feed = container_of(supply, Feed, supply);
+    Supplied result = feed->ends_entry ? SUPPLY_END : turn_parcel(feed, error);
+
+    feed->ends_entry = false;
+    if (result == SUPPLY_MORE) {
+        const Portion *portion = &feed->current.portions.items[feed->portions_given++];
+
+        *bytes = (Span){buf_text(&feed->current.bytes) + portion->start, portion->length};
+        feed->ends_entry = portion->ends_entry;
+    }
+    return result;
+}
+
+/* One query writes a whole parcel, whether that is a thousand objects or a part of one. */
+static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error *error)
+{
+    Feed *feed = container_of(supply, Feed, supply);
+    Supplied result = turn_parcel(feed, error);
+    Buf lists[4] = {{0}};
+
+    if (result == SUPPLY_END && !feed->committed) {
+        feed->committed = true;
+        buf_add_text(sql, "COMMIT");
+        return SUPPLY_MORE;
+    }
+    if (result != SUPPLY_MORE)
+        return result;
+    vec_each (portion, &feed->current.portions) {
+        const uint64_t values[] = {portion->oid, portion->position, portion->start + 1,
+                                   portion->length};
+
+        for (size_t i = 0; portion->length > 0 && i < lengthof(lists); i++)
+            buf_format(&lists[i], "%s%" PRIu64, lists[i].length > 0 ? "," : "", values[i]);
+    }
+    buf_format(
+        sql,
+        "SELECT pg_catalog.count(pg_catalog.lo_put(object, place, pg_catalog.substr($1, start, length)))"
+        " FROM ROWS FROM (pg_catalog.unnest('{%s}'::pg_catalog.oid[]), pg_catalog.unnest('{%s}'::bigint[]),"
+        " pg_catalog.unnest('{%s}'::integer[]), pg_catalog.unnest('{%s}'::integer[])) v(object, place, start, length)",
+        buf_text(&lists[0]), buf_text(&lists[1]), buf_text(&lists[2]), buf_text(&lists[3]));
+    *parameter = buf_span(&feed->current.bytes);
+    feed->portions_given = feed->current.portions.count;
+    for (size_t i = 0; i < lengthof(lists); i++)
+        buf_free(&lists[i]);
+    return SUPPLY_MORE;
+}
+
+static void release(Supply *supply)
+{
+    Feed *feed = container_of(supply, Feed, supply);
+
+    if (feed->feeds->streaming == feed)
+        feed->feeds->streaming = NULL;
+    feed->job = NULL;
+    if (!feed->working)
+        destroy(feed);
+}
+
+void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, bool once)
+{
+    Feed *feed = mem_alloc(1, sizeof(*feed));
+
+    feed->feeds = feeds;
+    feed->job = job;
+    feed->once = once;
+    unpacker_init(&feed->unpacker, feeds->blocks);
+    vec_each (position, positions) {
+        unpacker_add(&feed->unpacker, feeds->blocks, *position);
+        if (!feeds->blocks->extents[*position].complete)
+            feeds->streaming = feed;
+    }
+    if (feed->unpacker.items.items[0].holds_objects)
+        feed->supply.next_query = supply_objects;
+    else
+        feed->supply.copy_data = supply_rows;
+    feed->supply.release = release;
+    job->supply = &feed->supply;
+    work_ahead(feed);
+}
+
+void feeds_wake(Feeds *feeds)
+{
+    if (feeds->streaming != NULL)
+        work_ahead(feeds->streaming);
+}

@@ -1,0 +1,391 @@
+#include "restore/load.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/quote.h"
+#include "plan/render.h"
+#include "replay/replay.h"
+#include "restore/compose.h"
+
+/* A block from a pipe that grows past this is loaded while it arrives, and is not kept. */
+#define LARGEST_KEPT ((uint64_t)4 * 1024 * 1024)
+
+/* Other sessions keep this share, in percent, of the locks that were free. */
+#define SPARE_LOCKS 25
+
+/* A query before the plan: the drops of --clean, and what --create needs. */
+typedef struct Preliminary {
+    const ArchiveEntry *entry;
+    const char *database;
+    const char *sql;
+} Preliminary;
+
+typedef struct Load {
+    const LoadSpec *spec;
+    const char *database;
+    uv_loop_t loop;
+    Pool *pool;
+    Source source;
+    Arena arena;
+    size_t errors;
+    bool stopped;
+
+    Blocks blocks;
+    Spool spool;
+    Feeds feeds;
+    Plan *plan;
+    uint32_t *step_of; /* by entry */
+    Composer composer;
+    Replay replay;
+
+    VEC(Preliminary) preliminaries;
+    size_t preliminaries_done;
+    Job job;
+} Load;
+
+static void stop(Load *load, const Error *error)
+{
+    if (load->stopped)
+        return;
+    load->stopped = true;
+    error_print(error, "error");
+    pool_stop(load->pool);
+    if (load->feeds.spool != NULL)
+        spool_close(&load->spool);
+}
+
+static void note_error(Load *load, const Error *error)
+{
+    load->errors++;
+    if (load->spec->exit_on_error)
+        stop(load, error);
+    else
+        error_print(error, "error");
+}
+
+static void on_refused(Replay *replay, const ArchiveEntry *entry, const Error *error)
+{
+    Load *load = container_of(replay, Load, replay);
+
+    if (entry != NULL)
+        composer_note_failure(&load->composer, entry);
+    note_error(load, error);
+}
+
+static void on_failed(Replay *replay, const Error *error)
+{
+    stop(container_of(replay, Load, replay), error);
+}
+
+static void on_progress(Replay *replay)
+{
+}
+
+static void on_completed(Replay *replay, const ArchiveEntry *entry)
+{
+    Load *load = container_of(replay, Load, replay);
+    Buf object = {0};
+
+    if (entry->has_data && load->feeds.spool != NULL)
+        spool_release(&load->spool, (uint32_t)(entry - load->spec->archive->entries.items),
+                      UINT64_MAX);
+    if (load->spec->verbose && (entry->has_data || entry->defn[0] != '\0')) {
+        archive_describe(entry, &object);
+        log_line("processed %s", object.data);
+        buf_free(&object);
+    }
+}
+
+static bool compose(Replay *replay, Job *job, const uint32_t *steps, size_t count, bool in_parts)
+{
+    Composer *composer = &container_of(replay, Load, replay)->composer;
+
+    if (in_parts)
+        return composer_fill_part(composer, job, steps[0], replay->suspect_part);
+    composer_fill_batch(composer, job, steps, count);
+    return true;
+}
+
+static void on_arrived(Spool *spool, uint32_t position)
+{
+    Load *load = container_of(spool, Load, spool);
+    Extent *extent = &load->blocks.extents[position];
+    uint64_t size = extent->end - extent->start;
+
+    if (!extent->announced && (extent->complete || size >= MIN_OF(LARGEST_KEPT, spool->cap / 2))) {
+        Step *step = &load->plan->graph.steps.items[load->step_of[position]];
+
+        extent->announced = true;
+        step->alone |= !extent->complete;
+        schedule_release(&load->replay.schedule, load->step_of[position],
+                         plan_data_weight(load->spec->archive, size));
+        pool_wake(load->pool);
+    }
+    feeds_wake(&load->feeds);
+}
+
+static void on_bad_input(Spool *spool, const Error *cause)
+{
+    Error error = {0};
+
+    error_set(&error, "could not read the archive: %s", buf_text(&cause->message));
+    stop(container_of(spool, Load, spool), &error);
+    error_clear(&error);
+}
+
+static void on_preliminary_done(Job *job, Outcome outcome, const Error *cause)
+{
+    Load *load = container_of(job, Load, job);
+    const Preliminary *done = &load->preliminaries.items[load->preliminaries_done++];
+    Error error = {0};
+
+    if (outcome == OUTCOME_OK)
+        return;
+    replay_blame(&error, done->database, done->entry, done->sql, cause);
+    (outcome == OUTCOME_FAILED ? note_error : stop)(load, &error);
+    error_clear(&error);
+}
+
+static Demand demand(Source *source)
+{
+    Load *load = container_of(source, Load, source);
+
+    if (load->preliminaries_done < load->preliminaries.count)
+        return source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+
+    /* The weight of data that has yet to arrive is unknown. */
+    Demand wanted = replay_demand(&load->replay);
+    return wanted == DEMAND_SOME && load->blocks.missing > 0 && load->replay.suspects.count == 0
+               ? DEMAND_MUCH
+               : wanted;
+}
+
+static Job *next(Source *source)
+{
+    Load *load = container_of(source, Load, source);
+
+    if (load->preliminaries_done == load->preliminaries.count)
+        return replay_next(&load->replay);
+
+    /* A database's own settings reach only the connections that are opened after them. */
+    const Preliminary *preliminary = &load->preliminaries.items[load->preliminaries_done];
+    load->job = (Job){.database = preliminary->database,
+                      .setup = load->replay.setup.data,
+                      .disconnect = kind_of(preliminary->entry)->lane == LANE_DATABASE,
+                      .survives_errors = true,
+                      .done = on_preliminary_done};
+    buf_add_text(&load->job.sql, preliminary->sql);
+    return &load->job;
+}
+
+static void on_notice(Source *source, const char *message)
+{
+    log_line("%s", message);
+}
+
+static void add_preliminary(Load *load, const ArchiveEntry *entry, const char *database, Buf *sql)
+{
+    if (sql->length > 0)
+        vec_push(&load->preliminaries,
+                 ((Preliminary){entry, database, arena_strdup(&load->arena, sql->data)}));
+    buf_free(sql);
+}
+
+static void plan_preliminaries(Load *load)
+{
+    const LoadSpec *spec = load->spec;
+    const Archive *archive = spec->archive;
+    const char *first = spec->target->database;
+    Buf sql = {0};
+
+    load->database = first;
+    for (size_t i = archive->entries.count; spec->selection.clean && i-- > 0;) {
+        Args drops = {0};
+
+        selection_list_drops(&spec->selection, archive, &archive->entries.items[i], &drops);
+        vec_each (drop, &drops) {
+            buf_add_text(&sql, *drop);
+            add_preliminary(load, &archive->entries.items[i], first, &sql);
+        }
+        args_free(&drops);
+    }
+    vec_each (entry, &archive->entries) {
+        if (kind_of(entry)->lane != LANE_DATABASE || entry->defn[0] == '\0')
+            continue;
+        buf_add_text(&sql, entry->defn);
+        add_preliminary(load, entry, load->database, &sql);
+        render_owner(entry, &sql);
+        add_preliminary(load, entry, load->database, &sql);
+        load->database = entry->tag;
+    }
+}
+
+/* pg_restore reports a tablespace that does not exist, and creates the object elsewhere. */
+static void drop_missing_tablespaces(Load *load)
+{
+    Map reported = {0};
+    Error error = {0};
+
+    vec_each (entry, &load->spec->archive->entries) {
+        if (text_is_empty(entry->tablespace) || entry->defn[0] == '\0' ||
+            map_get(&load->spec->target->tablespaces, span_of(entry->tablespace)) != MAP_NONE) {
+            entry->tablespace = entry->defn[0] == '\0' ? NULL : entry->tablespace;
+            continue;
+        }
+
+        uint32_t *seen = map_slot(&reported, span_of(entry->tablespace));
+        if (*seen == MAP_NONE) {
+            error_set(&error, "tablespace \"%s\" does not exist", entry->tablespace);
+            error_hint(&error, "Create it, or use --no-tablespaces.");
+            note_error(load, &error);
+        }
+        *seen = 1;
+        entry->tablespace = "";
+    }
+    error_clear(&error);
+    map_free(&reported);
+}
+
+static void make_plan(Load *load, const Major *major)
+{
+    const LoadSpec *spec = load->spec;
+    const Archive *archive = spec->archive;
+    uint64_t *sizes = mem_alloc(archive->entries.count, sizeof(*sizes));
+
+    /* One job loads in archive order, as pg_restore does, for tables that have keys already. */
+    for (size_t i = 0; i < archive->entries.count; i++)
+        sizes[i] = load->blocks.extents[i].end - load->blocks.extents[i].start;
+    load->plan = plan_build_ordinary(
+        archive, major,
+        &(PlanData){.sizes = sizes, .held = !spec->seekable, .in_order = spec->jobs == 1});
+    load->step_of = mem_alloc(archive->entries.count, sizeof(uint32_t));
+    vec_each (step, &load->plan->graph.steps)
+        if (step->entry != NULL)
+            load->step_of[step->entry - archive->entries.items] =
+                (uint32_t)(step - load->plan->graph.steps.items);
+    free(sizes);
+}
+
+/* Returns the number of connections that the server's free slots and locks allow. */
+static size_t fit_to_server(Load *load)
+{
+    const LoadSpec *spec = load->spec;
+    uint64_t locks = spec->target->free_locks * (100 - SPARE_LOCKS) / 100;
+    uint64_t largest = 1;
+
+    vec_each (step, &load->plan->graph.steps)
+        largest = MAX_OF(largest, step->locks);
+
+    size_t jobs =
+        MIN_OF(MIN_OF(spec->jobs, spec->target->free_connections), MAX_OF(locks / largest, 1));
+    if (jobs < spec->jobs)
+        log_line("using %zu of %zu jobs, to stay within the server's free connections and locks",
+                 jobs, spec->jobs);
+
+    /* The planner's counts leave out locks on schemas, roles and types. */
+    BatchLimits *limits = &load->replay.schedule.limits;
+    limits->locks = (uint32_t)MIN_OF(limits->locks, locks / jobs / 2);
+    return jobs;
+}
+
+static void replay_archive(Load *load)
+{
+    const LoadSpec *spec = load->spec;
+
+    make_plan(load, major_find(spec->target->version / 10000));
+    load->replay = (Replay){.database = load->database,
+                            .progress = on_progress,
+                            .failed = on_failed,
+                            .refused = on_refused,
+                            .compose = compose,
+                            .completed = on_completed};
+    replay_init(&load->replay, load->plan, (RenderOptions){0});
+    if (spec->role != NULL) {
+        buf_add_text(&load->replay.setup, "SET ROLE ");
+        quote_identifier(&load->replay.setup, spec->role);
+    }
+    pool_set_budget(load->pool, fit_to_server(load));
+    composer_init(&load->composer, load->plan, &load->feeds, spec->target->minimal_wal);
+    load->source = (Source){
+        .endpoint = &spec->target->endpoint, .demand = demand, .next = next, .notice = on_notice};
+    pool_add(load->pool, &load->source);
+    if (!spec->seekable) {
+        load->spool = (Spool){.blocks = &load->blocks,
+                              .cap = spec->spool_cap,
+                              .arrived = on_arrived,
+                              .failed = on_bad_input};
+        load->feeds.spool = &load->spool;
+        spool_start(&load->spool, &load->loop, spec->input, spec->first_data);
+    }
+    uv_run(&load->loop, UV_RUN_DEFAULT);
+
+    Error error = {0};
+    error_set(&error, "the restore ended with entries left that could not be started");
+    if (!replay_is_finished(&load->replay))
+        stop(load, &error);
+    error_clear(&error);
+    if (load->feeds.spool != NULL)
+        spool_close(&load->spool);
+}
+
+const char *load_refusal(const Archive *archive)
+{
+    vec_each (entry, &archive->entries) {
+        if (entry->has_data && !blocks_holds_objects(entry) && text_is_empty(entry->copy))
+            return "the archive holds its data as INSERT commands";
+        if (kind_of(entry)->desc == NULL && entry->has_data)
+            return "the archive holds a kind of data that pg_hoist does not know";
+    }
+
+    /* Without their tables the planner could only run these one by one. */
+    if (archive_first(archive, "TABLE") == NULL &&
+        (archive_first(archive, "INDEX") || archive_first(archive, "CONSTRAINT")))
+        return "the archive has indexes but not their tables";
+    return plan_refusal(archive);
+}
+
+int load_run(const LoadSpec *spec)
+{
+    Load load = {.spec = spec};
+    Error error = {0};
+    int fd = spec->seekable ? spec->input : spool_create_file(&error);
+
+    if (fd < 0 || uv_loop_init(&load.loop) != 0) {
+        if (fd >= 0)
+            error_set(&error, "could not create an event loop");
+        error_print(&error, "error");
+        error_clear(&error);
+        return EXIT_FAILURE;
+    }
+    load.pool = pool_create(&load.loop, spec->jobs, NULL);
+    load.feeds = (Feeds){.loop = &load.loop, .pool = load.pool, .blocks = &load.blocks};
+    blocks_init(&load.blocks, spec->archive, fd, spec->jobs);
+    selection_apply(&spec->selection, spec->archive);
+    blocks_count_wanted(&load.blocks);
+    plan_preliminaries(&load);
+    drop_missing_tablespaces(&load);
+    if (spec->seekable && !blocks_find_in_file(&load.blocks, &error))
+        on_bad_input(&load.spool, &error);
+    if (!load.stopped)
+        replay_archive(&load);
+    pool_close(load.pool);
+    uv_run(&load.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&load.loop);
+    if (load.errors > 0 && !load.stopped)
+        log_line("warning: errors ignored on restore: %zu", load.errors);
+
+    pool_free(load.pool);
+    replay_free(&load.replay);
+    composer_free(&load.composer);
+    plan_free(load.plan);
+    spool_free(&load.spool);
+    blocks_free(&load.blocks);
+    if (!spec->seekable)
+        close(fd);
+    free(load.step_of);
+    free(load.preliminaries.items);
+    arena_free(&load.arena);
+    error_clear(&error);
+    return load.stopped || load.errors > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
