@@ -1,11 +1,19 @@
-/* Reads an archive whole and in pieces, then plans, schedules and renders it. */
+/* Reads an archive whole and in pieces, plans, schedules and renders it, and unpacks its data. */
 #include "fuzz.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "archive/reader.h"
 #include "plan/render.h"
 #include "plan/schedule.h"
+#include "restore/unpack.h"
 
 #define WIDTH 3
+
+/* A few bytes may unpack to gigabytes.  Each parcel must be small, and only so much is read. */
+#define LARGEST_PARCEL ((size_t)2 * 1024 * 1024)
+#define MOST_UNPACKED ((size_t)8 * 1024 * 1024)
 
 static ArchiveReader read_in_pieces(const uint8_t *data, size_t size, size_t piece)
 {
@@ -100,6 +108,134 @@ static void replay(const Archive *archive, size_t choice)
     free(runs);
 }
 
+static void assert_names_offset(const Error *error)
+{
+    assert(strstr(buf_text(&error->message), " byte ") != NULL);
+}
+
+/* Returns the number of entries that end in it. */
+static size_t check_parcel(const Parcel *parcel)
+{
+    size_t covered = 0;
+    size_t ends = 0;
+
+    vec_each (portion, &parcel->portions) {
+        assert(portion->start == covered);
+        covered += portion->length;
+        ends += portion->ends_entry;
+    }
+    assert(covered == parcel->bytes.length && covered <= LARGEST_PARCEL);
+    return ends;
+}
+
+/* Unpacks the entries as one batch, and returns the number of bytes that came out. */
+static size_t unpack(const Blocks *blocks, const IndexVec *positions)
+{
+    Unpacker unpacker;
+    Parcel parcel = {0};
+    size_t bytes = 0;
+    size_t ends = 0;
+
+    unpacker_init(&unpacker, blocks);
+    vec_each (position, positions)
+        unpacker_add(&unpacker, blocks, *position);
+    while (unpacker_can_go_on(&unpacker) && bytes < MOST_UNPACKED) {
+        unpacker_fill(&unpacker, &parcel);
+        ends += check_parcel(&parcel);
+        bytes += parcel.bytes.length;
+    }
+    assert(ends == unpacker.done);
+    if (error_is_set(&unpacker.error))
+        assert_names_offset(&unpacker.error);
+    else
+        assert(ends == positions->count || bytes >= MOST_UNPACKED);
+    parcel_free(&parcel);
+    unpacker_free(&unpacker);
+    return bytes;
+}
+
+/* As in a restore, tables share batches, and a piece of large objects is alone. */
+static void unpack_all(const Blocks *blocks, size_t file_size)
+{
+    const Archive *archive = blocks->archive;
+    IndexVec tables = {0};
+    size_t bytes = 0;
+
+    for (uint32_t i = 0; i < archive->entries.count && bytes < MOST_UNPACKED; i++) {
+        const Extent *extent = &blocks->extents[i];
+
+        if (!archive->entries.items[i].has_data)
+            continue;
+        assert(extent->complete && extent->start <= extent->end && extent->end <= file_size);
+        if (blocks_holds_objects(&archive->entries.items[i]))
+            bytes += unpack(blocks, &(IndexVec){.items = &i, .count = 1});
+        else
+            vec_push(&tables, i);
+    }
+    unpack(blocks, &tables);
+    free(tables.items);
+}
+
+/* Scans the data as if it came through a pipe. */
+static bool scan_in_pieces(Blocks *blocks, const uint8_t *data, size_t size, size_t piece)
+{
+    Error error = {0};
+    bool ok = true;
+
+    for (size_t at = blocks->archive->toc_size; ok && at < size; at += piece)
+        ok = blocks_scan(blocks, (Span){(const char *)data + at, MIN_OF(piece, size - at)}, &error);
+    ok = ok && blocks_check_complete(blocks, &error);
+    if (!ok)
+        assert_names_offset(&error);
+    error_clear(&error);
+    return ok;
+}
+
+static bool has_offsets(const Archive *archive)
+{
+    vec_each (entry, &archive->entries)
+        if (entry->data_offset != 0)
+            return true;
+    return false;
+}
+
+/* Takes two copies of the archive, since finding the blocks adds entries. */
+static void read_data(Archive *of_file, Archive *of_pipe, const uint8_t *data, size_t size,
+                      size_t choice)
+{
+    int fd = memfd_create("archive", MFD_CLOEXEC);
+    ssize_t written = write(fd, data, size);
+    Error error = {0};
+    Blocks file;
+    Blocks piped;
+
+    assert(written == (ssize_t)size);
+    blocks_init(&file, of_file, fd, 1 + choice % WIDTH);
+    blocks_init(&piped, of_pipe, fd, 1 + choice % WIDTH);
+    blocks_count_wanted(&file);
+    blocks_count_wanted(&piped);
+
+    bool found = blocks_find_in_file(&file, &error);
+    if (found)
+        unpack_all(&file, size);
+    else
+        assert_names_offset(&error);
+
+    bool scanned = scan_in_pieces(&piped, data, size, 1 + choice % 89);
+    if (scanned && has_offsets(of_file)) {
+        unpack_all(&piped, size);
+    } else if (scanned) {
+        assert(found);
+        for (size_t i = 0; i < of_file->entries.count; i++)
+            assert(file.extents[i].start == piped.extents[i].start &&
+                   file.extents[i].end == piped.extents[i].end);
+    }
+    error_clear(&error);
+    blocks_free(&file);
+    blocks_free(&piped);
+    close(fd);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     size_t choice = 0;
@@ -112,6 +248,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     assert_same_result(&whole, &pieces);
     if (whole.status == READ_DONE && plan_refusal(whole.archive) == NULL)
         replay(whole.archive, choice);
+    if (whole.status == READ_DONE)
+        read_data(whole.archive, pieces.archive, data, size, choice);
     reader_free(&whole);
     reader_free(&pieces);
     return 0;
