@@ -35,7 +35,7 @@ static void put_number(Image *image, const char *name, uint32_t value)
 {
     char text[16];
 
-    snprintf(text, sizeof(text), "%u", value);
+    (void)snprintf(text, sizeof(text), "%u", value);
     put_string(image, name, text);
 }
 

@@ -202,7 +202,7 @@ static void damage_to_any_field_is_found_there(void **state)
 
             ArchiveReader reader = read_in_pieces(buf_span(&image.bytes), 11);
             const char *found = strstr(buf_text(&reader.error.message), " at byte ");
-            snprintf(place, sizeof(place), " at byte %zu", field->offset);
+            (void)snprintf(place, sizeof(place), " at byte %zu", field->offset);
             assert_non_null(found);
             assert_string_equal(found, place);
             reader_free(&reader);

@@ -21,7 +21,7 @@ static bool read_switch(const char *variable, bool *value, Error *error)
 {
     const char *text = getenv(variable);
 
-    *value = text_is_empty(text) || strcasecmp(text, "on") == 0;
+    *value = text == NULL || text[0] == '\0' || strcasecmp(text, "on") == 0;
     if (*value || strcasecmp(text, "off") == 0)
         return true;
     error_set(error, "invalid value \"%s\" for %s", text, variable);

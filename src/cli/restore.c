@@ -165,10 +165,10 @@ static ReadStatus read_contents(Input *input, ArchiveReader *reader)
     return reader_finish(reader);
 }
 
-static int restore_archive(Invocation *invocation, Input *input, LoadSpec *spec)
+static int restore_archive(Invocation *invocation, Input *input, LoadSpec spec)
 {
     const char *const *values = invocation->options.values;
-    const char *refusal = load_refusal(spec->archive);
+    const char *refusal = load_refusal(spec.archive);
     Endpoint endpoint = {.host = values[OPTION_HOST],
                          .port = values[OPTION_PORT],
                          .user = values[OPTION_USERNAME],
@@ -181,17 +181,17 @@ static int restore_archive(Invocation *invocation, Input *input, LoadSpec *spec)
 
     if (refusal != NULL)
         return hand_over(invocation, input, refusal);
-    if (!target_open(&target, endpoint, prompt, spec->role, &invocation->error)) {
+    if (!target_open(&target, endpoint, prompt, spec.role, &invocation->error)) {
         status = EXIT_FAILURE;
     } else if (major_find(target.version / 10000) == NULL) {
         status =
             hand_over(invocation, input, "the server's version is not one that is accelerated");
     } else {
         buf_free(&input->consumed);
-        spec->target = &target;
-        spec->input = input->fd;
-        spec->seekable = input->seekable;
-        status = load_run(spec);
+        spec.target = &target;
+        spec.input = input->fd;
+        spec.seekable = input->seekable;
+        status = load_run(&spec);
     }
     target_free(&target);
     return status;
@@ -230,7 +230,7 @@ int command_restore(Invocation *invocation)
     } else {
         spec.archive = reader.archive;
         spec.first_data = buf_span(&reader.pending);
-        status = restore_archive(invocation, &input, &spec);
+        status = restore_archive(invocation, &input, spec);
     }
     buf_free(&input.consumed);
     reader_free(&reader);

@@ -51,7 +51,11 @@ static void disconnect(Slot *slot)
     if (slot->connection != NULL)
         connection_close(slot->connection);
     free(slot->database);
-    *slot = (Slot){.pool = slot->pool, .source = slot->source, .job = slot->job};
+    slot->connection = NULL;
+    slot->database = NULL;
+    slot->setup = NULL;
+    slot->phase = PHASE_CONNECT;
+    slot->weight = 0;
 }
 
 static void release(Slot *slot)

@@ -285,7 +285,7 @@ static size_t fit_to_server(Load *load)
 
     /* The planner's counts leave out locks on schemas, roles and types. */
     BatchLimits *limits = &load->replay.schedule.limits;
-    limits->locks = (uint32_t)MIN_OF(limits->locks, locks / jobs / 2);
+    limits->locks = (uint32_t)MIN_OF(limits->locks, locks / MAX_OF(jobs, 1) / 2);
     return jobs;
 }
 

@@ -75,7 +75,9 @@ static const char *database_in(Arena *arena, const char *conninfo)
         return NULL;
 
     const char *next = conninfo + strlen("dbname=");
-    char terminator = *next == '\'' ? *next++ : ' ';
+    int terminator = *next == '\'' ? '\'' : ' ';
+    next += terminator == '\'';
+
     char *name = arena_strdup(arena, next);
     size_t length = 0;
 

@@ -47,7 +47,7 @@ static uint64_t count_rows(FILE *file)
         if (fread(page + sizeof(PageHeader), page_size - sizeof(PageHeader), 1, file) != 1)
             break;
         for (size_t i = page_line_count(page, page_size); i-- > 0;)
-            rows += page_line(page, i).state == LINE_NORMAL;
+            rows += (unsigned)page_line(page, i).state == (unsigned)LINE_NORMAL;
     }
     free(page);
     return rows;

@@ -9,10 +9,11 @@ typedef struct Fact {
 static Fact parse_fact(Span row)
 {
     Fact fact = {.name = span_of("")};
-    Span field;
+    Span tag;
+    Span key;
 
-    if (span_split(&row, '\t', &field) && span_split(&row, '\t', &field) &&
-        span_to_uint(field, UINT64_MAX, &fact.key))
+    if (span_split(&row, '\t', &tag) && span_split(&row, '\t', &key) &&
+        span_to_uint(key, UINT64_MAX, &fact.key))
         span_split(&row, '\t', &fact.name);
     fact.fields = row.start ? row : span_of("");
     return fact;
