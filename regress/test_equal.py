@@ -1,5 +1,6 @@
 """The central test: pg_hoist and stock pg_upgrade make the same cluster out of the same input."""
 
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from harness.majors import Major
 from harness.sources import SHAPES, Source, fixture, shape
 from harness.store import Store
 from harness.upgrade import Tool
+from rig import MakeRig, Server, assert_replayed, wait_until
 
 Pair = tuple[Major, Major]
 Compare = Callable[..., None]
@@ -26,6 +28,7 @@ SMALL_SHAPES = {
     "linked": shape("linked", 120),
     "partitions": shape("partitions", 240),
     "serial": shape("serial", 400),
+    "single": shape("single", 100),
     "skewed": shape("skewed", 300, small=3),
     "tenants": shape("tenants", 120),
     "wide": shape("wide", 2),
@@ -168,3 +171,26 @@ def test_a_login_trigger_does_not_write_to_the_old_cluster(store: Store, workdir
     before = upgrade.old.controldata()["Latest checkpoint's NextXID"]
     assert upgrade.run().report["status"] == "ok"
     assert upgrade.old.controldata()["Latest checkpoint's NextXID"] == before
+
+
+def test_a_transaction_timeout_does_not_end_the_survey(make_rig: MakeRig) -> None:
+    """pg_dump turns the timeout off, so stock upgrades such a database however large it is."""
+    source = Source("impatient", "ALTER DATABASE app SET transaction_timeout = '2s'", analyze=False)
+    # At a higher WAL level, the lock that delays the survey would use an XID.
+    rig = make_rig(source, ["-o", "-c wal_level=minimal -c max_wal_senders=0"],
+                   pair=(majors.find(17), majors.find(18)))
+    running, gate = rig.start_until("checks")
+    server = Server.of(rig.old)
+    session = {"PGHOST": str(server.socket_dir), "PGPORT": server.port,
+               "PGOPTIONS": "-c transaction_timeout=0"}
+    overdue = ("SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+               " AND application_name <> 'pg_dump' AND xact_start < now() - interval '2.2s'")
+    with rig.old.psql_command(database="app", env=session).spawn(subprocess.PIPE,
+                                                                 subprocess.PIPE) as holder:
+        assert holder.stdin and holder.stdout
+        holder.stdin.write(b"BEGIN; LOCK pg_largeobject_metadata; SELECT 'held';\n")
+        holder.stdin.flush()
+        assert holder.stdout.readline() == b"held\n"
+        gate.open()
+        wait_until(lambda: server.psql(overdue), "the survey to outlast the timeout")
+    assert_replayed(running.wait())

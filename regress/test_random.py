@@ -11,6 +11,8 @@ from harness.health import verify
 from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
+from rig import MakeRig
+from staging import ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, staged, use_stage
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
 # None stands for the default pair, which every machine has.
@@ -18,8 +20,8 @@ PAIRS = [None, (13, 16), (17, 18), (14, 15), None, (10, 17), (18, 18), (15, 17)]
 JOBS = [8, 2, 8, 1, 8]
 
 
-def _seeds() -> range:
-    chosen = os.environ.get("PG_HOIST_SEEDS") or "0-3"
+def _seeds(default: str) -> range:
+    chosen = os.environ.get("PG_HOIST_SEEDS") or default
     first, _, last = chosen.partition("-")
     if not (first + last).isdecimal() or not first or int(first) > int(last or first):
         raise ValueError(f"PG_HOIST_SEEDS must be FIRST-LAST or one seed, not {chosen!r}")
@@ -31,7 +33,7 @@ def test_a_seed_decides_the_schema() -> None:
     assert random_schema(1, 15).script != random_schema(2, 15).script
 
 
-@pytest.mark.parametrize("seed", _seeds())
+@pytest.mark.parametrize("seed", _seeds("0-3"))
 def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> None:
     pair = PAIRS[seed % len(PAIRS)]
     old, new = map(majors.find, pair) if pair else majors.default_pair()
@@ -51,3 +53,17 @@ def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> No
         assert len(report["databases"]) == len({name for name, _ in expected if name})
         for database in report["databases"]:
             assert (database["path"], database["retried_batches"]) == ("replay", 0), database
+
+
+@pytest.mark.parametrize("seed", _seeds("0"))
+def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int) -> None:
+    pair = PAIRS[seed % len(PAIRS)]
+    old, new = map(majors.find, pair) if pair else majors.default_pair()
+    source = staged(store, random_schema(seed, old.number), ANY_TRAFFIC, NO_OBSTACLES, new)
+    try:
+        rig = make_rig(source, jobs=JOBS[seed % len(JOBS)], pair=(old, new))
+        use_stage(rig)
+        assert_adopted(rig.run())
+        rig.assert_equals_stock()
+    finally:
+        discard(store.root / f"{source.key}-{old.label}")
