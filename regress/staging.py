@@ -32,6 +32,8 @@ NO_OBSTACLES = r"""
     SELECT format('DROP SUBSCRIPTION %I', subname) FROM pg_subscription \gexec
     SELECT format('ALTER DOMAIN %s DROP CONSTRAINT %I', contypid::regtype, conname)
     FROM pg_constraint WHERE contypid >= 16384 AND (NOT convalidated OR conname ~ '^loop') \gexec
+    SELECT format('DROP INDEX %s', indexrelid::regclass) FROM pg_index
+    WHERE pg_get_indexdef(indexrelid) ~ 'reads_late' \gexec
     SELECT 'ALTER DEFAULT PRIVILEGES REVOKE ALL ON LARGE OBJECTS FROM '
         || (aclexplode(defaclacl)).grantee::regrole FROM pg_default_acl WHERE defaclobjtype = 'L'
     EXCEPT SELECT 'ALTER DEFAULT PRIVILEGES REVOKE ALL ON LARGE OBJECTS FROM postgres' \gexec
