@@ -25,7 +25,7 @@ HEADERS := $(wildcard include/*/*.h regress/*/*.h)
 PYTEST = PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) -m pytest -n $(PARALLEL)
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(PARALLEL)
 
-.PHONY: all install clean demo check lint unit sanitize test test-slow soak fuzz bench
+.PHONY: all install clean demo check lint unit sanitize test test-slow soak fuzz bench bench-restore
 .SECONDARY:
 
 all: $(BUILD)/pg_hoist
@@ -81,7 +81,7 @@ unit: $(UNIT_TESTS)
 # The unit tests, and the upgrades marked "sanitize", under ASan and UBSan.
 sanitize:
 	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' unit
-	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' test PYTEST_FLAGS='-m sanitize'
+	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' test PYTEST_FLAGS="-m 'sanitize and not slow'"
 
 test: all
 	$(PYTEST) regress $(PYTEST_FLAGS)
@@ -101,5 +101,9 @@ fuzz:
 
 bench: all
 	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench.py $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(MAKE) bench-restore)
+
+bench-restore: all
+	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench_restore.py $(BENCH_FLAGS)
 
 -include $(wildcard $(BUILD)/*/*/*.d)

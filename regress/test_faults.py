@@ -124,6 +124,7 @@ DUMP_FAILURES = {
 @pytest.mark.parametrize("failure, database, order", matrix(
     DUMP_FAILURES, ("template1", "app"),
     quick=["cut app serial", "complete app pipeline", "cut_with_status_0 app pipeline"]))
+@pytest.mark.sanitize
 def test_failing_dump(make_rig: MakeRig, failure: str, database: str, order: str) -> None:
     rig = victim(make_rig, order)
     rig.bin.filter_dump(database, DUMP_FAILURES[failure])

@@ -256,6 +256,7 @@ def live_on(store: Store, rig: Rig) -> None:
         assert further.psql(state, "app") == expected
 
 
+@pytest.mark.sanitize
 def test_life_after_adoption(store: Store, make_rig: MakeRig, shop: Staged) -> None:
     """Recovery skips a page whose LSN is ahead, and finds an init fork by the new file number."""
     rig = make_rig(shop, ["--link"])

@@ -38,6 +38,7 @@ def test_real_programs_are_never_overwritten(store: Store, workdir: Path) -> Non
         assert (own.folder / "pg_dump").read_bytes() == script
 
 
+@pytest.mark.sanitize
 def test_new_side_alone_by_variable(make_rig: MakeRig) -> None:
     """Statistics travel in the side file: pg_dump is told to leave them out."""
     needs_major(18, "transferring statistics")
