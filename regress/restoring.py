@@ -124,7 +124,7 @@ class Server:
 
     def contents(self, database: str) -> Snapshot:
         """Schema, properties, rows in any order, sequence values, large objects and statistics."""
-        text = self.cluster.command("pg_dump", "--create", "--no-large-objects", database=database,
+        text = self.cluster.command("pg_dump", "--create", "--no-blobs", database=database,
                                     env=NEUTRAL_SESSION).run().stdout
         text = re.sub(rf"\b{database}\b", "DATABASE", _RESTRICT_KEY.sub("", text))
         text = _COPY.sub(lambda copy: copy[1] + "\n".join(sorted(copy[2].split("\n"))) + "\n", text)
