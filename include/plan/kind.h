@@ -32,7 +32,7 @@ enum KindFlag {
     KIND_WHOLE_TREE = 1 << 4,  /* may lock any level of a partition tree */
     KIND_READS_VALUES =
         1 << 6,                /* its values may name, or be checked against, any pre-data object */
-    KIND_INDEPENDENT = 1 << 5, /* needs no order where the archive lacks its relation */
+    KIND_INDEPENDENT = 1 << 5, /* needs no order in an archive that creates no relation */
 };
 
 /* A unit of weight is about 10 microseconds of server time. */

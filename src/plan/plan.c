@@ -157,6 +157,13 @@ static bool evaluates_opaque(Builder *builder, const ArchiveEntry *entry, const 
     return found;
 }
 
+/* Where the archive does create relations, an entry that names none may have lost its edge. */
+static bool is_independent(const Builder *builder, const ArchiveEntry *entry, const Kind *kind)
+{
+    return (kind->flags & KIND_INDEPENDENT) &&
+           (builder->plan->relations.all.count == 0 || text_is(entry->desc, "BLOBS"));
+}
+
 static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
     const Script *script = &builder->script;
@@ -172,7 +179,7 @@ static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *k
                has_statement(script, "ALTER TABLE ONLY %q ATTACH PARTITION");
     case LANE_PART:
         return evaluates_opaque(builder, entry, kind) ||
-               (builder->touches.count == 0 && !(kind->flags & KIND_INDEPENDENT)) ||
+               (builder->touches.count == 0 && !is_independent(builder, entry, kind)) ||
                has_statement(script, "ALTER DOMAIN");
     case LANE_REMARK:
         return plan_subject(builder->plan->archive, entry) == NULL && kind_pass(entry) == PASS_MAIN;
