@@ -116,7 +116,7 @@ def test_every_shape_has_a_small_size() -> None:
     assert set(SMALL_SHAPES) == {path.stem for path in SHAPES.glob("*.sql")}
 
 
-@pytest.mark.parametrize("jobs", [pytest.param(1, marks=pytest.mark.slow), 2, 8])
+@pytest.mark.parametrize("jobs", [*(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2)), 8])
 @pytest.mark.parametrize("name", SMALL_SHAPES)
 def test_shape(compare: Compare, name: str, jobs: int) -> None:
     compare(SMALL_SHAPES[name], majors.default_pair(), jobs, ["--link"] if jobs == 2 else [])
