@@ -44,7 +44,7 @@ NO_OBSTACLES = r"""
 ANY_TRAFFIC = r"""
     SELECT setval(seqrelid, seqstart) FROM pg_sequence;
     SELECT format('VACUUM (FULL, ANALYZE) %s', oid::regclass) FROM pg_class c
-    WHERE relkind = 'r' AND oid >= 16384
+    WHERE relkind = 'r' AND oid >= 16384 AND NOT relhassubclass
         AND NOT EXISTS (SELECT FROM pg_attribute a WHERE attrelid = c.oid
                         AND (attisdropped OR to_json(a)->>'atthasmissing' = 'true'))
         AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND NOT indisvalid)
@@ -152,7 +152,7 @@ def reasons(outcome: Outcome) -> dict[str, str]:
 
 
 def assert_adopted(outcome: Outcome) -> None:
-    assert reasons(outcome) == {}
+    assert reasons(outcome) == {}, reasons(outcome)
 
 
 def listing(folder: Path) -> list[str]:
