@@ -10,14 +10,25 @@ typedef struct Callable {
     bool expandable; /* the server may inline it, or run it while planning */
 } Callable;
 
+/* One of a list of callables that use the same name or entry. */
+typedef struct Use {
+    uint32_t callable;
+    uint32_t next; /* index + 1, or 0 */
+} Use;
+
 typedef struct Search {
     const Relations *relations;
     VEC(Callable) callables;
     bool *reaches; /* by entry: using it may use a relation */
     bool *opaque;
-    Map words;     /* the names of relations, and of what reaches one */
-    bool wordless; /* one of those has a name that no scan would find, as a cast does */
     Buf word;
+
+    /* Lists in "uses".  Each is emptied as it is followed, which keeps the search linear. */
+    VEC(Use) uses;
+    Map users_of_word;
+    uint32_t *users_of_entry;
+    uint32_t users_of_anything; /* all bodies, for what no scan would find, such as a cast */
+    IndexVec pending; /* callables that reach a relation, and whose users are not marked */
 } Search;
 
 static bool is_word_byte(char c)
@@ -44,23 +55,64 @@ static bool next_word(Span *text, Buf *word)
     return word->length > 0;
 }
 
+static void add_use(Search *search, uint32_t *list, uint32_t callable)
+{
+    if (*list != 0 && search->uses.items[*list - 1].callable == callable)
+        return;
+    vec_push(&search->uses, ((Use){callable, *list}));
+    *list = (uint32_t)search->uses.count;
+}
+
+static uint32_t *users_of_current_word(Search *search)
+{
+    uint32_t *list = map_slot(&search->users_of_word, buf_span(&search->word));
+
+    if (*list == MAP_NONE)
+        *list = 0;
+    return list;
+}
+
+static void index_uses(Search *search, uint32_t index)
+{
+    const Archive *archive = search->relations->archive;
+    const Callable *callable = &search->callables.items[index];
+    const ArchiveEntry *entry = &archive->entries.items[callable->position];
+
+    for (Span body = callable->body; next_word(&body, &search->word);) {
+        add_use(search, users_of_current_word(search), index);
+        add_use(search, &search->users_of_anything, index);
+    }
+    for (uint32_t i = 0; i < entry->dependency_count; i++) {
+        uint32_t other = archive_find(archive, entry->dependencies[i]);
+
+        if (other != ARCHIVE_NO_ENTRY)
+            add_use(search, &search->users_of_entry[other], index);
+    }
+}
+
+static void mark_users(Search *search, uint32_t *list)
+{
+    for (; *list != 0; *list = search->uses.items[*list - 1].next) {
+        uint32_t index = search->uses.items[*list - 1].callable;
+        const Callable *callable = &search->callables.items[index];
+
+        if (search->reaches[callable->position])
+            continue;
+        search->reaches[callable->position] = true;
+        search->opaque[callable->position] = callable->expandable;
+        vec_push(&search->pending, index);
+    }
+}
+
 /* A name counts as mentioned when its first word is. */
-static void add_name(Search *search, const ArchiveEntry *entry)
+static void mark_mentions(Search *search, const ArchiveEntry *entry)
 {
     Span text = span_of(entry->tag);
 
     if (next_word(&text, &search->word) && !text_is(entry->desc, "CAST"))
-        *map_slot(&search->words, buf_span(&search->word)) = 1;
+        mark_users(search, users_of_current_word(search));
     else
-        search->wordless = true;
-}
-
-static bool mentions_any(Search *search, Span body)
-{
-    while (next_word(&body, &search->word))
-        if (search->wordless || map_get(&search->words, buf_span(&search->word)) != MAP_NONE)
-            return true;
-    return false;
+        mark_users(search, &search->users_of_anything);
 }
 
 static void read_function(const Script *script, Callable *function)
@@ -128,20 +180,16 @@ static void mark_callables(Search *search)
 {
     const Archive *archive = search->relations->archive;
 
+    for (uint32_t i = 0; i < search->callables.count; i++)
+        index_uses(search, i);
     vec_each (relation, &search->relations->all)
-        add_name(search, relation->entry);
-    for (bool changed = true; changed;) {
-        changed = false;
-        vec_each (callable, &search->callables) {
-            size_t position = callable->position;
+        mark_mentions(search, relation->entry);
+    while (search->pending.count > 0) {
+        size_t position =
+            search->callables.items[search->pending.items[--search->pending.count]].position;
 
-            if (search->reaches[position] || !(mentions_any(search, callable->body) ||
-                                               depends_on(search, position, search->reaches)))
-                continue;
-            search->reaches[position] = changed = true;
-            search->opaque[position] = callable->expandable;
-            add_name(search, &archive->entries.items[position]);
-        }
+        mark_mentions(search, &archive->entries.items[position]);
+        mark_users(search, &search->users_of_entry[position]);
     }
 }
 
@@ -150,7 +198,8 @@ bool *opaque_find(const Relations *relations)
     size_t count = relations->archive->entries.count;
     Search search = {.relations = relations,
                      .reaches = mem_alloc(count, sizeof(bool)),
-                     .opaque = mem_alloc(count, sizeof(bool))};
+                     .opaque = mem_alloc(count, sizeof(bool)),
+                     .users_of_entry = mem_alloc(count, sizeof(uint32_t))};
 
     if (find_callables(&search)) {
         mark_callables(&search);
@@ -161,7 +210,10 @@ bool *opaque_find(const Relations *relations)
     }
     free(search.callables.items);
     free(search.reaches);
-    map_free(&search.words);
+    free(search.uses.items);
+    free(search.users_of_entry);
+    free(search.pending.items);
+    map_free(&search.users_of_word);
     buf_free(&search.word);
     return search.opaque;
 }
