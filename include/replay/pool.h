@@ -43,7 +43,8 @@ struct Job {
     void (*row)(Job *job, Span line);
     void (*mark)(Job *job, const char *mark, double time);
 
-    /* Or, if this is set, other work that needs a slot.  It ends with pool_job_done(). */
+    /* Or, if this is set, other work that needs a slot.  It ends with pool_job_done(),
+     * which it may call at once. */
     void (*start)(Job *job);
 
     /* Called exactly once.  The pool frees "sql" before, and does not touch the job after. */
@@ -74,7 +75,10 @@ typedef struct Leases Leases;
 
 bool pool_open_loop(uv_loop_t *loop, Error *error) MUST_CHECK;
 
-/* "leases" may be NULL.  The pool borrows it. */
+/*
+ * "leases" may be NULL.  The pool borrows it.  The budget also sizes libuv's thread pool, unless
+ * work has been queued there before.
+ */
 Pool *pool_create(uv_loop_t *loop, size_t budget, Leases *leases) NEVER_NULL;
 
 void pool_add(Pool *pool, Source *source);
@@ -88,7 +92,7 @@ void pool_wake(Pool *pool);
 /* Says that a job's supply has more after SUPPLY_WAIT.  The job may end inside this call. */
 void pool_resume(Pool *pool, Job *job);
 
-/* Lowers the budget, before any job has started. */
+/* Lowers the budget, while no more slots than that are in use. */
 void pool_set_budget(Pool *pool, size_t budget);
 
 void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error);

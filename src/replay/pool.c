@@ -15,6 +15,21 @@
 
 #define LEASE_POLL_MS 100
 
+/* After a refusal, one more connection is tried after a pause that doubles between these. */
+#define SHORTEST_PAUSE_SECONDS 0.02
+#define LONGEST_PAUSE_SECONDS 30.0
+
+/*
+ * A backend counts against the server's limits until it has exited, which is after its client has
+ * left.  So even the only connection may be refused for a while.  libpq gives no SQLSTATE for a
+ * refusal, so every kind is given this long to pass.
+ */
+#define PATIENCE_SECONDS 3.0
+
+/* libuv's default, and a bound on the address space that the threads' stacks take. */
+#define FEWEST_THREADS 4
+#define MOST_THREADS 128
+
 typedef enum Phase {
     PHASE_CONNECT,
     PHASE_SETUP,
@@ -34,6 +49,16 @@ typedef struct Slot {
     uint64_t weight;
 } Slot;
 
+/* What is known of a server that has refused a connection.  Times are by clock_now(). */
+typedef struct Limit {
+    const Endpoint *endpoint;
+    size_t admitted;
+    double retry_at; /* from when one more than that may be tried */
+    double pause;
+    double shut_since; /* when it first refused the only connection; 0 once it has admitted one */
+    bool reported;
+} Limit;
+
 struct Pool {
     uv_loop_t *loop;
     uv_timer_t timer;
@@ -41,10 +66,13 @@ struct Pool {
     VEC(Source *) sources; /* by priority */
     Slot *slots;
     size_t slot_count;
-    size_t budget; /* shrinks if the server admits fewer connections */
+    size_t budget;
     size_t used;
     size_t peak;
-    VEC(Job *) bounced; /* jobs whose extra connection was refused */
+    VEC(Job *) bounced; /* jobs whose connection was refused */
+    VEC(Limit) limits;
+    double retry_at;   /* the earliest of the limits that held a job back in this dispatch, or 0 */
+    uint64_t removals; /* of sources */
     bool stopped;
     void (*ended)(void *context, Activity activity);
     void *observer;
@@ -129,25 +157,90 @@ static void advance(Slot *slot)
                     slot->phase == PHASE_SETUP ? job->setup : buf_text(&job->sql));
 }
 
-/* A server that is full refuses a connection.  While others are open, they can do the work. */
+static Limit *find_limit(const Pool *pool, const Endpoint *endpoint)
+{
+    vec_each (limit, &pool->limits)
+        if (limit->endpoint == endpoint)
+            return limit;
+    return NULL;
+}
+
+/* The slots that hold a connection to the server, or are making one, or whose child may. */
+static size_t count_connections(const Pool *pool, const Endpoint *endpoint)
+{
+    size_t count = 0;
+
+    for (const Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        count +=
+            (slot->connection != NULL || slot->job != NULL) && slot->source->endpoint == endpoint;
+    return count;
+}
+
+/* Puts the job back to wait for a connection.  False if there is no hope of one. */
 static bool bounce(Slot *slot, const Error *error)
 {
     Pool *pool = slot->pool;
-    size_t open = 0;
+    const Endpoint *endpoint = slot->source->endpoint;
+    size_t others = count_connections(pool, endpoint) - 1;
+    double now = clock_now();
 
-    for (const Slot *other = pool->slots; other < pool->slots + pool->slot_count; other++)
-        open += other != slot && other->connection != NULL &&
-                other->source->endpoint == slot->source->endpoint;
-    if (open == 0)
+    if (find_limit(pool, endpoint) == NULL)
+        vec_push(&pool->limits, (Limit){.endpoint = endpoint});
+
+    Limit *limit = find_limit(pool, endpoint);
+    if (others == 0 && limit->shut_since == 0) {
+        limit->shut_since = now;
+        limit->pause = 0;
+    }
+    if (others == 0 && now >= limit->shut_since + PATIENCE_SECONDS)
         return false;
+    limit->admitted = others;
+    limit->pause = MIN_OF(MAX_OF(limit->pause * 2, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS);
+    limit->retry_at = now + limit->pause;
+    if (others == 0)
+        limit->retry_at = MIN_OF(limit->retry_at, limit->shut_since + PATIENCE_SECONDS);
+    if (others > 0 && !limit->reported)
+        log_line("warning: going on with %zu connections, because one more was refused: %s", others,
+                 buf_text(&error->message));
+    limit->reported |= others > 0;
     vec_push(&pool->bounced, slot->job);
     slot->job = NULL;
     release(slot);
-    pool->budget = pool->used;
-    log_line("warning: going on with %zu connections, because one more was refused: %s",
-             pool->budget, buf_text(&error->message));
     pool_wake(pool);
     return true;
+}
+
+/* A server that has admitted more than before may admit yet another. */
+static void note_admission(Slot *slot)
+{
+    Pool *pool = slot->pool;
+    Limit *limit = find_limit(pool, slot->source->endpoint);
+
+    if (limit == NULL)
+        return;
+    limit->shut_since = 0;
+    if (count_connections(pool, limit->endpoint) > limit->admitted) {
+        limit->admitted++;
+        limit->retry_at = 0;
+        pool_wake(pool);
+    }
+}
+
+static bool server_has_room(Pool *pool, const Endpoint *endpoint)
+{
+    const Limit *limit = find_limit(pool, endpoint);
+
+    if (limit == NULL)
+        return true;
+
+    size_t count = count_connections(pool, endpoint);
+    if (count != limit->admitted)
+        return count < limit->admitted;
+    if (clock_now() >= limit->retry_at)
+        return true;
+    if (pool->retry_at == 0 || limit->retry_at < pool->retry_at)
+        pool->retry_at = limit->retry_at;
+    return false;
 }
 
 static void on_done(void *context, Outcome outcome, const Error *error)
@@ -156,6 +249,8 @@ static void on_done(void *context, Outcome outcome, const Error *error)
 
     if (outcome == OUTCOME_UNCONNECTED && bounce(slot, error))
         return;
+    if (outcome == OUTCOME_OK && slot->phase == PHASE_CONNECT)
+        note_admission(slot);
     if (outcome != OUTCOME_OK)
         end_job(slot, outcome, error);
     else if (slot->phase == PHASE_WORK)
@@ -227,24 +322,32 @@ static void run_next(Slot *slot)
     run(slot, job);
 }
 
-/* The source's own idle slot if it has one, else perhaps a free one or another source's. */
+/*
+ * The source's own idle slot if it has one, else perhaps a free one or another source's.  On a
+ * server without room, a job can only take the place of a connection that is idle.
+ */
 static Slot *find_slot(Pool *pool, Source *source, bool may_add)
 {
+    bool room = server_has_room(pool, source->endpoint);
     Slot *vacant = NULL;
     Slot *idle = NULL;
 
     for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++) {
-        if (slot->source == source && slot->job == NULL)
-            return slot;
-        if (slot->source == NULL)
+        if (slot->source == NULL) {
             vacant = slot;
-        else if (slot->job == NULL &&
-                 (idle == NULL || slot->source->priority < idle->source->priority))
+            continue;
+        }
+        if (slot->job != NULL ||
+            (!room && (slot->connection == NULL || slot->source->endpoint != source->endpoint)))
+            continue;
+        if (slot->source == source)
+            return slot;
+        if (idle == NULL || slot->source->priority < idle->source->priority)
             idle = slot;
     }
     if (!may_add)
         return NULL;
-    if (pool->used >= pool->budget ||
+    if (!room || pool->used >= pool->budget ||
         (pool->leases != NULL && pool->used > 0 && !leases_acquire(pool->leases, pool->used + 1))) {
         if (idle == NULL)
             return NULL;
@@ -278,31 +381,80 @@ static void settle_leases(Pool *pool)
     leases_keep(pool->leases, MAX_OF(pool->used, 1));
 }
 
-static void dispatch(uv_timer_t *timer)
+static void run_bounced(Pool *pool)
 {
-    Pool *pool = timer->data;
-    Slot *slot;
+    size_t kept = 0;
 
-    if (pool->leases != NULL)
-        settle_leases(pool);
-    while (pool->bounced.count > 0 &&
-           (slot = find_slot(pool, pool->bounced.items[pool->bounced.count - 1]->source, true)))
-        run(slot, pool->bounced.items[--pool->bounced.count]);
+    /* These are all queries, and no query ends inside run(). */
+    vec_each (job, &pool->bounced) {
+        Slot *slot = find_slot(pool, (*job)->source, true);
 
-    /* A source that has begun keeps one slot, so that few databases are in memory at once. */
-    for (slot = pool->slots; slot < pool->slots + pool->slot_count && !pool->stopped; slot++)
+        if (slot != NULL)
+            run(slot, *job);
+        else
+            pool->bounced.items[kept++] = *job;
+    }
+    pool->bounced.count = kept;
+}
+
+/* A source that has begun keeps one slot, so that few databases are in memory at once. */
+static void run_begun(Pool *pool)
+{
+    for (Slot *slot = pool->slots; slot < pool->slots + pool->slot_count && !pool->stopped; slot++)
         if (slot->source != NULL && slot->job == NULL && slot->source->running == 0 &&
-            slot->source->demand(slot->source) != DEMAND_NONE)
+            slot->source->demand(slot->source) != DEMAND_NONE &&
+            (slot->connection != NULL || server_has_room(pool, slot->source->endpoint)))
             run_next(slot);
+}
+
+/*
+ * A job may end inside its "start", and its source be removed and freed.  That wakes the pool, so
+ * the rest is left to the next dispatch.
+ */
+static void run_by_priority(Pool *pool)
+{
+    uint64_t removals = pool->removals;
 
     for (size_t i = 0; i < pool->sources.count && has_spare_slot(pool); i++) {
         Source *source = pool->sources.items[i];
         Demand demand;
+        Slot *slot;
 
         while (!pool->stopped && (demand = source->demand(source)) != DEMAND_NONE &&
-               (slot = find_slot(pool, source, demand == DEMAND_MUCH || source->slots == 0)))
+               (slot = find_slot(pool, source, demand == DEMAND_MUCH || source->slots == 0))) {
             run_next(slot);
+            if (pool->removals != removals)
+                return;
+        }
     }
+}
+
+static void dispatch(uv_timer_t *timer)
+{
+    Pool *pool = timer->data;
+
+    pool->retry_at = 0;
+    if (pool->leases != NULL)
+        settle_leases(pool);
+    run_bounced(pool);
+    run_begun(pool);
+    run_by_priority(pool);
+    if (pool->retry_at > 0 && !pool->stopped && !uv_is_active((uv_handle_t *)timer))
+        uv_timer_start(timer, dispatch,
+                       (uint64_t)(MAX_OF(pool->retry_at - clock_now(), 0) * 1000) + 1, 0);
+}
+
+/*
+ * The environment is libuv's only way to be told, and is read when a thread is first needed.  The
+ * user's value wins.  A failure leaves the default, which is only slower.
+ */
+static void size_thread_pool(size_t budget)
+{
+    char *size = mem_format("%zu", MIN_OF(budget, MOST_THREADS));
+
+    if (budget > FEWEST_THREADS)
+        (void)setenv("UV_THREADPOOL_SIZE", size, 0);
+    free(size);
 }
 
 bool pool_open_loop(uv_loop_t *loop, Error *error)
@@ -317,6 +469,7 @@ Pool *pool_create(uv_loop_t *loop, size_t budget, Leases *leases)
 {
     Pool *pool = mem_alloc(1, sizeof(*pool));
 
+    size_thread_pool(budget);
     pool->loop = loop;
     pool->leases = leases;
     pool->budget = pool->slot_count = budget;
@@ -356,6 +509,7 @@ void pool_remove(Pool *pool, Source *source)
         if (*other != source)
             pool->sources.items[kept++] = *other;
     pool->sources.count = kept;
+    pool->removals++;
     pool_wake(pool);
 }
 
@@ -402,8 +556,8 @@ void pool_stop(Pool *pool)
         else
             disconnect(slot);
     }
-    vec_each (job, &pool->bounced)
-        retire(*job, OUTCOME_LOST, &error);
+    while (pool->bounced.count > 0)
+        retire(pool->bounced.items[--pool->bounced.count], OUTCOME_LOST, &error);
     error_clear(&error);
 }
 
@@ -417,6 +571,7 @@ void pool_free(Pool *pool)
 {
     free(pool->sources.items);
     free(pool->bounced.items);
+    free(pool->limits.items);
     free(pool->slots);
     free(pool);
 }
