@@ -43,6 +43,9 @@ typedef struct ConnectionEvents {
 
     /* The next bytes for COPY FROM STDIN, valid until the next call. */
     Supplied (*copy_data)(void *context, Span *bytes, Error *error);
+
+    /* How many rows that COPY took.  False ends the query as OUTCOME_LOST. */
+    bool (*copied)(void *context, uint64_t rows, Error *error);
     void *context;
 } ConnectionEvents;
 

@@ -14,10 +14,11 @@ typedef struct Pool Pool;
 typedef struct Job Job;
 typedef struct Source Source;
 
-/* Data for a job that becomes available bit by bit.  Either of the first two may be NULL. */
+/* Data for a job that becomes available bit by bit.  All but "release" may be NULL. */
 typedef struct Supply {
     /* For each COPY FROM STDIN in the job's SQL. */
     Supplied (*copy_data)(struct Supply *supply, Span *bytes, Error *error);
+    bool (*copied)(struct Supply *supply, uint64_t rows, Error *error);
 
     /* Further queries after the job's SQL, each perhaps with bytes for its $1. */
     Supplied (*next_query)(struct Supply *supply, Buf *sql, Span *parameter, Error *error);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,13 +25,27 @@ typedef struct Input {
     Buf consumed; /* from a pipe, for pg_restore to get if the archive goes to it */
 } Input;
 
+/* Like read(), but it waits even if whoever made the pipe left it non-blocking. */
+static ssize_t read_pipe(int fd, char *buffer)
+{
+    for (;;) {
+        ssize_t length = read(fd, buffer, READ_BYTES);
+
+        if (length >= 0 || (errno != EINTR && errno != EAGAIN))
+            return length;
+        if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1) < 0 && errno != EINTR)
+            return -1;
+    }
+}
+
+/* After a failed read, pg_restore finds its archive cut short, and says so. */
 static void copy_input(const Input *input, int to)
 {
     char *buffer = mem_alloc(READ_BYTES, 1);
     bool open = file_write_all(to, input->consumed.data, input->consumed.length);
     ssize_t length;
 
-    while (open && (length = read(input->fd, buffer, READ_BYTES)) > 0)
+    while (open && (length = read_pipe(input->fd, buffer)) > 0)
         open = file_write_all(to, buffer, (size_t)length);
     free(buffer);
 }
@@ -153,8 +168,12 @@ static ReadStatus read_contents(Input *input, ArchiveReader *reader)
     char *buffer = mem_alloc(READ_BYTES, 1);
     for (off_t offset = 0; reader->status == READ_MORE;) {
         ssize_t length = input->seekable ? pread(input->fd, buffer, READ_BYTES, offset)
-                                         : read(input->fd, buffer, READ_BYTES);
+                                         : read_pipe(input->fd, buffer);
 
+        if (length < 0) {
+            error_set(&reader->error, "%s", strerror(errno));
+            reader->status = READ_DAMAGED;
+        }
         if (length <= 0)
             break;
         offset += length;

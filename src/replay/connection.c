@@ -15,25 +15,38 @@ typedef enum State {
     STATE_CLOSED,
 } State;
 
+/* A blocking attempt to connect, on a thread.  It has its own copy of all that it reads. */
+typedef struct Attempt {
+    uv_work_t work;
+    Connection *connection; /* NULL once that is closed */
+    Arena arena;
+    Endpoint endpoint;
+    const char *database;
+    PGconn *pq;
+} Attempt;
+
 struct Connection {
     uv_loop_t *loop;
-    PGconn *pq;
+    PGconn *pq; /* NULL during an attempt, and if libpq had no memory for it */
+    Attempt *attempt;
     ConnectionEvents events;
     State state;
     uv_poll_t *poll; /* NULL while no socket is watched */
     uv_timer_t soon; /* reports a failure that was found inside a call */
     bool starved;    /* COPY waits for its data */
+    bool copied;     /* the next result is that of a COPY FROM STDIN */
+    bool broken;     /* the query cannot be carried on */
     Outcome outcome; /* of the current query so far */
     Error error;
 };
 
+/* Text has no built-in cast to integer, so a user's would be taken. */
 const char connection_plain_session[] =
-    "SELECT pg_catalog.set_config('search_path', '', false),"
-    " pg_catalog.set_config('client_encoding', pg_catalog.getdatabaseencoding(), false);"
-    "SET standard_conforming_strings = on; SET statement_timeout = 0;"
+    "SET search_path = ''; SET standard_conforming_strings = on; SET statement_timeout = 0;"
+    "SELECT pg_catalog.set_config('client_encoding', pg_catalog.getdatabaseencoding()::pg_catalog.text, false);"
     "SELECT pg_catalog.set_config(name, '0', false)"
-    " FROM (VALUES ('idle_session_timeout', 140000), ('transaction_timeout', 170000)) v(name, since)"
-    " WHERE pg_catalog.current_setting('server_version_num')::int >= since";
+    " FROM (VALUES ('idle_session_timeout'::pg_catalog.text, 140000), ('transaction_timeout', 170000)) v(name, since)"
+    " WHERE pg_catalog.int4in(pg_catalog.textout(pg_catalog.current_setting('server_version_num'))) >= since";
 
 static void on_socket(uv_poll_t *poll, int status, int events);
 
@@ -77,9 +90,10 @@ static void finish(Connection *connection)
 /* The server's last words, if it had any, say more than libpq's. */
 static void note_broken(Connection *connection)
 {
-    const char *message = PQerrorMessage(connection->pq);
+    const char *message = connection->pq ? PQerrorMessage(connection->pq) : "out of memory";
 
     unwatch(connection);
+    connection->broken = true;
     connection->outcome =
         connection->state == STATE_CONNECTING ? OUTCOME_UNCONNECTED : OUTCOME_LOST;
     if (!error_is_set(&connection->error))
@@ -130,9 +144,27 @@ static bool read_rows(Connection *connection)
         connection->events.row(connection->events.context, (Span){line, (size_t)length - 1});
         PQfreemem(line);
     }
-    if (length < 0)
+    if (length == -1)
         connection->state = STATE_QUERY;
-    return length < 0;
+    else if (length < 0)
+        note_broken(connection);
+    return length == -1;
+}
+
+/*
+ * libpq's buffer is empty here, so when it takes nothing, it lacks memory and not a writable
+ * socket, and waiting would not help.
+ */
+static Supplied put_rows(Connection *connection, Error *error)
+{
+    Span bytes;
+    Supplied supplied = connection->events.copy_data(connection->events.context, &bytes, error);
+
+    if (supplied != SUPPLY_MORE ||
+        PQputCopyData(connection->pq, bytes.start, (int)bytes.length) == 1)
+        return supplied;
+    error_set(error, "could not send data to the server: %s", PQerrorMessage(connection->pq));
+    return SUPPLY_FAILED;
 }
 
 /* False while more is to be sent.  Nothing is asked for while the socket is behind. */
@@ -140,27 +172,35 @@ static bool write_rows(Connection *connection)
 {
     Error error = {0};
     Supplied supplied = SUPPLY_MORE;
-    Span bytes;
+    int unsent = 0;
 
-    while (supplied == SUPPLY_MORE && PQflush(connection->pq) == 0) {
-        supplied = connection->events.copy_data(connection->events.context, &bytes, &error);
-        if (supplied == SUPPLY_MORE &&
-            PQputCopyData(connection->pq, bytes.start, (int)bytes.length) < 0)
-            supplied = SUPPLY_END;
-    }
-    if (supplied == SUPPLY_END || supplied == SUPPLY_FAILED) {
-        PQputCopyEnd(connection->pq, supplied == SUPPLY_END ? NULL : buf_text(&error.message));
-        connection->state = STATE_QUERY;
-    }
+    while (supplied == SUPPLY_MORE && (unsent = PQflush(connection->pq)) == 0)
+        supplied = put_rows(connection, &error);
 
     /* This says more than the server's complaint about the rows that came before it. */
     if (supplied == SUPPLY_FAILED) {
         connection->outcome = OUTCOME_FAILED;
         error_copy(&connection->error, &error);
     }
+
+    bool ends = supplied == SUPPLY_END || supplied == SUPPLY_FAILED;
+    const char *complaint = supplied == SUPPLY_FAILED ? buf_text(&error.message) : NULL;
+    if (unsent < 0 || (ends && PQputCopyEnd(connection->pq, complaint) != 1))
+        note_broken(connection);
+    else if (ends)
+        connection->state = STATE_QUERY;
+    connection->copied = supplied == SUPPLY_END;
     connection->starved = supplied == SUPPLY_WAIT;
     error_clear(&error);
     return connection->state == STATE_QUERY;
+}
+
+/* The server runs on meanwhile, and may have committed, so a wrong count is no mere failure. */
+static void check_copied(Connection *connection, PGresult *result)
+{
+    if (!connection->events.copied(connection->events.context,
+                                   strtoull(PQcmdTuples(result), NULL, 10), &connection->error))
+        note_broken(connection);
 }
 
 /* False while more results are to come. */
@@ -168,7 +208,7 @@ static bool read_results(Connection *connection)
 {
     while (connection->state == STATE_QUERY ||
            (connection->state == STATE_COPY_OUT ? read_rows : write_rows)(connection)) {
-        if (PQisBusy(connection->pq))
+        if (connection->broken || PQisBusy(connection->pq))
             return false;
 
         PGresult *result = PQgetResult(connection->pq);
@@ -182,6 +222,9 @@ static bool read_results(Connection *connection)
                                         strtod(PQgetvalue(result, 0, 1), NULL));
             break;
         case PGRES_COMMAND_OK:
+            if (connection->copied)
+                check_copied(connection, result);
+            break;
         case PGRES_EMPTY_QUERY:
             break;
         case PGRES_COPY_OUT:
@@ -193,6 +236,7 @@ static bool read_results(Connection *connection)
         default:
             note_failure(connection, result);
         }
+        connection->copied = false;
         PQclear(result);
     }
     return false;
@@ -218,7 +262,7 @@ static bool advance_query(Connection *connection)
         unwatch(connection);
 
     bool complete = read_results(connection);
-    if (alive && !complete && flush_and_watch(connection))
+    if (alive && !complete && !connection->broken && flush_and_watch(connection))
         return true;
     if (!alive || !complete)
         note_broken(connection);
@@ -272,6 +316,79 @@ PGconn *connection_begin(const Endpoint *endpoint, const char *database, bool wa
                                                              !text_is_empty(endpoint->conninfo));
 }
 
+static bool has_timeout(PGconn *pq)
+{
+    PQconninfoOption *options = PQconninfo(pq);
+    bool found = false;
+
+    for (const PQconninfoOption *each = options; each != NULL && each->keyword != NULL; each++)
+        if (text_is(each->keyword, "connect_timeout") && each->val != NULL)
+            found = strtol(each->val, NULL, 10) > 0;
+    PQconninfoFree(options);
+    return found;
+}
+
+static void attempt_in_thread(uv_work_t *work)
+{
+    Attempt *attempt = container_of(work, Attempt, work);
+
+    attempt->pq = connection_begin(&attempt->endpoint, attempt->database, true);
+}
+
+static void on_attempted(uv_work_t *work, int status)
+{
+    Attempt *attempt = container_of(work, Attempt, work);
+    Connection *connection = attempt->connection;
+    PGconn *pq = attempt->pq;
+
+    arena_free(&attempt->arena);
+    free(attempt);
+    if (connection == NULL) {
+        PQfinish(pq);
+        return;
+    }
+    connection->attempt = NULL;
+    connection->pq = pq;
+    if (PQstatus(pq) != CONNECTION_OK || PQsetnonblocking(pq, 1) != 0)
+        note_broken(connection);
+    else
+        PQsetNoticeProcessor(pq, on_notice, connection);
+    uv_timer_start(&connection->soon, on_soon, 0, 0);
+}
+
+static const char *copy_text(Arena *arena, const char *text)
+{
+    return text ? arena_strdup(arena, text) : NULL;
+}
+
+/*
+ * Only libpq's blocking call obeys connect_timeout, and only it can go on from a silent address to
+ * the next.  The timeout bounds how long the thread is kept.
+ */
+static void start_attempt(Connection *connection, const Endpoint *endpoint, const char *database)
+{
+    Attempt *attempt = mem_alloc(1, sizeof(*attempt));
+    Arena *arena = &attempt->arena;
+
+    PQfinish(connection->pq);
+    connection->pq = NULL;
+    connection->attempt = attempt;
+    attempt->connection = connection;
+    attempt->database = copy_text(arena, database);
+    attempt->endpoint = (Endpoint){.host = copy_text(arena, endpoint->host),
+                                   .port = copy_text(arena, endpoint->port),
+                                   .user = copy_text(arena, endpoint->user),
+                                   .password = copy_text(arena, endpoint->password),
+                                   .options = copy_text(arena, endpoint->options),
+                                   .conninfo = copy_text(arena, endpoint->conninfo)};
+
+    int result = uv_queue_work(connection->loop, &attempt->work, attempt_in_thread, on_attempted);
+    if (result != 0) {
+        error_set(&connection->error, "could not start to connect: %s", uv_strerror(result));
+        on_attempted(&attempt->work, result);
+    }
+}
+
 Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const char *database,
                             ConnectionEvents events)
 {
@@ -282,7 +399,11 @@ Connection *connection_open(uv_loop_t *loop, const Endpoint *endpoint, const cha
     uv_timer_init(loop, &connection->soon);
     connection->soon.data = connection;
     connection->pq = connection_begin(endpoint, database, false);
-    if (PQstatus(connection->pq) == CONNECTION_BAD || !watch(connection, UV_WRITABLE))
+
+    /* Only a connection that has been begun tells its options, with those of a service file. */
+    if (PQstatus(connection->pq) != CONNECTION_BAD && has_timeout(connection->pq))
+        start_attempt(connection, endpoint, database);
+    else if (PQstatus(connection->pq) == CONNECTION_BAD || !watch(connection, UV_WRITABLE))
         break_soon(connection);
     else
         PQsetNoticeProcessor(connection->pq, on_notice, connection);
@@ -333,6 +454,10 @@ static void on_closed(uv_handle_t *timer)
 void connection_close(Connection *connection)
 {
     connection->state = STATE_CLOSED;
+    if (connection->attempt != NULL) {
+        connection->attempt->connection = NULL;
+        (void)uv_cancel((uv_req_t *)&connection->attempt->work);
+    }
     unwatch(connection);
     PQfinish(connection->pq);
     uv_close((uv_handle_t *)&connection->soon, on_closed);

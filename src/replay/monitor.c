@@ -13,7 +13,8 @@
 #define PROBE                                                                                      \
     "COPY (SELECT application_name, coalesce(CASE WHEN wait_event_type = 'Lock' THEN"              \
     " (SELECT format('%%s on %%s, blocked by process %%s', mode,"                                  \
-    " coalesce(relation::regclass::text, 'a ' || locktype),"                                       \
+    " CASE WHEN relation IS NULL THEN concat('a ', locktype)"                                      \
+    " ELSE concat(relation::regclass) END,"                                                        \
     " array_to_string(pg_blocking_pids(a.pid), ', ')) FROM pg_locks l"                             \
     " WHERE l.pid = a.pid AND NOT granted LIMIT 1) ELSE wait_event END, '')"                       \
     " FROM pg_stat_activity a WHERE pid = %d OR %d = 0 AND datname = current_database()"           \

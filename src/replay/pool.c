@@ -269,6 +269,13 @@ static Supplied on_copy_data(void *context, Span *bytes, Error *error)
     return SUPPLY_FAILED;
 }
 
+static bool on_copied(void *context, uint64_t rows, Error *error)
+{
+    Supply *supply = ((Slot *)context)->job->supply;
+
+    return supply->copied == NULL || supply->copied(supply, rows, error);
+}
+
 static void on_row(void *context, Span line)
 {
     const Slot *slot = context;
@@ -308,7 +315,7 @@ static void run(Slot *slot, Job *job)
         slot->database = mem_strdup(job->database);
         slot->connection = connection_open(
             slot->pool->loop, slot->source->endpoint, job->database,
-            (ConnectionEvents){on_done, on_row, on_mark, on_notice, on_copy_data, slot});
+            (ConnectionEvents){on_done, on_row, on_mark, on_notice, on_copy_data, on_copied, slot});
     }
 }
 

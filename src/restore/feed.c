@@ -64,8 +64,13 @@ static void work_ahead(Feed *feed)
         return;
     vec_each (item, &unpacker->items)
         item->extent = feed->feeds->blocks->extents[item->position];
-    if (unpacker_can_go_on(unpacker))
-        feed->working = uv_queue_work(feed->feeds->loop, &feed->work, work, on_worked) == 0;
+    if (!unpacker_can_go_on(unpacker))
+        return;
+
+    int result = uv_queue_work(feed->feeds->loop, &feed->work, work, on_worked);
+    feed->working = result == 0;
+    if (result != 0)
+        error_set(&unpacker->error, "could not start to read the archive: %s", uv_strerror(result));
 }
 
 /* SUPPLY_MORE if "current" has a portion that has not been given. */

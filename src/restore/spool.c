@@ -1,5 +1,6 @@
 #include "restore/spool.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -19,8 +20,11 @@ int spool_create_file(Error *error)
 
     if (fd < 0)
         error_file(error, "create a spool file in", directory);
-    else
-        unlink(path);
+    if (fd >= 0 && unlink(path) != 0) {
+        error_file(error, "remove file", path);
+        close(fd);
+        fd = -1;
+    }
     free(path);
     return fd;
 }
@@ -65,15 +69,29 @@ static bool is_load_waiting(const Spool *spool)
     return extent != NULL && extent->announced && extent->freed >= extent->end;
 }
 
+static void end(Spool *spool, Error *error)
+{
+    spool->ended = true;
+    if (error_is_set(error))
+        spool->failed(spool, error);
+    error_clear(error);
+}
+
 static void regulate(Spool *spool)
 {
     bool wanted = !spool->ended && (spool->held < spool->cap || is_load_waiting(spool));
+    Error error = {0};
+    int result = 0;
 
     if (wanted && !spool->reading)
-        uv_read_start((uv_stream_t *)&spool->pipe, on_alloc, on_read);
+        result = uv_read_start((uv_stream_t *)&spool->pipe, on_alloc, on_read);
     else if (!wanted && spool->reading)
         uv_read_stop((uv_stream_t *)&spool->pipe);
-    spool->reading = wanted;
+    spool->reading = wanted && result == 0;
+    if (result != 0) {
+        error_set(&error, "%s", uv_strerror(result));
+        end(spool, &error);
+    }
 }
 
 static void on_grown(Blocks *blocks, uint32_t position)
@@ -92,14 +110,6 @@ static void on_grown(Blocks *blocks, uint32_t position)
         spool->held += extent->end - *counted;
     *counted = extent->end;
     spool->arrived(spool, position);
-}
-
-static void end(Spool *spool, Error *error)
-{
-    spool->ended = true;
-    if (error_is_set(error))
-        spool->failed(spool, error);
-    error_clear(error);
 }
 
 /* Once all that is wanted has come, the rest is only read, so that the writer ends in peace. */
@@ -158,9 +168,10 @@ void spool_start(Spool *spool, uv_loop_t *loop, int input, Span first)
     spool->pipe.data = spool;
 
     int result = uv_pipe_open(&spool->pipe, input);
-    if (result != 0 || lseek(blocks->fd, (off_t)spool->size, SEEK_SET) < 0) {
-        error_set(&error, "could not start to spool it: %s",
-                  uv_strerror(result ? result : UV_ESPIPE));
+    if (result == 0 && lseek(blocks->fd, (off_t)spool->size, SEEK_SET) < 0)
+        result = uv_translate_sys_error(errno);
+    if (result != 0) {
+        error_set(&error, "could not start to spool it: %s", uv_strerror(result));
         end(spool, &error);
         return;
     }
