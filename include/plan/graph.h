@@ -28,6 +28,7 @@ typedef struct Step {
     uint32_t first_successor; /* index into Graph.successors */
     bool serial;              /* after every earlier step and before every later one */
     bool alone;               /* shares its transaction with no other step */
+    bool runs_code;           /* on the rows that it loads, so that it may also skip some */
     bool commits;             /* its successors run in a later transaction */
     bool held;                /* waits for its data to arrive, which the caller must say */
     bool pause;               /* a barrier that the caller must release */

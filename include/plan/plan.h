@@ -29,6 +29,7 @@ typedef struct PlanData {
     const uint64_t *sizes; /* by entry, as stored; 0 where unknown */
     bool held;             /* the data is yet to arrive */
     bool in_order;         /* load it in archive order */
+    const Map *existing;   /* as for effects_find() */
 } PlanData;
 
 /* The plan for an archive that is not an upgrade's.  It has no pause. */

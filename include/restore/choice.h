@@ -21,6 +21,9 @@ typedef struct Choices {
     bool allowed; /* set by the caller when the question gives a row */
 } Choices;
 
+/* Appends a query that fails if this user may not ask the question. */
+void choices_trial(Buf *sql);
+
 /*
  * Ends "sql" with the question.  Returns the buffer in which the batch's SQL goes on, which is
  * valid until the next call.  The entry's COPY must end with "FROM stdin;".

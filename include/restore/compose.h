@@ -11,9 +11,12 @@ typedef struct Composer {
     uint32_t lightest_emptied; /* from this weight of data, a table is truncated as it is loaded */
     bool *may_empty; /* by relation: this run creates it, and nothing is loaded through its root */
     Args parts;      /* of the step that is being replayed in parts */
+    bool trying_method; /* the current part sets that step's access method */
+    bool has_method;    /* and that has not failed */
 } Composer;
 
-void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal);
+/* Without "may_ask", which is whether choices_trial() succeeded, no table is truncated. */
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal, bool may_ask);
 void composer_free(Composer *composer);
 
 /* Says that an entry has failed, so that whatever has its name may not be ours. */

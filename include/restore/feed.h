@@ -17,17 +17,26 @@ typedef struct Feeds {
     uv_loop_t *loop;
     Pool *pool;
     Blocks *blocks;
-    Spool *spool;    /* NULL for a file */
-    Feed *streaming; /* the feed, if any, of the extent that is still arriving */
+    Spool *spool;      /* NULL for a file */
+    Feed *streaming;   /* the feed, if any, of the extent that is still arriving */
+    bool bulk_objects; /* feeds_trial() has succeeded */
 } Feeds;
+
+typedef enum FeedFlag {
+    FEED_ONCE = 1 << 0,     /* the spool gives up the data as it is read */
+    FEED_MAY_SKIP = 1 << 1, /* a trigger may keep rows out, so COPY's count proves nothing */
+} FeedFlag;
+
+/* Appends a query that fails if this user may not write many large objects in one query. */
+void feeds_trial(Buf *sql);
 
 /*
  * Makes the job load these entries, in this order: any number of tables, whose COPY statements
  * are in its SQL or its choices, or one piece of large objects, for which its SQL is "BEGIN".
- * With "once", the spool gives up the data as it is read.  The feed takes over the choices, and
- * ends with the job.
+ * The feed takes over the choices, and ends with the job.
  */
-void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, Choices choices, bool once);
+void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, Choices choices,
+                 unsigned flags);
 
 /* Says that more of the arriving extent is there. */
 void feeds_wake(Feeds *feeds);

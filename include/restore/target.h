@@ -2,8 +2,8 @@
 #ifndef RESTORE_TARGET_H
 #define RESTORE_TARGET_H
 
-#include "base/map.h"
-#include "replay/query.h"
+#include "archive/archive.h"
+#include "replay/connection.h"
 
 typedef enum Prompt {
     PROMPT_IF_NEEDED,
@@ -18,14 +18,16 @@ typedef struct Target {
     bool minimal_wal;
     size_t free_connections;
     uint64_t free_locks;
-    Map tablespaces;
+    Map tablespaces; /* 1 for those of the archive's that exist, and 0 for the others */
     Arena arena;
 } Target;
 
-/* Connects, asking for a password as pg_restore does, and tries the role unless it is NULL.
- *  Call target_free() either way. */
+/*
+ * Connects once, asking for a password as pg_restore does, and tries the role unless it is NULL.
+ * It needs no privilege that pg_restore does not.  Call target_free() either way.
+ */
 bool target_open(Target *target, Endpoint endpoint, Prompt prompt, const char *role,
-                 Error *error) MUST_CHECK;
+                 const Archive *archive, Error *error) MUST_CHECK;
 void target_free(Target *target);
 
 #endif

@@ -201,7 +201,7 @@ static int restore_archive(Invocation *invocation, Input *input, LoadSpec spec)
 
     if (refusal != NULL)
         return hand_over(invocation, input, refusal);
-    if (!target_open(&target, endpoint, prompt, spec.role, &invocation->error)) {
+    if (!target_open(&target, endpoint, prompt, spec.role, spec.archive, &invocation->error)) {
         status = EXIT_FAILURE;
     } else if (major_find(target.version / 10000) == NULL) {
         status =

@@ -184,6 +184,12 @@ static void mark_callables(Search *search)
         index_uses(search, i);
     vec_each (relation, &search->relations->all)
         mark_mentions(search, relation->entry);
+
+    /* Dynamic SQL may compute the name of a relation. */
+    buf_truncate(&search->word, 0);
+    buf_add_text(&search->word, "execute");
+    if (search->relations->all.count > 0)
+        mark_users(search, users_of_current_word(search));
     while (search->pending.count > 0) {
         size_t position =
             search->callables.items[search->pending.items[--search->pending.count]].position;

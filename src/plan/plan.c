@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/effects.h"
 #include "plan/names.h"
 #include "plan/opaque.h"
 
@@ -31,6 +32,7 @@ typedef struct Builder {
     Claim *object_claims;
     Relation **home; /* the relation that the entry is, or is a part of */
     bool *opaque;
+    Effect *effects; /* NULL in an upgrade */
 
     /* By relation. */
     Claim *relation_claims;
@@ -40,6 +42,7 @@ typedef struct Builder {
 
     Gate everything;
     Gate definitions;
+    Gate loads;
     uint32_t floor;       /* every new step follows this one */
     uint32_t values_wait; /* what the current run of data and statistics follows */
     Claim data_order;
@@ -52,6 +55,11 @@ typedef struct Builder {
 static size_t position_of(const Builder *builder, const ArchiveEntry *entry)
 {
     return (size_t)(entry - builder->plan->archive->entries.items);
+}
+
+static Effect effect_of(const Builder *builder, const ArchiveEntry *entry)
+{
+    return builder->effects ? builder->effects[position_of(builder, entry)] : EFFECT_NONE;
 }
 
 static const ArchiveEntry *dependency(const Archive *archive, const ArchiveEntry *entry, uint32_t n)
@@ -331,6 +339,9 @@ static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *k
     uint32_t count = multiplicity(builder, entry, kind);
     bool recurses = count > 1 && !(kind->flags & KIND_MAKES_INDEX);
 
+    /* Deferred triggers fire at the commit, and a replay would run the code a second time. */
+    bool runs_code = effect_of(builder, entry) == EFFECT_ORDERED;
+
     if (entry->tablespace != NULL)
         builder->tablespace = entry->tablespace;
     if (entry->tableam != NULL && entry->relkind != 'p')
@@ -344,7 +355,9 @@ static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *k
                   (uint32_t)(strlen(entry->defn) / BYTES_PER_WEIGHT) +
                   data_weight(builder, entry, kind),
         .locks = kind->locks + count - 1,
-        .alone = kind->lane == LANE_ALONE || (entry->has_data && text_is(entry->desc, "BLOBS")),
+        .runs_code = runs_code,
+        .alone = kind->lane == LANE_ALONE || runs_code ||
+                 (entry->has_data && text_is(entry->desc, "BLOBS")),
         .held = entry->has_data && builder->data != NULL && builder->data->held,
 
         /* Before 17, a label cannot be used in the transaction that added it. */
@@ -407,14 +420,19 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
         builder->home[position] = builder->touches.items[0].relation;
     pause_before_domain_constraint(builder, entry);
 
-    bool serial = is_serial(builder, entry, kind) || !lexed;
+    bool serial =
+        is_serial(builder, entry, kind) || !lexed || effect_of(builder, entry) == EFFECT_ORDERED;
     if (serial)
         raise_floor(builder);
 
     uint32_t barrier = serial ? STEP_NONE : prerequisite(builder, entry, kind);
+    uint32_t loaded = effect_of(builder, entry) == EFFECT_READS
+                          ? graph_close(builder->graph, &builder->loads)
+                          : STEP_NONE;
     uint32_t step = graph_add(builder->graph, make_step(builder, entry, kind));
     graph_after(builder->graph, builder->floor);
     graph_after(builder->graph, barrier);
+    graph_after(builder->graph, loaded);
     builder->graph->steps.items[step].serial = serial;
     if (serial)
         builder->floor = step;
@@ -426,6 +444,8 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
     vec_push(&builder->everything.members, step);
     if (kind->lane == LANE_DEFINITION)
         vec_push(&builder->definitions.members, step);
+    if (entry->has_data || text_is(entry->desc, "SEQUENCE SET"))
+        vec_push(&builder->loads.members, step);
 }
 
 Plan *plan_build(const Archive *archive, const Major *major)
@@ -452,6 +472,7 @@ Plan *plan_build_ordinary(const Archive *archive, const Major *major, const Plan
         .object_claims = mem_alloc(entries, sizeof(Claim)),
         .home = mem_alloc(entries, sizeof(void *)),
         .opaque = opaque_find(&plan->relations),
+        .effects = data ? effects_find(&plan->relations, data->existing) : NULL,
         .relation_claims = mem_alloc(relations, sizeof(Claim)),
         .family_claims = mem_alloc(relations, sizeof(Claim)),
         .evaluates_opaque = mem_alloc(relations, sizeof(bool)),
@@ -479,6 +500,8 @@ Plan *plan_build_ordinary(const Archive *archive, const Major *major, const Plan
     free(builder.object_claims);
     free(builder.home);
     free(builder.opaque);
+    free(builder.effects);
+    free(builder.loads.members.items);
     free(builder.relation_claims);
     free(builder.family_claims);
     free(builder.evaluates_opaque);

@@ -6,18 +6,29 @@
 #include "base/quote.h"
 
 /* Foreign keys to a table show as its triggers.  A subscriber would truncate its own rows. */
-static void ask(const ArchiveEntry *entry, Buf *sql)
+static void ask_about(const char *schema, const char *table, Buf *sql)
 {
     Buf name = {0};
 
-    quote_qualified(&name, entry->schema, entry->tag);
+    quote_qualified(&name, schema, table);
     buf_add_text(sql, "COPY (SELECT FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass(");
     quote_literal(sql, buf_span(&name));
-    buf_add_text(sql, ") AND NOT relhastriggers AND pg_catalog.pg_relation_size(oid) = 0"
-                      " AND pg_catalog.has_table_privilege(oid, 'TRUNCATE')"
+    buf_add_text(sql, ")::pg_catalog.oid AND NOT relhastriggers"
+                      " AND pg_catalog.pg_relation_size(oid::pg_catalog.regclass) = '0'"
+                      " AND pg_catalog.has_table_privilege(oid, 'TRUNCATE'::pg_catalog.text)"
                       " AND NOT EXISTS (SELECT FROM pg_catalog.pg_publication"
                       " WHERE pg_catalog.current_setting('wal_level') = 'logical')) TO STDOUT");
     buf_free(&name);
+}
+
+static void ask(const ArchiveEntry *entry, Buf *sql)
+{
+    ask_about(entry->schema, entry->tag, sql);
+}
+
+void choices_trial(Buf *sql)
+{
+    ask_about("pg_catalog", "pg_class", sql);
 }
 
 Buf *choices_add(Choices *choices, const ArchiveEntry *entry, Buf *sql)

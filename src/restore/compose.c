@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/quote.h"
 #include "plan/render.h"
 
 /*
@@ -38,7 +37,7 @@ static void find_tables(Composer *composer, const ArchiveEntry *entry, Relation 
     script_free(&script);
 }
 
-void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal)
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal, bool may_ask)
 {
     Relations *relations = &plan->relations;
     bool *routed = mem_alloc(relations->all.count, sizeof(bool));
@@ -61,7 +60,8 @@ void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wa
     vec_each (relation, &relations->all) {
         bool *flag = &composer->may_empty[relations_index(relations, relation)];
 
-        *flag = text_is(relation->entry->desc, "TABLE") && relation->entry->defn[0] != '\0';
+        *flag =
+            may_ask && text_is(relation->entry->desc, "TABLE") && relation->entry->defn[0] != '\0';
         for (const Relation *above = relation; above != NULL; above = above->parent)
             *flag &= !routed[relations_index(relations, above)];
     }
@@ -78,6 +78,8 @@ void composer_note_failure(Composer *composer, const ArchiveEntry *entry)
 {
     const Relation *relation = relations_of_entry(&composer->plan->relations, entry);
 
+    if (composer->trying_method)
+        composer->has_method = false;
     if (relation != NULL)
         composer->may_empty[relations_index(&composer->plan->relations, relation)] = false;
 }
@@ -105,7 +107,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     Buf *sql = &job->sql;
     Choices choices = {0};
     IndexVec loads = {0};
-    bool once = false;
+    unsigned flags = 0;
     bool objects = false;
 
     buf_add_text(sql, "BEGIN;\n");
@@ -115,7 +117,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
 
         if (entry != NULL && entry->has_data) {
             vec_push(&loads, position_of(composer, entry));
-            once = step->alone;
+            flags = (step->alone ? FEED_ONCE : 0U) | (step->runs_code ? FEED_MAY_SKIP : 0U);
             objects = blocks_holds_objects(entry);
             if (!objects && is_emptied(composer, entry))
                 sql = choices_add(&choices, entry, sql);
@@ -134,7 +136,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     if (!objects)
         buf_add_text(sql, ";COMMIT");
     if (loads.count > 0)
-        feed_attach(composer->feeds, job, &loads, choices, once);
+        feed_attach(composer->feeds, job, &loads, choices, flags);
     free(loads.items);
 }
 
@@ -176,7 +178,8 @@ bool composer_fill_part(Composer *composer, Job *job, uint32_t index, size_t par
     }
     if (part == 0) {
         args_free(parts);
-        if (entry->tableam != NULL && entry->relkind != 'p')
+        composer->has_method = entry->tableam != NULL && entry->relkind != 'p';
+        if (composer->has_method)
             render_settings(step, NULL, &sql);
         add_parts(parts, plan, entry, &sql);
         render_definition(plan->archive, entry, &sql);
@@ -188,14 +191,10 @@ bool composer_fill_part(Composer *composer, Job *job, uint32_t index, size_t par
     }
 
     /* An access method that is missing has been reported above, and gives way to the default. */
-    render_settings(&(Step){.tablespace = step->tablespace}, NULL, &job->sql);
-    if (step->tableam != NULL) {
-        buf_add_text(&job->sql,
-                     "SELECT pg_catalog.set_config('default_table_access_method', amname, false)"
-                     " FROM pg_catalog.pg_am WHERE amname = ");
-        quote_literal(&job->sql, span_of(step->tableam));
-        buf_add_text(&job->sql, ";\n");
-    }
+    composer->trying_method = composer->has_method && part == 0;
+    render_settings(&(Step){.tablespace = step->tablespace,
+                            .tableam = composer->has_method ? step->tableam : NULL},
+                    NULL, &job->sql);
     buf_add_text(&job->sql, parts->items[part]);
     job->survives_errors = true;
     return part + 1 == parts->count;

@@ -1,13 +1,23 @@
 #include "restore/feed.h"
 
 #include <inttypes.h>
+#include <libpq/libpq-fs.h>
 #include <stdlib.h>
+#include <string.h>
+
+/* Where a table's data stands.  A line that begins with a backslash and a period ends the rows. */
+typedef enum LineState {
+    LINE_START,
+    LINE_BACKSLASH,
+    LINE_INSIDE,
+    LINE_PAST_END,
+} LineState;
 
 struct Feed {
     Supply supply;
     Feeds *feeds;
     Job *job; /* NULL once it has ended */
-    bool once;
+    unsigned flags;
     Choices choices;
 
     /* The thread owns the unpacker and "next" while "working". */
@@ -21,6 +31,13 @@ struct Feed {
     size_t portions_given;
     bool ends_entry; /* the portion that was given last did */
     bool committed;
+
+    /* Of the table that is being loaded. */
+    size_t tables_copied;
+    uint64_t rows_sent;
+    LineState line;
+
+    uint32_t open_object; /* the large object that has descriptor 0, or 0 */
 };
 
 static void destroy(Feed *feed)
@@ -50,7 +67,7 @@ static void on_worked(uv_work_t *request, int status)
         destroy(feed);
         return;
     }
-    if (feed->once && feed->feeds->spool != NULL)
+    if ((feed->flags & FEED_ONCE) && feed->feeds->spool != NULL)
         spool_release(feed->feeds->spool, unpacker->items.items[0].position,
                       unpacker->framing.offset);
     pool_resume(feed->feeds->pool, feed->job);
@@ -97,6 +114,49 @@ static Supplied turn_parcel(Feed *feed, Error *error)
     return SUPPLY_MORE;
 }
 
+/* In COPY's text format, a newline or a backslash inside a value is escaped. */
+static void count_rows(Feed *feed, Span bytes)
+{
+    const char *end = bytes.start + bytes.length;
+
+    for (const char *at = bytes.start; at < end;) {
+        if (feed->line == LINE_START && *at == '\\') {
+            feed->line = LINE_BACKSLASH;
+            at++;
+            continue;
+        }
+        if (feed->line == LINE_PAST_END || (feed->line == LINE_BACKSLASH && *at == '.')) {
+            feed->line = LINE_PAST_END;
+            return;
+        }
+
+        const char *newline = memchr(at, '\n', (size_t)(end - at));
+        feed->line = newline ? LINE_START : LINE_INSIDE;
+        feed->rows_sent += newline != NULL;
+        at = newline ? newline + 1 : end;
+    }
+}
+
+static bool check_rows(Supply *supply, uint64_t rows, Error *error)
+{
+    Feed *feed = container_of(supply, Feed, supply);
+    uint32_t position = feed->unpacker.items.items[feed->tables_copied++].position;
+
+    /* The server takes a last line that has no newline. */
+    uint64_t sent = feed->rows_sent + (feed->line == LINE_INSIDE);
+    Buf object = {0};
+
+    feed->rows_sent = 0;
+    feed->line = LINE_START;
+    if (rows == sent || (rows < sent && (feed->flags & FEED_MAY_SKIP)))
+        return true;
+    archive_describe(&feed->feeds->blocks->archive->entries.items[position], &object);
+    error_set(error, "%" PRIu64 " rows of %s were sent, but the server took %" PRIu64, sent,
+              object.data, rows);
+    buf_free(&object);
+    return false;
+}
+
 static Supplied supply_rows(Supply *supply, Span *bytes, Error *error)
 {
     Feed *feed = container_of(supply, Feed, supply);
@@ -108,6 +168,7 @@ static Supplied supply_rows(Supply *supply, Span *bytes, Error *error)
 
         *bytes = (Span){buf_text(&feed->current.bytes) + portion->start, portion->length};
         feed->ends_entry = portion->ends_entry;
+        count_rows(feed, *bytes);
     }
     return result;
 }
@@ -123,21 +184,11 @@ static Supplied supply_choice(Supply *supply, Buf *sql, Span *parameter, Error *
                                                                            : SUPPLY_END;
 }
 
-/* One query writes a whole parcel, whether that is a thousand objects or a part of one. */
-static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error *error)
+static void render_bulk_write(const Parcel *parcel, const char *bytes, Buf *sql)
 {
-    Feed *feed = container_of(supply, Feed, supply);
-    Supplied result = turn_parcel(feed, error);
     Buf lists[4] = {{0}};
 
-    if (result == SUPPLY_END && !feed->committed) {
-        feed->committed = true;
-        buf_add_text(sql, "COMMIT");
-        return SUPPLY_MORE;
-    }
-    if (result != SUPPLY_MORE)
-        return result;
-    vec_each (portion, &feed->current.portions) {
+    vec_each (portion, &parcel->portions) {
         const uint64_t values[] = {portion->oid, portion->position, portion->start + 1,
                                    portion->length};
 
@@ -146,15 +197,56 @@ static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error 
     }
     buf_format(
         sql,
-        "SELECT pg_catalog.count(pg_catalog.lo_put(object, place, pg_catalog.substr($1, start, length)))"
+        "SELECT pg_catalog.count(pg_catalog.lo_put(object, place, pg_catalog.substr(%s, start, length)))"
         " FROM ROWS FROM (pg_catalog.unnest('{%s}'::pg_catalog.oid[]), pg_catalog.unnest('{%s}'::bigint[]),"
         " pg_catalog.unnest('{%s}'::integer[]), pg_catalog.unnest('{%s}'::integer[])) v(object, place, start, length)",
-        buf_text(&lists[0]), buf_text(&lists[1]), buf_text(&lists[2]), buf_text(&lists[3]));
-    *parameter = buf_span(&feed->current.bytes);
-    feed->portions_given = feed->current.portions.count;
+        bytes, buf_text(&lists[0]), buf_text(&lists[1]), buf_text(&lists[2]), buf_text(&lists[3]));
     for (size_t i = 0; i < lengthof(lists); i++)
         buf_free(&lists[i]);
-    return SUPPLY_MORE;
+}
+
+void feeds_trial(Buf *sql)
+{
+    render_bulk_write(&(Parcel){0}, "''::pg_catalog.bytea", sql);
+}
+
+/* With only the functions that pg_restore calls.  The server hands out the lowest descriptor. */
+static void write_portion(Feed *feed, Buf *sql, Span *parameter)
+{
+    const Portion *portion = &feed->current.portions.items[feed->portions_given];
+
+    if (portion->length > 0 && portion->oid != feed->open_object) {
+        if (feed->open_object != 0)
+            buf_add_text(sql, "SELECT pg_catalog.lo_close(0);");
+        buf_format(sql, "SELECT pg_catalog.lo_open('%" PRIu32 "', %d)", portion->oid, INV_WRITE);
+        feed->open_object = portion->oid;
+        return;
+    }
+    buf_add_text(sql, portion->length > 0 ? "SELECT pg_catalog.lowrite(0, $1)" : ";");
+    if (portion->length > 0)
+        *parameter = (Span){feed->current.bytes.data + portion->start, portion->length};
+    feed->portions_given++;
+}
+
+/* One query writes a whole parcel, whether that is a thousand objects or a part of one. */
+static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error *error)
+{
+    Feed *feed = container_of(supply, Feed, supply);
+    Supplied result = turn_parcel(feed, error);
+
+    if (result == SUPPLY_END && !feed->committed) {
+        feed->committed = true;
+        buf_add_text(sql, "COMMIT");
+        return SUPPLY_MORE;
+    }
+    if (result == SUPPLY_MORE && feed->feeds->bulk_objects) {
+        render_bulk_write(&feed->current, "$1", sql);
+        *parameter = buf_span(&feed->current.bytes);
+        feed->portions_given = feed->current.portions.count;
+    } else if (result == SUPPLY_MORE) {
+        write_portion(feed, sql, parameter);
+    }
+    return result;
 }
 
 static void release(Supply *supply)
@@ -168,13 +260,13 @@ static void release(Supply *supply)
         destroy(feed);
 }
 
-void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, Choices choices, bool once)
+void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, Choices choices, unsigned flags)
 {
     Feed *feed = mem_alloc(1, sizeof(*feed));
 
     feed->feeds = feeds;
     feed->job = job;
-    feed->once = once;
+    feed->flags = flags;
     feed->choices = choices;
     unpacker_init(&feed->unpacker, feeds->blocks);
     vec_each (position, positions) {
@@ -186,6 +278,7 @@ void feed_attach(Feeds *feeds, Job *job, const IndexVec *positions, Choices choi
         feed->supply.next_query = supply_objects;
     } else {
         feed->supply.copy_data = supply_rows;
+        feed->supply.copied = check_rows;
         feed->supply.next_query = supply_choice;
         job->row = on_answer;
     }

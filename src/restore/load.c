@@ -8,6 +8,7 @@
 #include "replay/monitor.h"
 #include "replay/replay.h"
 #include "restore/compose.h"
+#include "restore/inventory.h"
 
 /* A block from a pipe that grows past this is loaded while it arrives, and is not kept. */
 #define LARGEST_KEPT ((uint64_t)4 * 1024 * 1024)
@@ -15,11 +16,16 @@
 /* Other sessions keep this share, in percent, of the locks that were free. */
 #define SPARE_LOCKS 25
 
-/* A query before the plan: the drops of --clean, and what --create needs. */
+/*
+ * A query before the plan: the drops of --clean, what --create needs, and then the questions.  A
+ * question may fail for lack of a privilege that pg_restore does not need, which only costs time.
+ */
 typedef struct Preliminary {
-    const ArchiveEntry *entry;
+    const ArchiveEntry *entry; /* NULL for a question */
     const char *database;
     const char *sql;
+    bool *answered;
+    void (*row)(Job *job, Span line);
 } Preliminary;
 
 typedef struct Load {
@@ -45,6 +51,10 @@ typedef struct Load {
     VEC(Preliminary) preliminaries;
     size_t preliminaries_done;
     Job job;
+    Buf setup;
+    Inventory inventory;
+    bool has_inventory;
+    bool may_ask; /* whether a table may be truncated */
 } Load;
 
 static void stop(Load *load, const Error *error)
@@ -139,9 +149,15 @@ static void on_preliminary_done(Job *job, Outcome outcome, const Error *cause)
     const Preliminary *done = &load->preliminaries.items[load->preliminaries_done++];
     Error error = {0};
 
-    if (outcome == OUTCOME_OK)
+    if (done->entry == NULL)
+        *done->answered = outcome == OUTCOME_OK;
+    if (outcome == OUTCOME_OK || (outcome == OUTCOME_FAILED && done->entry == NULL))
         return;
-    replay_blame(&error, done->database, done->entry, done->sql, cause);
+    if (done->entry != NULL)
+        replay_blame(&error, done->database, done->entry, done->sql, cause);
+    else
+        error_set(&error, "could not restore database \"%s\": %s", done->database,
+                  buf_text(&cause->message));
     (outcome == OUTCOME_FAILED ? note_error : stop)(load, &error);
     error_clear(&error);
 }
@@ -152,6 +168,8 @@ static Demand demand(Source *source)
 
     if (load->preliminaries_done < load->preliminaries.count)
         return source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
+    if (load->plan == NULL)
+        return DEMAND_NONE;
 
     /* The weight of data that has yet to arrive is unknown. */
     Demand wanted = replay_demand(&load->replay);
@@ -171,8 +189,10 @@ static Job *next(Source *source)
     const Preliminary *preliminary = &load->preliminaries.items[load->preliminaries_done];
     load->job = (Job){.activity = "preparation",
                       .database = preliminary->database,
-                      .setup = load->replay.setup.data,
-                      .disconnect = kind_of(preliminary->entry)->lane == LANE_DATABASE,
+                      .setup = load->setup.data,
+                      .row = preliminary->row,
+                      .disconnect = preliminary->entry != NULL &&
+                                    kind_of(preliminary->entry)->lane == LANE_DATABASE,
                       .survives_errors = true,
                       .done = on_preliminary_done};
     buf_add_text(&load->job.sql, preliminary->sql);
@@ -188,7 +208,9 @@ static void add_preliminary(Load *load, const ArchiveEntry *entry, const char *d
 {
     if (sql->length > 0)
         vec_push(&load->preliminaries,
-                 ((Preliminary){entry, database, arena_strdup(&load->arena, sql->data)}));
+                 ((Preliminary){.entry = entry,
+                                .database = database,
+                                .sql = arena_strdup(&load->arena, sql->data)}));
     buf_free(sql);
 }
 
@@ -221,6 +243,48 @@ static void plan_preliminaries(Load *load)
     }
 }
 
+static void on_inventory_row(Job *job, Span line)
+{
+    inventory_add(&container_of(job, Load, job)->inventory, line);
+}
+
+static void add_question(Load *load, Buf *sql, bool *answered, void (*row)(Job *job, Span line))
+{
+    Preliminary question = {.database = load->database, .row = row};
+
+    question.sql = arena_strdup(&load->arena, sql->data);
+    question.answered = answered;
+    vec_push(&load->preliminaries, question);
+    buf_free(sql);
+}
+
+/* They come last, because the answers depend on which drops have succeeded. */
+static void plan_questions(Load *load)
+{
+    bool tables = false;
+    bool objects = false;
+    bool refreshes = false;
+    Buf sql = {0};
+
+    vec_each (entry, &load->spec->archive->entries) {
+        tables |= entry->has_data && !blocks_holds_objects(entry);
+        objects |= entry->has_data && blocks_holds_objects(entry);
+        refreshes |= entry->defn[0] != '\0' && text_is(entry->desc, "MATERIALIZED VIEW DATA");
+    }
+    if (tables || refreshes) {
+        buf_add_text(&sql, inventory_sql);
+        add_question(load, &sql, &load->has_inventory, on_inventory_row);
+    }
+    if (tables) {
+        choices_trial(&sql);
+        add_question(load, &sql, &load->may_ask, NULL);
+    }
+    if (objects) {
+        feeds_trial(&sql);
+        add_question(load, &sql, &load->feeds.bulk_objects, NULL);
+    }
+}
+
 /* pg_restore reports a tablespace that does not exist, and creates the object elsewhere. */
 static void drop_missing_tablespaces(Load *load)
 {
@@ -229,7 +293,7 @@ static void drop_missing_tablespaces(Load *load)
 
     vec_each (entry, &load->spec->archive->entries) {
         if (text_is_empty(entry->tablespace) || entry->defn[0] == '\0' ||
-            map_get(&load->spec->target->tablespaces, span_of(entry->tablespace)) != MAP_NONE) {
+            map_get(&load->spec->target->tablespaces, span_of(entry->tablespace)) != 0) {
             entry->tablespace = entry->defn[0] == '\0' ? NULL : entry->tablespace;
             continue;
         }
@@ -252,14 +316,16 @@ static void make_plan(Load *load, const Major *major)
     const LoadSpec *spec = load->spec;
     const Archive *archive = spec->archive;
     uint64_t *sizes = mem_alloc(archive->entries.count, sizeof(*sizes));
+    bool known = load->has_inventory && !load->inventory.meddled;
 
-    /* One job loads in archive order, as pg_restore does, for tables that have keys already. */
     for (size_t i = 0; i < archive->entries.count; i++)
         sizes[i] = load->blocks.extents[i].end - load->blocks.extents[i].start;
-    load->plan = plan_build_ordinary(archive, major,
-                                     &(PlanData){.sizes = sizes,
-                                                 .held = !spec->seekable,
-                                                 .in_order = spec->settings->jobs == 1});
+    load->plan =
+        plan_build_ordinary(archive, major,
+                            &(PlanData){.sizes = sizes,
+                                        .held = !spec->seekable,
+                                        .in_order = spec->settings->jobs == 1,
+                                        .existing = known ? &load->inventory.objects : NULL});
     load->step_of = mem_alloc(archive->entries.count, sizeof(uint32_t));
     vec_each (step, &load->plan->graph.steps)
         if (step->entry != NULL)
@@ -290,11 +356,18 @@ static size_t fit_to_server(Load *load)
     return jobs;
 }
 
-static void replay_archive(Load *load)
+static void render_role(const LoadSpec *spec, Buf *out)
+{
+    if (spec->role != NULL) {
+        buf_add_text(out, "SET ROLE ");
+        quote_identifier(out, spec->role);
+    }
+}
+
+static void run_preliminaries(Load *load)
 {
     const LoadSpec *spec = load->spec;
 
-    make_plan(load, major_find(spec->target->version / 10000));
     load->replay = (Replay){.report = &load->report,
                             .database = report_add_database(&load->report, load->database),
                             .failed = on_failed,
@@ -302,16 +375,25 @@ static void replay_archive(Load *load)
                             .compose = compose,
                             .completed = on_completed};
     load->replay.database->restore.start = report_now(&load->report);
-    replay_init(&load->replay, load->plan, (RenderOptions){0});
-    if (spec->role != NULL) {
-        buf_add_text(&load->replay.setup, "SET ROLE ");
-        quote_identifier(&load->replay.setup, spec->role);
-    }
-    pool_set_budget(load->pool, fit_to_server(load));
-    composer_init(&load->composer, load->plan, &load->feeds, spec->target->minimal_wal);
+    render_session(spec->archive, major_find(spec->target->version / 10000), &load->setup);
+    render_role(spec, &load->setup);
     load->source = (Source){
         .endpoint = &spec->target->endpoint, .demand = demand, .next = next, .notice = on_notice};
     pool_add(load->pool, &load->source);
+    uv_run(&load->loop, UV_RUN_DEFAULT);
+}
+
+static void replay_archive(Load *load)
+{
+    const LoadSpec *spec = load->spec;
+
+    make_plan(load, major_find(spec->target->version / 10000));
+    replay_init(&load->replay, load->plan, (RenderOptions){0});
+    render_role(spec, &load->replay.setup);
+    pool_set_budget(load->pool, fit_to_server(load));
+    composer_init(&load->composer, load->plan, &load->feeds, spec->target->minimal_wal,
+                  load->may_ask);
+    pool_wake(load->pool);
     if (!spec->seekable) {
         load->spool = (Spool){.blocks = &load->blocks,
                               .cap = spec->settings->spool_mb * 1024 * 1024,
@@ -367,9 +449,12 @@ int load_run(const LoadSpec *spec)
     selection_apply(&spec->selection, spec->archive);
     blocks_count_wanted(&load.blocks);
     plan_preliminaries(&load);
+    plan_questions(&load);
     drop_missing_tablespaces(&load);
     if (spec->seekable && !blocks_find_in_file(&load.blocks, &error))
         on_bad_input(&load.spool, &error);
+    if (!load.stopped)
+        run_preliminaries(&load);
     if (!load.stopped)
         replay_archive(&load);
     pool_close(load.pool);
@@ -388,6 +473,8 @@ int load_run(const LoadSpec *spec)
     blocks_free(&load.blocks);
     if (!spec->seekable)
         close(fd);
+    inventory_free(&load.inventory);
+    buf_free(&load.setup);
     free(load.step_of);
     free(load.preliminaries.items);
     arena_free(&load.arena);

@@ -1,61 +1,144 @@
 #include "restore/target.h"
 
-#include <string.h>
+#include <libpq-fe.h>
 #include <unistd.h>
 
 #include "base/quote.h"
-#include "upgrade/server.h"
 
-/* libpq's message, which is never translated. */
-#define NO_PASSWORD "fe_sendauth: no password supplied"
+#define INVALID_PARAMETER_VALUE "22023"
 
-/* This connection is among those counted, and is given back. */
-static const char probe[] =
-    "SELECT current_database(), current_setting('server_version_num'), current_setting('wal_level'),"
-    " greatest(1, (SELECT sum(CASE name WHEN 'max_connections' THEN setting::int ELSE -setting::int END)"
-    " FROM pg_settings WHERE name IN ('max_connections', 'superuser_reserved_connections', 'reserved_connections'))"
-    " - (SELECT count(datid) FROM pg_stat_activity) + 1),"
-    " greatest(0, current_setting('max_locks_per_transaction')::int8 * " SERVER_LOCK_SLOTS_SQL
-    " - (SELECT count(*) FROM pg_locks))";
-
-static void ask_for_password(Target *target)
+static void ignore_notice(void *context, const char *message)
 {
-    const char *password = getpass("Password: ");
-
-    target->endpoint.password = arena_strdup(&target->arena, password ? password : "");
 }
 
-bool target_open(Target *target, Endpoint endpoint, Prompt prompt, const char *role, Error *error)
+static PGconn *connect_asking(Target *target, Prompt prompt)
 {
-    Rows rows = {0};
+    PGconn *pq = NULL;
 
-    *target = (Target){.endpoint = endpoint};
-    if (prompt == PROMPT_ALWAYS)
-        ask_for_password(target);
-
-    bool ok = query_one(&target->endpoint, "", probe, &rows, error);
-    if (!ok && prompt == PROMPT_IF_NEEDED && strstr(error->message.data, NO_PASSWORD) != NULL) {
-        error_clear(error);
-        ask_for_password(target);
-        ok = query_one(&target->endpoint, "", probe, &rows, error);
+    if (prompt != PROMPT_ALWAYS) {
+        pq = connection_begin(&target->endpoint, "", true);
+        if (prompt == PROMPT_NEVER || PQstatus(pq) == CONNECTION_OK ||
+            !PQconnectionNeedsPassword(pq))
+            return pq;
+        PQfinish(pq);
     }
-    target->database = arena_strdup(&target->arena, rows_text(&rows, 0, 0));
-    target->version = (int)rows_number(&rows, 0, 1);
-    target->minimal_wal = text_is(rows_text(&rows, 0, 2), "minimal");
-    target->free_connections = (size_t)rows_number(&rows, 0, 3);
-    target->free_locks = rows_number(&rows, 0, 4);
 
+    const char *password = getpass("Password: ");
+    target->endpoint.password = arena_strdup(&target->arena, password ? password : "");
+    return connection_begin(&target->endpoint, "", true);
+}
+
+static bool execute(PGconn *pq, const char *sql)
+{
+    PGresult *result = PQexec(pq, sql);
+    bool ok = PQresultStatus(result) == PGRES_COMMAND_OK;
+
+    PQclear(result);
+    return ok;
+}
+
+/* The query's only value; empty if the server does not know it, or does not tell this user. */
+static const char *ask(Target *target, PGconn *pq, const char *sql)
+{
+    PGresult *result = PQexec(pq, sql);
+    const char *value = PQresultStatus(result) == PGRES_TUPLES_OK && PQntuples(result) == 1
+                            ? arena_strdup(&target->arena, PQgetvalue(result, 0, 0))
+                            : "";
+
+    PQclear(result);
+    return value;
+}
+
+static uint64_t ask_number(Target *target, PGconn *pq, const char *sql)
+{
+    uint64_t number;
+
+    return span_to_uint(span_of(ask(target, pq, sql)), INT32_MAX, &number) ? number : 0;
+}
+
+/* SHOW needs no privilege.  What others use counts as nothing where it may not be seen. */
+static void measure_room(Target *target, PGconn *pq)
+{
+    uint64_t connections = ask_number(target, pq, "SHOW max_connections");
+    uint64_t taken = ask_number(target, pq, "SHOW superuser_reserved_connections") +
+                     ask_number(target, pq, "SELECT count(datid) FROM pg_stat_activity");
+    uint64_t slots = connections + 1 + ask_number(target, pq, "SHOW max_worker_processes") +
+                     ask_number(target, pq, "SHOW max_prepared_transactions") +
+                     ask_number(target, pq, "SHOW max_wal_senders") +
+                     ask_number(target, pq,
+                                target->version >= 180000 ? "SHOW autovacuum_worker_slots"
+                                                          : "SHOW autovacuum_max_workers");
+    uint64_t locks = slots * ask_number(target, pq, "SHOW max_locks_per_transaction");
+    uint64_t held = ask_number(target, pq, "SELECT count(*) FROM pg_locks");
+
+    if (target->version >= 160000)
+        taken += ask_number(target, pq, "SHOW reserved_connections");
+
+    /* This connection is among those taken, and is given back. */
+    target->free_connections = (size_t)(connections - MIN_OF(taken, connections) + 1);
+    target->free_locks = locks - MIN_OF(held, locks);
+}
+
+/* The way in which pg_restore finds out, which works even if pg_tablespace may not be read. */
+static void find_tablespaces(Target *target, PGconn *pq, const Archive *archive)
+{
     Buf sql = {0};
+
+    vec_each (entry, &archive->entries) {
+        if (text_is_empty(entry->tablespace) ||
+            map_get(&target->tablespaces, span_of(entry->tablespace)) != MAP_NONE)
+            continue;
+        buf_truncate(&sql, 0);
+        buf_add_text(&sql, "SET default_tablespace = ");
+        quote_identifier(&sql, entry->tablespace);
+
+        PGresult *result = PQexec(pq, sql.data);
+        *map_slot(&target->tablespaces, span_of(entry->tablespace)) =
+            !text_is(PQresultErrorField(result, PG_DIAG_SQLSTATE), INVALID_PARAMETER_VALUE);
+        PQclear(result);
+    }
+    buf_free(&sql);
+}
+
+static bool examine(Target *target, PGconn *pq, const char *role, const Archive *archive)
+{
+    Buf sql = {0};
+
+    PQsetNoticeProcessor(pq, ignore_notice, NULL);
+    target->database = arena_strdup(&target->arena, PQdb(pq));
+    target->version = PQserverVersion(pq);
+    if (!execute(pq, "SET statement_timeout = 0; SET search_path = ''"))
+        return false;
+    target->minimal_wal = text_is(ask(target, pq, "SHOW wal_level"), "minimal");
+    measure_room(target, pq);
+
+    /* Names are in the archive's encoding, as they are on the connections that restore it. */
+    buf_add_text(&sql, "SET client_encoding = ");
+    quote_literal(&sql, span_of(archive->encoding));
     if (role != NULL) {
-        buf_add_text(&sql, "SET ROLE ");
+        buf_add_text(&sql, "; SET ROLE ");
         quote_identifier(&sql, role);
     }
-    buf_add_text(&sql, "; SELECT spcname FROM pg_tablespace");
-    ok = ok && query_one(&target->endpoint, "", sql.data, &rows, error);
+
+    bool ok = execute(pq, sql.data);
+    if (ok)
+        find_tablespaces(target, pq, archive);
     buf_free(&sql);
-    for (size_t i = 0; ok && i < rows.count; i++)
-        *map_slot(&target->tablespaces, span_of(rows_text(&rows, i, 0))) = 1;
-    rows_free(&rows);
+    return ok && PQstatus(pq) == CONNECTION_OK;
+}
+
+bool target_open(Target *target, Endpoint endpoint, Prompt prompt, const char *role,
+                 const Archive *archive, Error *error)
+{
+    *target = (Target){.endpoint = endpoint};
+
+    PGconn *pq = connect_asking(target, prompt);
+    bool ok = PQstatus(pq) == CONNECTION_OK && examine(target, pq, role, archive);
+
+    if (!ok)
+        error_set(error, "could not query database \"%s\": %s", PQdb(pq) ? PQdb(pq) : "",
+                  pq ? PQerrorMessage(pq) : "out of memory");
+    PQfinish(pq);
     return ok;
 }
 
