@@ -10,13 +10,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.cluster import NEUTRAL_SESSION, Cluster
+from harness import majors
+from harness.cluster import NEUTRAL_SESSION, Cluster, Settings, discard
 from harness.diff import describe
 from harness.majors import Major
-from harness.process import Command, Word, decode
+from harness.process import Command, Word, decode, scratch_dir
 from harness.snapshot import Section, Snapshot
+from harness.store import Store
 
 HANG_SECONDS = 60
+NEWEST = 18
+ROLES = """CREATE ROLE keeper; CREATE ROLE reader; CREATE ROLE loader LOGIN IN ROLE keeper;"""
 
 _RESTRICT_KEY = re.compile(r"^\\(un)?restrict \w+$", re.MULTILINE)
 _COPY = re.compile(r"^(COPY [^\n]* FROM stdin;\n)(.*?)^(?=\\\.$)", re.MULTILINE | re.DOTALL)
@@ -170,6 +174,29 @@ class Server:
         number = int(re.findall(rf"^(\d+); \d+ \d+ {entry} ", listing, re.MULTILINE)[-1])
         kind = b"\3" if entry == "BLOBS" else b"\1"
         return archive.read_bytes().rindex(kind + b"\0" + number.to_bytes(4, "little"))
+
+
+@contextlib.contextmanager
+def serving(store: Store, original: Cluster, settings: Settings = {}) -> Iterator[Server]:
+    root = scratch_dir("r", store.root)
+    try:
+        with original.copy(root).running({"jit": "off", **settings}) as cluster:
+            yield Server(cluster, store.pg_hoist())
+    finally:
+        discard(root)
+
+
+@contextlib.contextmanager
+def new_server(store: Store, settings: Settings = {}, major: int = NEWEST) -> Iterator[Server]:
+    with serving(store, store.empty(majors.find(major)), settings) as made:
+        made.psql(ROLES)
+        yield made
+
+
+def filled(table: str, rows: int) -> str:
+    """About 40 bytes a row, which compress to half."""
+    return (f"CREATE TABLE {table} AS SELECT i AS id, md5(i::text) AS body"
+            f" FROM generate_series(1, {rows}) i;")
 
 
 def assert_same(expected: Snapshot, actual: Snapshot) -> None:

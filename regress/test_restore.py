@@ -13,21 +13,19 @@ from typing import Any
 import pytest
 
 from harness import majors
-from harness.cluster import Cluster, Settings, discard
-from harness.process import Command, make_dir, scratch_dir
+from harness.cluster import Cluster
+from harness.process import Command, make_dir
 from harness.sources import DATABASE, fixture
 from harness.store import Store
-from restoring import Server, assert_same, dump
+from restoring import NEWEST, Server, assert_same, dump, filled, new_server, serving
 from rig import wait_until
 from terminal import run_on_terminal
 
 Sample = Callable[..., Path]
 
-NEWEST = 18
 COMPRESSIONS = ["none", "gzip", "lz4", "zstd"]
 SMALL_SPOOL = {"PG_HOIST_SPOOL_MB": "1"}
 BIG_ROWS = 6000
-ROLES = """CREATE ROLE keeper; CREATE ROLE reader; CREATE ROLE loader LOGIN IN ROLE keeper;"""
 
 SAMPLE = rf"""
     CREATE SCHEMA shop AUTHORIZATION keeper; COMMENT ON SCHEMA shop IS 'schema';
@@ -74,32 +72,9 @@ file_first = pytest.mark.parametrize("pipe", [False, slow(True)], ids=["file", "
 pipe_first = pytest.mark.parametrize("pipe", [slow(False), True], ids=["file", "pipe"])
 
 
-def filled(table: str, rows: int) -> str:
-    """About 40 bytes a row, which compress to half."""
-    return (f"CREATE TABLE {table} AS SELECT i AS id, md5(i::text) AS body"
-            f" FROM generate_series(1, {rows}) i;")
-
-
 def noise(size: int) -> str:
     return (f"substr((SELECT string_agg(sha512(int4send(i + {size})), '')"
             f" FROM generate_series(0, {size // 64}) i), 1, {size})")
-
-
-@contextlib.contextmanager
-def serving(store: Store, original: Cluster, settings: Settings = {}) -> Iterator[Server]:
-    root = scratch_dir("r", store.root)
-    try:
-        with original.copy(root).running({"jit": "off", **settings}) as cluster:
-            yield Server(cluster, store.pg_hoist())
-    finally:
-        discard(root)
-
-
-@contextlib.contextmanager
-def new_server(store: Store, settings: Settings = {}, major: int = NEWEST) -> Iterator[Server]:
-    with serving(store, store.empty(majors.find(major)), settings) as made:
-        made.psql(ROLES)
-        yield made
 
 
 @pytest.fixture(scope="module")
