@@ -32,7 +32,7 @@ def three(server: Server) -> Path:
 
 # In archive order, a_rates is there for b, and c_later is not. By size, b would come first.
 LOOKUP = """
-    CREATE TABLE a_rates AS SELECT 1 AS k, 2 AS r FROM generate_series(1, 20000);
+    CREATE TABLE a_rates AS SELECT 1 AS k, 2 AS r FROM generate_series(1, 200000);
     CREATE TABLE c_later AS SELECT 1 AS k;
     CREATE FUNCTION rate(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
         DECLARE n int; BEGIN
@@ -41,7 +41,7 @@ LOOKUP = """
         AS 'BEGIN RETURN count(*) FROM public.c_later; END';
 """
 PAD = "(SELECT string_agg(md5(h::text), '') FROM generate_series(1, 30000) h)"
-FILL = f"INSERT INTO b (k, pad) VALUES (1, {PAD});"
+FILL = f"INSERT INTO b (k, pad) VALUES (1, ''), (1, {PAD});"
 CHECKED = "CREATE DOMAIN d AS int CHECK (rate(VALUE) > 0);"
 
 CREATED = {
@@ -53,15 +53,16 @@ CREATED = {
     "inherited": "CREATE TABLE p (k int CHECK (rate(k) > 0), pad text);"
                  "CREATE TABLE b () INHERITS (p);" + FILL,
     "nested-domain": CHECKED + "CREATE TYPE pair AS (x d[]); CREATE TABLE b (pad text, v pair);"
-                               f"INSERT INTO b VALUES ({PAD}, '({{1}})');",
+                               f"INSERT INTO b VALUES ('', '({{1}})'), ({PAD}, NULL);",
     "partition-key": "CREATE TABLE p (k int, pad text) PARTITION BY LIST (rate(k));"
-                     "CREATE TABLE b PARTITION OF p FOR VALUES IN (20000);" + FILL,
+                     "CREATE TABLE b PARTITION OF p FOR VALUES IN (200000);" + FILL,
     "cast": "CREATE TYPE e AS ENUM ('x'); CREATE FUNCTION to_int(e) RETURNS int LANGUAGE sql"
             " IMMUTABLE AS 'SELECT public.rate(1)'; CREATE CAST (e AS int) WITH FUNCTION to_int(e);"
             "CREATE TABLE b (k int, pad text, x e DEFAULT 'x',"
             " v int GENERATED ALWAYS AS (x::int) STORED);" + FILL,
-    "index": "CREATE TABLE b (k int, pad text); CREATE TABLE z AS SELECT 1 AS k;" + FILL
-             + "CREATE FUNCTION share(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$DECLARE"
+    "index": "CREATE TABLE b (k int, pad text); " + FILL
+             + "CREATE TABLE z AS TABLE a_rates;"
+               "CREATE FUNCTION share(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$DECLARE"
                " n int; BEGIN EXECUTE 'SELECT 1 / count(*) FROM public.' || chr(122) INTO n;"
                " RETURN n; END$$; CREATE INDEX ON b (share(k));",
 }
@@ -117,8 +118,8 @@ def test_load_into_an_existing_table(server: Server, rows: Path, name: str) -> N
 @either_input
 def test_data_only_archive_with_foreign_keys(server: Server, pipe: bool) -> None:
     schema = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int REFERENCES a, pad text);"
-    archive = server.archive_of(schema + "INSERT INTO a SELECT generate_series(1, 20000);"
-                                f"INSERT INTO b VALUES (20000, {PAD})", "-a")
+    archive = server.archive_of(schema + "INSERT INTO a SELECT generate_series(1, 100000);"
+                                f"INSERT INTO b VALUES (100000, {PAD})", "-a")
     server.compare(archive, "-e", before=schema, pipe=pipe)
 
 
@@ -207,10 +208,12 @@ def test_connections_are_taken_up_again(server: Server, three: Path) -> None:
             wait_until(lambda: server.psql("SELECT 1 FROM pg_locks WHERE relation = 'c'::regclass",
                                            database), "the lock")
             with server.start("-d", database, "-a", "-j3", "-U", "few", three) as child:
-                wait_until(lambda: 'for role "few"' in server.cluster.log.read_text(), "a refusal")
-                server.psql("ALTER ROLE few CONNECTION LIMIT -1")
-                wait_until(lambda: int(server.psql(waiting)) > 1, "a second connection", 10)
-                holder.communicate(b"COMMIT;\n")
+                try:
+                    wait_until(lambda: '"few"' in server.cluster.log.read_text(), "a refusal")
+                    server.psql("ALTER ROLE few CONNECTION LIMIT -1")
+                    wait_until(lambda: int(server.psql(waiting)) > 1, "a second connection", 10)
+                finally:
+                    holder.communicate(b"COMMIT;\n")
                 assert child.wait(HANG_SECONDS) == 0
 
 
@@ -252,9 +255,9 @@ REVOKED = {
 def test_revoked_privileges(server: Server, varied: Path, name: str) -> None:
     before = f"GRANT CREATE ON SCHEMA public TO loader; REVOKE {REVOKED[name]} FROM PUBLIC;"
     try:
-        # With its owner, each object fails once, and its batch is replayed.
-        for options, status in (["-O"], 0), ([], 1):
-            server.compare(varied, "-U", "loader", *options, before=before, status=status)
+        server.compare(varied, "-U", "loader", "-O", before=before)
+        # The changes of owner fail, so the batches are replayed.
+        server.compare(varied, "-U", "loader", before=before, status=1)
     finally:
         server.psql("GRANT SELECT ON pg_tablespace TO PUBLIC")
 
