@@ -170,7 +170,7 @@ def test_cluster_with_data_is_not_overwritten(host: Host) -> None:
     rig = host.rig
     other = rig.store.old(rig.source, rig.new.major).copy(rig.root / "other")
     before = (other.data / "postgresql.conf").read_text()
-    host.assert_refused_without_outage("is not empty", new_datadir=other.data)
+    host.assert_refused_without_outage("holds a cluster that has been used", new_datadir=other.data)
     assert (other.data / "postgresql.conf").read_text() == before
 
 
