@@ -4,12 +4,17 @@
 
 static void add_doubling(Buf *out, Span text, char quote, bool backslashes)
 {
+    size_t copied = 0;
+
     buf_add_char(out, quote);
     for (size_t i = 0; i < text.length; i++) {
-        if (text.start[i] == quote || (backslashes && text.start[i] == '\\'))
-            buf_add_char(out, text.start[i]);
-        buf_add_char(out, text.start[i]);
+        /* The byte ends one run and begins the next, and so is written twice. */
+        if (text.start[i] == quote || (backslashes && text.start[i] == '\\')) {
+            buf_add(out, text.start + copied, i + 1 - copied);
+            copied = i;
+        }
     }
+    buf_add(out, text.start + copied, text.length - copied);
     buf_add_char(out, quote);
 }
 

@@ -52,7 +52,7 @@ static const char *move_triggers(Extras *extras, const Relation *relation, Hub *
             &sql,
             "UPDATE pg_catalog.pg_trigger SET tgrelid = 0 WHERE tgrelid = ANY (%s)"
             " AND tgisinternal AND tgconstrrelid = ANY (%s) AND tgfoid <> ALL (ARRAY["
-            "'\"RI_FKey_check_ins\"', '\"RI_FKey_check_upd\"']::regproc[]::oid[]);\n",
+            "'\"RI_FKey_check_ins\"'::regproc::oid, '\"RI_FKey_check_upd\"'::regproc::oid]);\n",
             hubs,
             oid_array(&scratch, hub->tables.items + hub->parked, hub->tables.count - hub->parked));
         hub->parked = hub->tables.count;

@@ -11,11 +11,10 @@
 #include <stdlib.h>
 
 #include "base/quote.h"
+#include "base/sql.h"
 #include "plan/render.h"
 
 #define CLASS_OID "'pg_catalog.pg_largeobject'::regclass"
-#define THIS_DATABASE                                                                              \
-    "(SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())"
 
 /* FirstUnpinnedObjectId: no dependency is recorded on a role below it. */
 #define FIRST_UNPINNED "12000"
@@ -144,7 +143,7 @@ static void flush_created(const Group *group, Buf *out)
                group->oids.data);
     quote_literal(out, buf_span(&role));
     buf_add_text(out, "::regrole RETURNING oid, lomowner) INSERT INTO pg_catalog.pg_shdepend"
-                      " SELECT " THIS_DATABASE ", " CLASS_OID ", oid, 0,"
+                      " SELECT " SQL_THIS_DATABASE ", " CLASS_OID ", oid, 0,"
                       " 'pg_catalog.pg_authid'::regclass, lomowner, 'o'"
                       " FROM made WHERE lomowner >= " FIRST_UNPINNED ";\n");
     buf_free(&role);
@@ -160,8 +159,8 @@ static void flush_granted(const Group *group, Buf *out)
                " (SELECT lomacl FROM pg_catalog.pg_largeobject_metadata WHERE oid = '%" PRIu32 "')"
                " WHERE oid = ANY ('{%s}'::oid[]) RETURNING oid),"
                " model AS MATERIALIZED (SELECT * FROM pg_catalog.pg_shdepend"
-               " WHERE dbid = " THIS_DATABASE " AND classid = " CLASS_OID " AND objid = '%" PRIu32
-               "' AND deptype = 'a')"
+               " WHERE dbid = " SQL_THIS_DATABASE " AND classid = " CLASS_OID
+               " AND objid = '%" PRIu32 "' AND deptype = 'a')"
                " INSERT INTO pg_catalog.pg_shdepend SELECT dbid, classid, copied.oid, objsubid,"
                " refclassid, refobjid, deptype FROM copied, model;\n",
                group->first, group->oids.data, group->first);

@@ -25,7 +25,7 @@
 #define ADD_CONSTRAINTS                                                                            \
     "WITH marked AS (UPDATE pg_catalog.pg_attribute SET attnotnull = true"                         \
     " FROM (VALUES %s) v(relation, attribute, name, parents)"                                      \
-    " WHERE attrelid = relation::oid AND attname = attribute::name"                                \
+    " WHERE attrelid = relation AND attname = attribute::name"                                     \
     " RETURNING attrelid, attnum, name, parents),"                                                 \
     " made AS (INSERT INTO pg_catalog.pg_constraint (oid, conname, connamespace, contype,"         \
     " condeferrable, condeferred, conenforced, convalidated, conrelid, contypid, conindid,"        \
@@ -194,7 +194,7 @@ static void add_row(Deferral *deferral, const Relation *table, Span column)
     Buf name = {0};
 
     buf_separate(rows, ",");
-    buf_format(rows, "('%" PRIu32 "',", table->entry->oid);
+    buf_format(rows, "('%" PRIu32 "'::oid,", table->entry->oid);
     sql_decode_name(&name, column);
     quote_literal(rows, buf_span(&name));
     buf_add_char(rows, ',');

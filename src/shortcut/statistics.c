@@ -1,5 +1,8 @@
 #include "shortcut/statistics.h"
 
+#include "base/copy_text.h"
+#include "base/quote.h"
+
 #define SLOTS 5
 #define KINDS "'r', 'p', 'm', 'f', 'i', 'I'"
 
@@ -69,57 +72,73 @@ void statistics_export(int old_version, const char *dumped, Buf *out)
                " WHERE relkind IN (" KINDS ") AND oid IN (%s)"
                " ORDER BY 2) TO STDOUT;\n",
                STATISTICS_OF_RELATIONS,
-               old_version < 140000 ? "CASE WHEN reltuples = 0 THEN -1 ELSE reltuples END"
+               old_version < 140000 ? "CASE WHEN reltuples = '0' THEN '-1' ELSE reltuples END"
                                     : "reltuples",
                old_version >= 180000 ? "relallfrozen" : "0", dumped);
 }
 
-/* Every escape that COPY writes means the same inside E'...'. */
-static void add_values(Span rows, size_t skipped_fields, Buf *out)
+/* The first row gives the columns their types, so that no value passes through a cast. */
+static void add_values(Span rows, size_t skipped_fields, const char *const *types, size_t columns,
+                       Buf *out)
 {
-    const char *separator = "(VALUES (";
+    Buf value = {0};
     Span line;
     Span field;
 
-    while (span_split(&rows, '\n', &line) && line.length > 0) {
-        for (size_t i = 0; span_split(&line, '\t', &field); i++) {
-            if (i < skipped_fields)
-                continue;
-            buf_add_text(out, separator);
-            separator = ",";
-            if (span_is(field, "\\N")) {
+    buf_add_text(out, "(VALUES ");
+    for (bool first = true; span_split(&rows, '\n', &line) && line.length > 0; first = false) {
+        buf_add_text(out, first ? "(" : ",\n(");
+        for (size_t i = 0; i < skipped_fields; i++)
+            span_split(&line, '\t', &field);
+        for (size_t i = 0; i < columns && span_split(&line, '\t', &field); i++) {
+            buf_add_text(out, i > 0 ? "," : "");
+            buf_truncate(&value, 0);
+            copy_text_decode(&value, field);
+            if (copy_text_is_null(field))
                 buf_add_text(out, "NULL");
-            } else {
-                buf_add_text(out, "E'");
-                buf_add_replacing(out, field, "'", "''");
-                buf_add_char(out, '\'');
-            }
+            else
+                quote_literal(out, buf_span(&value));
+            if (first)
+                buf_format(out, "::%s", types[i]);
         }
-        separator = "),\n(";
+        buf_add_char(out, ')');
     }
-    buf_add_text(out, ")) v");
+    buf_add_text(out, ") v");
+    buf_free(&value);
+}
+
+/* pg_restore_relation_stats() makes this same update, one relation at a time. */
+static void import_relations(Span rows, Buf *out)
+{
+    static const char *const types[] = {"oid", "int4", "float4", "int4", "int4"};
+
+    buf_add_text(out, "UPDATE pg_catalog.pg_class SET"
+                      " (relpages, reltuples, relallvisible, relallfrozen) ="
+                      " (column2, column3, column4, column5) FROM ");
+    add_values(rows, 1, types, lengthof(types), out);
+    buf_add_text(out, " WHERE oid = column1 AND"
+                      " (relpages, reltuples, relallvisible, relallfrozen) <>"
+                      " (column2, column3, column4, column5);\n");
 }
 
 void statistics_import(int old_version, char section, Span rows, Buf *out)
 {
-    /* pg_restore_relation_stats() makes this same update, one relation at a time. */
+    const char *types[lengthof(arguments)];
+    size_t count = 0;
+
     if (section == STATISTICS_OF_RELATIONS) {
-        buf_add_text(out, "UPDATE pg_catalog.pg_class SET"
-                          " (relpages, reltuples, relallvisible, relallfrozen) ="
-                          " (column2::int4, column3::float4, column4::int4, column5::int4) FROM ");
-        add_values(rows, 1, out);
-        buf_add_text(out, " WHERE oid = column1::oid AND"
-                          " (relpages, reltuples, relallvisible, relallfrozen) <>"
-                          " (column2::int4, column3::float4, column4::int4, column5::int4);\n");
+        import_relations(rows, out);
         return;
     }
 
     /* The function ignores an argument whose value is NULL, as if pg_dump had left it out. */
     buf_format(out, "SELECT pg_catalog.count(pg_catalog.pg_restore_attribute_stats('version', %d",
                old_version);
-    for (size_t i = 0; i < lengthof(arguments) && arguments[i].since <= old_version; i++)
-        buf_format(out, ", '%s', column%zu::%s", arguments[i].name, i + 1, arguments[i].type);
+    for (; count < lengthof(arguments) && arguments[count].since <= old_version; count++) {
+        types[count] = arguments[count].type;
+        buf_format(out, ", '%s', column%zu", arguments[count].name, count + 1);
+    }
     buf_add_text(out, ")) FROM ");
-    add_values(rows, 2, out);
+    add_values(rows, 2, types, count, out);
     buf_add_text(out, ";\n");
 }

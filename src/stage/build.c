@@ -9,11 +9,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/sql.h"
 #include "replay/process.h"
 #include "stage/pages.h"
 #include "upgrade/server.h"
-
-#define THIS_DATABASE "(SELECT oid FROM pg_database WHERE datname = current_database())"
 
 /*
  * Large objects come from the real dump.  Frozen XIDs from the old cluster mean nothing here and
@@ -21,7 +20,7 @@
  */
 static const char strip[] =
     "DELETE FROM pg_largeobject_metadata;"
-    "DELETE FROM pg_shdepend WHERE dbid = " THIS_DATABASE
+    "DELETE FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE
     " AND classid = 'pg_largeobject'::regclass;"
     "DELETE FROM pg_description WHERE classoid = 'pg_largeobject'::regclass;"
     "DELETE FROM pg_seclabel WHERE classoid = 'pg_largeobject'::regclass;"
@@ -36,18 +35,18 @@ static const char strip[] =
  */
 static const char vacuum_commands[] =
     "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"
-    " FROM (SELECT string_agg(oid::regclass::text, ',') AS list FROM pg_class"
+    " FROM (SELECT string_agg(concat(oid::regclass), ',') AS list FROM pg_class"
     " WHERE oid < 16384 AND relkind = 'r' AND NOT relisshared) catalogs";
 
 static const char shdepend_command[] =
     "SELECT format('INSERT INTO pg_catalog.pg_shdepend SELECT %L, * FROM ROWS FROM ("
     "pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::int4[]),"
-    " pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::\"char\"[]));', " THIS_DATABASE
+    " pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::\"char\"[]));', " SQL_THIS_DATABASE
     ", array_agg(classid), array_agg(objid), array_agg(objsubid), array_agg(refclassid),"
-    " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " THIS_DATABASE;
+    " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE;
 
 static const char catalog_heaps[] =
-    "SELECT " THIS_DATABASE " || '/' || pg_relation_filenode(oid) FROM pg_class"
+    "SELECT concat(" SQL_THIS_DATABASE ", '/', pg_relation_filenode(oid)) FROM pg_class"
     " WHERE oid < 16384 AND relkind IN ('r', 't') AND NOT relisshared";
 
 /* Every file that the server might load for a function, wherever its search path leads. */
@@ -132,7 +131,7 @@ bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char 
     const char *directory = path_join(arena, build->directory, database.name);
     const char *principals = arena_format(
         arena,
-        "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = " THIS_DATABASE
+        "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE
         " UNION SELECT reltablespace FROM pg_class UNION SELECT dattablespace FROM pg_database"
         " WHERE datname = current_database())",
         manifest_principals_query);

@@ -57,8 +57,8 @@ static void flush_frozen(Reduction *reduction)
         return;
 
     char *sql =
-        mem_format("UPDATE pg_catalog.pg_class SET relfrozenxid = column2::xid,"
-                   " relminmxid = column3::xid FROM (VALUES %s) v WHERE oid = column1::oid;\n",
+        mem_format("UPDATE pg_catalog.pg_class SET relfrozenxid = column2, relminmxid = column3"
+                   " FROM (VALUES %s) v WHERE oid = column1;\n",
                    reduction->frozen.data);
     add_entry(reduction, "STAGED VALUES", sql);
     free(sql);
@@ -87,7 +87,8 @@ static void collect_frozen(Reduction *reduction, const ArchiveEntry *entry)
             buf_format(&reduction->frozen, "(%.*s", SPAN_ARGS(target));
         else
             buf_format(&reduction->frozen, "('%" PRIu32 "'", entry->oid);
-        buf_format(&reduction->frozen, ",%.*s,%.*s)", SPAN_ARGS(values[0]), SPAN_ARGS(values[1]));
+        buf_format(&reduction->frozen, "::oid,%.*s::xid,%.*s::xid)", SPAN_ARGS(values[0]),
+                   SPAN_ARGS(values[1]));
     }
     if (reduction->frozen.length > ROWS_BYTES)
         flush_frozen(reduction);

@@ -1,0 +1,23 @@
+/*
+ * Pieces of pg_hoist's own SQL, and the rules that it follows.
+ *
+ * An empty search path keeps out users' functions and operators, but not their casts: those are
+ * global, and would run as the superuser.  A user can add a cast between any two types that have
+ * none.  It then replaces the conversion through text, and if it is implicit it can also make an
+ * operator ambiguous.  So:
+ *
+ * - a value gets its type as a literal, never from a column of type text;
+ * - only casts that initdb has put into pg_cast are used;
+ * - text is joined with concat(), which calls output functions, and "||" gets only text.
+ */
+#ifndef BASE_SQL_H
+#define BASE_SQL_H
+
+/* An expression of type text, as a number. */
+#define SQL_NUMBER(text) "int8in(textout(" text "))"
+#define SQL_SETTING(name) SQL_NUMBER("current_setting('" name "')")
+
+#define SQL_THIS_DATABASE                                                                          \
+    "(SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())"
+
+#endif
