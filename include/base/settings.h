@@ -11,6 +11,12 @@ typedef enum ProgressStyle {
     PROGRESS_OFF,
 } ProgressStyle;
 
+/* What a difference between the old catalogs and the new ones is. */
+typedef enum VerifyMode {
+    VERIFY_ERROR,
+    VERIFY_WARN,
+} VerifyMode;
+
 /* Paths are absolute, or NULL. */
 typedef struct Settings {
     const char *config_file; /* the one that was read */
@@ -19,6 +25,7 @@ typedef struct Settings {
     bool shortcuts;
     bool pipeline;
     ProgressStyle progress;
+    VerifyMode verify;
     const char *report;
     const char *trace;
     const char *stage;

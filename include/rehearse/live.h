@@ -21,7 +21,14 @@ typedef struct Live {
     uint64_t locks_held;
     uint64_t lock_capacity;
     uint64_t *relations; /* by row of "databases" */
+
+    /* While the dumps run. */
+    Engine *engine;
     uv_timer_t watch;
+    Connection *watcher;
+    bool asked;
+    const char *waiting; /* the database whose dump the watcher has ended */
+
     Arena arena;
 } Live;
 

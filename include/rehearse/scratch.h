@@ -34,6 +34,9 @@ bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *ol
 bool scratch_start(Scratch *scratch, uint64_t locks, Error *error) MUST_CHECK;
 bool scratch_stop(Scratch *scratch, Error *error) MUST_CHECK;
 
+/* After the stop: syncs in the way that an upgrade would here. */
+bool scratch_sync(Scratch *scratch, Error *error) MUST_CHECK;
+
 /* The live cluster's roles, without their passwords, and its tablespaces under their own OIDs. */
 bool scratch_restore_globals(Scratch *scratch, Error *error) MUST_CHECK;
 

@@ -1,4 +1,7 @@
-/* Blocking queries, for the few that are asked while nothing else is under way. */
+/*
+ * Blocking queries, for the few that are asked while nothing else is under way.  They give up if
+ * a signal that stops the run is pending.
+ */
 #ifndef REPLAY_QUERY_H
 #define REPLAY_QUERY_H
 
@@ -19,6 +22,10 @@ bool query_run(const Endpoint *endpoint, const char *database, const char *const
                Rows *rows, Error *error) MUST_CHECK;
 bool query_one(const Endpoint *endpoint, const char *database, const char *sql, Rows *rows,
                Error *error) MUST_CHECK;
+
+/* The same for statements that COPY TO STDOUT.  Lines come without their newline. */
+bool query_copy(const Endpoint *endpoint, const char *database, const char *sql,
+                void (*row)(void *context, Span line), void *context, Error *error) MUST_CHECK;
 
 const char *rows_text(const Rows *rows, size_t row, size_t column);
 uint64_t rows_number(const Rows *rows, size_t row, size_t column);

@@ -45,7 +45,7 @@ typedef struct SlowObject {
     double seconds;
 } SlowObject;
 
-/* Something that failed without ending the run. */
+/* Something that went wrong without ending the run. */
 typedef struct FailureReport {
     const char *database; /* or NULL */
     const char *message;
@@ -77,6 +77,8 @@ typedef struct Report {
     VEC(PhaseReport) phases;
     VEC(SlowObject) slowest; /* the slowest first */
     VEC(FailureReport) failures;
+    VEC(FailureReport) warnings;
+    size_t differences; /* that --verify=warn has let pass */
     bool is_rehearsal;
     RehearsalReport rehearsal;
     Arena arena;
@@ -95,6 +97,9 @@ double report_now(const Report *report);
 DatabaseReport *report_add_database(Report *report, const char *name) NEVER_NULL;
 
 void report_add_failure(Report *report, const char *database, const Error *error);
+
+/* Prints a warning and records it.  "database" may be NULL. */
+void report_warn(Report *report, const char *database, const Error *warning);
 
 /* Adds a phase that ends now, and returns that time.  The name is borrowed. */
 double report_add_phase(Report *report, const char *name, double start);

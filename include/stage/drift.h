@@ -26,6 +26,9 @@ bool drift_is_harmless(const Archive *staged, const Archive *real, Renumberings 
 /* Whether the entry is never compared, and always run from the real dump. */
 bool drift_is_refreshed(const ArchiveEntry *entry);
 
+/* The first entry of a kind in the one ordinary schema that pg_upgrade leaves out; or NULL. */
+const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char *desc);
+
 /* Why a database like this can never be adopted, as a clause; or NULL. */
 const char *drift_obstacle(const Archive *archive, const Major *major);
 

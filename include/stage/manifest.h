@@ -1,5 +1,5 @@
 /*
- * A stage on disk.  docs/stage.md describes format 1.
+ * A stage on disk.  docs/stage.md describes the formats.
  *
  *     manifest       written last; what the stage was built with, and a checksum for each database
  *     SPENT          there once an upgrade has begun to take the files
@@ -26,6 +26,7 @@ typedef struct Fingerprint {
 
 /* All zeroes is an empty manifest. */
 typedef struct Manifest {
+    int format;           /* that it was read in; 0 for an unknown one */
     const char *bindir;   /* with symbolic links resolved */
     const char *template; /* the result of manifest_template_query */
     bool data_checksums;

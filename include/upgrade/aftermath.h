@@ -3,15 +3,30 @@
 #define UPGRADE_AFTERMATH_H
 
 #include "report/report.h"
+#include "upgrade/control.h"
 #include "upgrade/site.h"
 
 /* After a success: prints where the time went, and what to do next. */
 void aftermath_summarize(const Site *site, const Report *report);
 
+/* What the files said of the clusters before this run touched either. */
+typedef struct PriorState {
+    bool old_disabled; /* by an earlier upgrade */
+    bool new_absent;
+    bool new_read;
+    bool new_pristine; /* so it holds nobody's work */
+    Control new_control;
+} PriorState;
+
+/* The caller frees "new_control". */
+void aftermath_read_prior(const Site *site, PriorState *prior);
+
 /*
- * After a failure: adds where the logs are, whether the old cluster is usable, and what to do next.
- * The state of the old cluster is read from its files, so it is true whatever ended the run.
+ * After a failure: adds where the logs are, what state the clusters are in, and what to do next.
+ * Nothing is said to be removed or revived unless "prior" and the files prove that this run made
+ * it so, and that no commit would be lost.  "accepted" says that the new cluster has passed
+ * pg_upgrade's checks, and so had no table.
  */
-void aftermath_explain(const Site *site, bool new_cluster_changed, Error *error);
+void aftermath_explain(const Site *site, const PriorState *prior, bool accepted, Error *error);
 
 #endif

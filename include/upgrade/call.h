@@ -30,6 +30,8 @@ typedef struct Call {
     const char *datadir;
     size_t options_at; /* the position of the value of -o */
     bool smart;        /* an orderly stop, not one after a failure */
+    bool probing;      /* a start that only finds out whether a pid file is stale */
+    bool repeated;     /* set by a stand-in whose first start has failed */
 
     /* pg_upgrade's directory of dumps for this run, where the call gives it away. */
     const char *dump_directory;
@@ -40,6 +42,9 @@ typedef struct Call {
 /* "arguments" ends with NULL; "options" is the caller's PGOPTIONS, or NULL.  Both are copied. */
 void call_parse(Call *call, char *const *arguments, const char *options);
 void call_free(Call *call);
+
+/* Puts options for the server before those of a CALL_START, which so win. */
+void call_prepend_options(Call *call, const char *options);
 
 /* The call's command line for the real program in "bindir". */
 void call_real_arguments(const Call *call, const char *bindir, Args *out);

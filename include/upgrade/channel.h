@@ -1,9 +1,10 @@
 /*
  * How a stand-in hands its call to the parent: a Unix socket in the run's private directory.
  *
- * A request is NUL-terminated words: the side, PGOPTIONS, and the command line.  The stand-in
- * then shuts down its sending side.  A reply is such words too: "exit", a status and text for
- * pg_upgrade's log; or "exec" and a command line.
+ * A request is NUL-terminated words: the side, "first" or "again", PGOPTIONS, and the command
+ * line.  The stand-in then shuts down its sending side.  A reply is such words too: "exit", a
+ * status and text for pg_upgrade's log; "exec" and a command line; or "try" and a command line,
+ * after whose failure the stand-in asks again.
  */
 #ifndef UPGRADE_CHANNEL_H
 #define UPGRADE_CHANNEL_H
@@ -34,6 +35,7 @@ void channel_close(Channel *channel);
 
 void channel_reply_exit(Request *request, int status, const char *text);
 void channel_reply_exec(Request *request, const Args *arguments);
+void channel_reply_try(Request *request, const Args *arguments);
 
 /* The stand-in's side.  Blocks until the reply, whose words it adds to "reply". */
 bool channel_ask(const char *run_directory, bool from_old_side, const Call *call, Args *reply,

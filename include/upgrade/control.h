@@ -15,6 +15,7 @@ typedef struct Control {
     const char *datadir;
     const char *counters; /* pg_controldata's lines for them */
     bool shut_down;
+    bool standby; /* one that was shut down cleanly */
     bool data_checksums;
     uint64_t wal_segment_bytes;
     Arena arena;

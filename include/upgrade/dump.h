@@ -7,7 +7,7 @@
 /* Remembers the call, which is copied.  Nothing runs before dump_start(). */
 void dump_prepare(Database *database, const Call *call);
 
-/* Ends with the engine's "finished" or "failed". */
+/* Ends with the engine's "dumped" or "failed". */
 void dump_start(Database *database);
 
 /* For the engine.  Both accept a database without a dump. */

@@ -14,6 +14,7 @@
 #include "report/report.h"
 #include "stage/stage.h"
 #include "upgrade/call.h"
+#include "upgrade/verify.h"
 
 typedef struct Engine Engine;
 
@@ -33,6 +34,8 @@ typedef struct Database {
     bool restored;
     bool incomplete; /* some object has been left out */
 
+    Differences doubts; /* with "live": for the host to confirm, since traffic may explain them */
+
     Archive *archive; /* as parsed during the dump, if there was room to keep it */
     struct Dump *dump;
     struct Restore *restore;
@@ -45,16 +48,17 @@ struct Engine {
     const Major *major;
     const char *bindir; /* the new cluster's real one */
     bool keep_archives; /* this process will restore what it dumps */
-    bool check_locks;   /* the old server's lock table may not have been sized */
-    bool live;          /* the old server is in use, so that a survey and a dump need not agree */
-    Stage *stage;       /* or NULL */
+    bool wrapped; /* there is no parent, so the old server's lock table may not have been sized */
+    bool live;    /* the old server is in use, so that a survey and a dump need not agree */
+    Stage *stage; /* or NULL */
     const Watcher *watcher; /* or NULL */
     Report *report;         /* and with it the settings */
     Endpoint old_server;
     Endpoint new_server;
 
-    /* Optional: a dump, with its survey, or a restore has succeeded. */
-    void (*finished)(Engine *engine, Database *database);
+    /* Optional.  Each is called once for a database; a dump includes its survey. */
+    void (*dumped)(Engine *engine, Database *database);
+    void (*restored)(Engine *engine, Database *database);
 
     /* Called at most once, when the engine has begun to stop. */
     void (*failed)(Engine *engine, const Error *error);
@@ -96,6 +100,12 @@ void engine_stop(Engine *engine);
 
 /* Stops, and tells the host, unless the engine has stopped already. */
 void engine_fail(Engine *engine, const Error *error);
+
+/* Reports differences as warnings, which --verify=warn asks for. */
+void engine_warn_of(const Database *database, const Differences *differences);
+
+/* Adds the hint that names --verify=warn. */
+void engine_hint_verify(const Engine *engine, Error *error);
 
 /* Writes a line to the database's log. */
 void engine_log(const Database *database, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -17,6 +17,7 @@ typedef enum Comparison {
 typedef struct FactScope {
     int old_version;
     bool sequence_values; /* --swap moves the sequences' files and restores no value */
+    bool none;            /* they could not be read, which --verify=warn allows */
 } FactScope;
 
 /* A row is the tag, a key, the object's name, and then the fields; in the order of the keys. */
@@ -28,11 +29,13 @@ typedef struct FactClass {
     void (*query)(const FactScope *scope, Buf *out);
 } FactClass;
 
-/* The tags of the classes that hold frozen XIDs, file numbers or large objects. */
-#define FACTS_MOVED_BY_TRAFFIC "rtdl"
+#define FACTS_OF_COLUMNS 'a'
+#define FACTS_OF_LARGE_OBJECTS 'l'
 
 extern const FactClass fact_classes[];
 extern const size_t fact_class_count;
+
+const FactClass *facts_find(char tag) NEVER_NULL;
 
 /* Each of these appends SQL. */
 

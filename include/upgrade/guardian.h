@@ -9,7 +9,6 @@
 #define UPGRADE_GUARDIAN_H
 
 #include "replay/process.h"
-#include <signal.h>
 
 /* Both run in the guardian, on its copy of the memory as it was at guardian_start(). */
 typedef struct Duty {
@@ -31,8 +30,5 @@ bool guardian_start(Guardian *guardian, Duty duty, Error *error) MUST_CHECK;
 
 /* Waits for the clean-up.  "interrupted" allows for a server that was just being started. */
 bool guardian_finish(Guardian *guardian, bool interrupted);
-
-/* The signals that stop a run.  A hangup that is ignored, as under nohup, is not among them. */
-void guardian_stop_signals(sigset_t *signals);
 
 #endif

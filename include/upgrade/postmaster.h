@@ -9,6 +9,11 @@
 /* Fills in a NULL host and a NULL port, in the arena.  False if no server has a pid file there. */
 bool postmaster_find_endpoint(Arena *arena, const char *datadir, Endpoint *endpoint);
 
+bool postmaster_is_running(const char *datadir);
+
+/* Whether a server runs there outside upgrade mode, or was so started since the given time. */
+bool postmaster_has_served(const char *datadir, time_t since);
+
 /*
  * Stops the servers in these data directories that were started in upgrade mode since the given
  * time, and waits for them.  No other server is touched.  The old one is only ever stopped in

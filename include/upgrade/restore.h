@@ -7,7 +7,7 @@
 /*
  * Restores the database as the call would, once it is archived.  The call, which is copied, may
  * be pg_upgrade's for another database: its calls differ only in ways that follow from the name.
- * Ends with the engine's "finished" or "failed".
+ * Ends with the engine's "restored" or "failed".
  */
 void restore_start(Database *database, const Call *call);
 

@@ -10,34 +10,50 @@
 #ifndef UPGRADE_SERVER_H
 #define UPGRADE_SERVER_H
 
+#include "base/sql.h"
 #include "upgrade/call.h"
 
 /* SQL for the number of backend slots by which a server has sized its lock table. */
 #define SERVER_LOCK_SLOTS_SQL                                                                      \
-    "(SELECT sum(setting::int) + 1 FROM pg_settings WHERE name IN ('max_connections',"             \
+    "(SELECT sum(int4in(textout(setting))) + 1 FROM pg_settings WHERE name IN ('max_connections'," \
     " 'max_worker_processes', 'max_prepared_transactions', CASE"                                   \
-    " WHEN current_setting('server_version_num')::int >= 180000 THEN 'autovacuum_worker_slots'"    \
-    " ELSE 'autovacuum_max_workers' END, CASE"                                                     \
-    " WHEN current_setting('server_version_num')::int >= 120000 THEN 'max_wal_senders' END))"
+    " WHEN " SQL_SETTING(                                                                          \
+        "server_version_num") " >= 180000 THEN 'autovacuum_worker_slots'"                          \
+                              " ELSE 'autovacuum_max_workers' END, CASE"                           \
+                              " WHEN " SQL_SETTING(                                                \
+                                  "server_version_num") " >= 120000 THEN 'max_wal_senders' END))"
 
 /* SQL for the locks that pg_dump holds in the current database: one on each relation but indexes.
  */
 #define SERVER_DUMP_LOCKS_SQL                                                                      \
     "(SELECT count(*) FROM pg_class WHERE oid >= 16384 AND relkind IN ('r', 'p', 'S', 'v', 'm', 'f'))"
 
+/*
+ * For every start of the new cluster.  Its configuration may be a copy of the old one's, and its
+ * segments would then overwrite production's in the archive, or collide with a later attempt's.
+ * The old server keeps archiving, or its archive would have a gap after a rollback.
+ */
+#define SERVER_NO_ARCHIVING "-c archive_mode=off"
+
 typedef struct ServerNeeds {
     bool is_old;
     int version; /* as server_version_num */
     uint64_t locks;
     const char *private_socket; /* the old server's socket directory in a pipeline, or NULL */
+    bool untuned;               /* leave out every setting that only gains time or locks */
 } ServerNeeds;
 
 /*
  * Builds the real command for a CALL_START.  The settings go first, so the caller's win.  Returns
  * those settings, for the caller to free.
+ *
+ * A host may have no room for the tuning.  If the start fails, it must be tried "untuned".
  */
 char *server_start_arguments(const Call *call, const char *bindir, const ServerNeeds *needs,
                              Args *out);
+
+/* Sets the warning for that second try. */
+void server_explain_untuned(bool is_old, Error *warning);
 
 /* Appends "-c NAME=N" for a lock table with room for "locks" more. */
 void server_lock_setting(int version, uint64_t locks, uint64_t locks_per_slot, Buf *out);

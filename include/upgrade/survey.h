@@ -2,8 +2,8 @@
  * The survey of a database: the facts and statistics read from the old server, kept in a file
  * beside the archive.  Under a wrap directory it passes between unrelated processes.
  *
- * Format 1 is text.  The first line is the header, the last is "end", and each other is a row
- * of COPY output whose first byte names its section.  A section's rows are adjacent.
+ * Format 2 is COPY text.  The first line is the header, the last is "end", and each other is a
+ * row whose first byte names its section.  A section's rows are adjacent.
  */
 #ifndef UPGRADE_SURVEY_H
 #define UPGRADE_SURVEY_H
@@ -29,7 +29,7 @@ bool survey_close(SurveyWriter *writer, bool complete, Error *error);
 
 typedef struct Survey {
     const char *path; /* borrowed */
-    char database[64];
+    char database[256];
     FactScope scope;
     struct {
         off_t offset;

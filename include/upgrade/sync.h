@@ -10,4 +10,7 @@
  */
 bool sync_cluster(const char *datadir);
 
+/* Whether syncfs() reports every failure on that release of Linux. */
+bool sync_is_reliable_on(const char *release);
+
 #endif

@@ -19,6 +19,7 @@ typedef enum KeyType {
     KEY_NUMBER,
     KEY_SWITCH, /* its option turns it off */
     KEY_STYLE,
+    KEY_VERIFY,
     KEY_PATH,
 } KeyType;
 
@@ -40,6 +41,7 @@ static const Key keys[] = {
     KEY(jobs, "PG_HOIST_JOBS", OPTION_JOBS, KEY_JOBS, COMMANDS_CONFIGURED),
     KEY(shortcuts, "PG_HOIST_SHORTCUTS", OPTION_NO_SHORTCUTS, KEY_SWITCH, COMMAND_UPGRADE),
     KEY(pipeline, "PG_HOIST_PIPELINE", OPTION_NO_PIPELINE, KEY_SWITCH, COMMAND_UPGRADE),
+    KEY(verify, "PG_HOIST_VERIFY", OPTION_VERIFY, KEY_VERIFY, COMMANDS_OF_CLUSTERS),
     KEY(stage, "PG_HOIST_STAGE", OPTION_STAGE, KEY_PATH, COMMANDS_OF_CLUSTERS),
     KEY(progress, "PG_HOIST_PROGRESS", OPTION_PROGRESS, KEY_STYLE, COMMANDS_CONFIGURED),
     KEY(report, "PG_HOIST_REPORT", OPTION_REPORT, KEY_PATH, COMMANDS_OF_CLUSTERS),
@@ -83,6 +85,7 @@ static const char *store(const Configuration *configuration, const Key *key, con
                                            "yes", "0",  "1",     NULL};
     static const char *const styles[] = {
         [PROGRESS_AUTO] = "auto", [PROGRESS_PLAIN] = "plain", [PROGRESS_OFF] = "off", NULL};
+    static const char *const modes[] = {[VERIFY_ERROR] = "error", [VERIFY_WARN] = "warn", NULL};
     void *field = (char *)configuration->settings + key->offset;
     Arena *arena = configuration->arena;
     int index;
@@ -106,6 +109,11 @@ static const char *store(const Configuration *configuration, const Key *key, con
         if ((index = find_word(text, styles)) < 0)
             return "Use \"auto\", \"plain\" or \"off\".";
         *(ProgressStyle *)field = (ProgressStyle)index;
+        return NULL;
+    case KEY_VERIFY:
+        if ((index = find_word(text, modes)) < 0)
+            return "Use \"error\" or \"warn\".";
+        *(VerifyMode *)field = (VerifyMode)index;
         return NULL;
     default:
         if (directory != NULL && text[0] != '/' && text[0] != '\0')

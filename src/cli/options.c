@@ -92,6 +92,8 @@ static const Option table[] = {
      "adopt the databases that a rehearsal staged"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_REHEARSE, true,
      "keep the built catalogs for the upgrade"},
+    {OPTION_VERIFY, 0, "verify", "MODE", NULL, BOTH, true,
+     "a difference in the catalogs is an \"error\", or only \"warn\""},
     {OPTION_NO_SHORTCUTS, 0, "no-shortcuts", NULL, NULL, UPGRADE, true,
      "run every command as pg_dump wrote it"},
     {OPTION_NO_PIPELINE, 0, "no-pipeline", NULL, NULL, UPGRADE, true,

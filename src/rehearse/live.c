@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/copy_text.h"
 #include "base/file.h"
 #include "base/quote.h"
 #include "upgrade/dump.h"
@@ -21,9 +22,9 @@
 static const char settings_query[] =
     "SELECT current_setting('server_version_num'), "
     " current_setting('wal_level'), (SELECT setting FROM pg_settings WHERE name = 'max_replication_slots'),"
-    " current_setting('shared_preload_libraries'), (SELECT count(*) FROM pg_locks),"
-    " current_setting('max_locks_per_transaction')::int8 * " SERVER_LOCK_SLOTS_SQL
-    ", (SELECT count(*) FROM pg_tablespace WHERE spcname !~ '^pg_')";
+    " current_setting('shared_preload_libraries'), (SELECT count(*) FROM pg_locks)," SQL_SETTING(
+        "max_locks_per_transaction") " * " SERVER_LOCK_SLOTS_SQL
+                                     ", (SELECT count(*) FROM pg_tablespace WHERE spcname !~ '^pg_')";
 
 static const char *kept(Live *live, const Rows *rows, size_t column)
 {
@@ -112,34 +113,73 @@ bool live_check_locks(Live *live, size_t jobs, Error *error)
  * view without limit, while it holds a lock on every table.  A backend that waits does not notice
  * that its client has died, so it is ended too.
  */
+static const char end_waits[] =
+    "COPY (SELECT datname FROM (SELECT datname, pg_terminate_backend(pid) FROM pg_stat_activity a"
+    " WHERE application_name = '" APPLICATION "' AND row_to_json(a)->>'wait_event_type' = 'Lock'"
+    " AND query_start < now() - interval '" LOCK_TIMEOUT_MS " ms') ended) TO STDOUT";
+
+static void close_watcher(Live *live)
+{
+    if (live->watcher != NULL)
+        connection_close(live->watcher);
+    live->watcher = NULL;
+}
+
+static void on_watcher_row(void *context, Span row)
+{
+    Live *live = context;
+
+    live->waiting = copy_text_value(&live->arena, row);
+}
+
+static void on_watcher_notice(void *context, const char *message)
+{
+}
+
+/* If the question fails, the next tick asks it again. */
+static void on_watcher_done(void *context, Outcome outcome, const Error *cause)
+{
+    Live *live = context;
+    Error error = {0};
+
+    if (outcome == OUTCOME_OK && !live->asked) {
+        char *sql = mem_format("%s; %s", connection_plain_session, end_waits);
+
+        live->asked = true;
+        connection_send(live->watcher, sql);
+        free(sql);
+        return;
+    }
+    close_watcher(live);
+    if (live->waiting != NULL) {
+        error_set(&error, "the dump of database \"%s\" has waited too long for a lock",
+                  live->waiting);
+        error_hint(&error, "Rehearse when no long DDL or REFRESH is running.");
+        engine_fail(live->engine, &error);
+        error_clear(&error);
+    }
+}
+
 static void watch_for_waits(uv_timer_t *timer)
 {
-    Engine *engine = timer->data;
-    Error error = {0};
-    Rows rows = {0};
+    Live *live = timer->data;
     bool dumping = false;
 
-    vec_each (database, &engine->databases)
+    vec_each (database, &live->engine->databases)
         dumping |= !(*database)->archived;
-    if (dumping &&
-        query_one(&engine->old_server, "template1",
-                  "SELECT datname, pg_terminate_backend(pid) FROM pg_stat_activity a"
-                  " WHERE application_name = '" APPLICATION "'"
-                  " AND row_to_json(a)->>'wait_event_type' = 'Lock'"
-                  " AND query_start < now() - interval '" LOCK_TIMEOUT_MS " ms'",
-                  &rows, &error) &&
-        rows.count > 0) {
-        error_set(&error, "the dump of database \"%s\" has waited too long for a lock",
-                  rows_text(&rows, 0, 0));
-        error_hint(&error, "Rehearse when no long DDL or REFRESH is running.");
-        engine_fail(engine, &error);
-    }
-    error_clear(&error);
-    rows_free(&rows);
+    close_watcher(live);
+    live->asked = false;
+    if (dumping && !live->engine->stopped)
+        live->watcher = connection_open(timer->loop, &live->endpoint, "template1",
+                                        (ConnectionEvents){.done = on_watcher_done,
+                                                           .row = on_watcher_row,
+                                                           .notice = on_watcher_notice,
+                                                           .context = live});
 }
 
 void live_end_dumps(Live *live)
 {
+    close_watcher(live);
     uv_close((uv_handle_t *)&live->watch, NULL);
 }
 
@@ -149,7 +189,8 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
     const Endpoint *endpoint = &live->endpoint;
 
     uv_timer_init(engine->loop, &live->watch);
-    live->watch.data = engine;
+    live->engine = engine;
+    live->watch.data = live;
     uv_timer_start(&live->watch, watch_for_waits, WATCH_MS, WATCH_MS);
     uv_unref((uv_handle_t *)&live->watch);
     setenv("PGAPPNAME", APPLICATION, 1);

@@ -30,15 +30,21 @@ void outcome_estimate(Report *report, bool staged)
     double removal = report_phase_seconds(report, "remove files");
     double preparation = unit * PREPARATION_IN_INITDBS;
     double refresh = 0;
+    double survey = 0;
 
     /* Setting the values takes about as long as checking them. */
     vec_each (each, &report->databases) {
         const DatabaseReport *database = *each;
 
+        survey = MAX_OF(survey, database->survey.end - database->survey.start);
         restore += database->restore.end - database->restore.start;
         refresh += database->statistics.end - database->statistics.start +
                    3 * (database->verify.end - database->verify.start);
     }
+
+    /* In an upgrade a survey runs beside its dump, and not before it. */
+    if (report->settings.jobs > 1)
+        both -= MIN_OF(survey, dump);
 
     /* The phase includes the wait for a late dump; the sum counts overlapping restores twice. */
     restore = MIN_OF(restore, report_phase_seconds(report, "restore"));
@@ -87,6 +93,11 @@ void outcome_describe(const Report *report, bool passed, const char *stage, Buf 
         out,
         ".\nBasis: the phases above, on this machine under its present load, plus pg_upgrade's fixed\n"
         "steps. Add your own stop and start of the service, and without --link the copying of data.\n");
-    if (stage != NULL)
-        add_line(out, "To use the stage: pg_hoist upgrade ... --stage ", stage);
+    if (stage != NULL) {
+        Buf word = {0};
+
+        quote_shell(&word, stage);
+        add_line(out, "To use the stage: pg_hoist upgrade ... --stage ", word.data);
+        buf_free(&word);
+    }
 }

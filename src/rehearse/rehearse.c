@@ -1,5 +1,6 @@
 #include "rehearse/rehearse.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,14 +17,20 @@
 #include "upgrade/census.h"
 #include "upgrade/restore.h"
 #include "upgrade/server.h"
-#include "upgrade/sync.h"
 
 #define SAMPLE_MS 200
 
-/* The files that pg_upgrade replaces with the old cluster's, so that a stage needs none. */
+/* That are listed for one database. */
+#define MOST_DIFFERENCES 20
+
+/*
+ * The files that pg_upgrade replaces with the old cluster's, so that a stage needs none.  The
+ * conditions must be pg_upgrade's own: a file that neither side brings is missing for good.
+ */
 static const char transferred_files[] =
     "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-    " WHERE relkind IN ('r', 'm') AND (c.oid = 2613 OR nspname !~ '^pg_' AND nspname <> 'information_schema')),"
+    " WHERE relkind IN ('r', 'm') AND (c.oid = 2613 OR c.oid >= 16384 AND nspname !~ '^pg_(toast_)?temp_'"
+    " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"
     " heaps AS (SELECT oid FROM tables UNION ALL SELECT reltoastrelid FROM tables WHERE reltoastrelid <> 0)"
     " SELECT pg_relation_filepath(oid) FROM heaps UNION ALL SELECT pg_relation_filepath(indexrelid)"
     " FROM pg_index WHERE indrelid IN (SELECT oid FROM heaps)";
@@ -58,13 +65,13 @@ static void on_failed(Engine *engine, const Error *error)
     error_copy(&container_of(engine, Rehearsal, engine)->error, error);
 }
 
-static void on_finished(Engine *engine, Database *database)
+static void on_restored(Engine *engine, Database *database)
 {
     Rehearsal *rehearsal = container_of(engine, Rehearsal, engine);
 
-    if (database->restored && text_is(database->name, "template1"))
+    if (text_is(database->name, "template1"))
         restore_start_others(database, &rehearsal->restore_call);
-    rehearsal->restored += database->restored;
+    rehearsal->restored++;
 }
 
 static void on_sample(uv_timer_t *timer)
@@ -95,7 +102,7 @@ static bool dump_and_restore(Rehearsal *rehearsal)
                        .live = true,
                        .report = &rehearsal->report,
                        .new_server = *own,
-                       .finished = on_finished,
+                       .restored = on_restored,
                        .failed = on_failed,
                        .object_failed = on_object_failed};
     engine_open(engine, NULL);
@@ -124,6 +131,47 @@ static bool dump_and_restore(Rehearsal *rehearsal)
     return !error_is_set(&rehearsal->error) &&
            (rehearsal->restored == engine->databases.count ||
             error_set(&rehearsal->error, "not every database was restored"));
+}
+
+/* pg_upgrade's checks let these pass, but it cannot put them into the command that dumps them. */
+static void check_names(Rehearsal *rehearsal)
+{
+    const Rows *databases = &rehearsal->live.databases;
+    Error error = {0};
+
+    for (size_t i = 0; i < databases->count; i++) {
+        const char *name = rows_text(databases, i, 1);
+
+        if (strpbrk(name, "\r\n") == NULL)
+            continue;
+        error_set(&error, "pg_upgrade refuses database \"%s\", whose name has a line break", name);
+        error_hint(&error, "Rename it. Its OID is %s.", rows_text(databases, i, 0));
+        note_failure(rehearsal, name, &error);
+    }
+    error_clear(&error);
+}
+
+/* A database that lacks an object differs in many ways, and has been reported. */
+static bool confirm_differences(Rehearsal *rehearsal)
+{
+    vec_each (each, &rehearsal->engine.databases) {
+        Database *database = *each;
+
+        if (database->incomplete)
+            continue;
+        if (!verify_confirm(&database->doubts, &rehearsal->live.endpoint, database->survey_path,
+                            &rehearsal->error))
+            return false;
+        if (rehearsal->spec->settings.verify == VERIFY_WARN) {
+            engine_warn_of(database, &database->doubts);
+            continue;
+        }
+        for (size_t i = 0; i < MIN_OF(database->doubts.count, MOST_DIFFERENCES); i++) {
+            engine_hint_verify(&rehearsal->engine, &database->doubts.items[i].error);
+            note_failure(rehearsal, database->name, &database->doubts.items[i].error);
+        }
+    }
+    return true;
 }
 
 static bool prepare_scratch(Rehearsal *rehearsal)
@@ -233,20 +281,23 @@ static void link_files(Rehearsal *rehearsal)
 }
 
 /* pg_upgrade would leave a staged free space or visibility map where the old relation has none. */
-static void remove_files(Rehearsal *rehearsal)
+static bool remove_files(Rehearsal *rehearsal)
 {
     static const char *const forks[] = {"", "_fsm", "_vm"};
     double start = report_now(&rehearsal->report);
+    bool ok = true;
 
     vec_each (file, &rehearsal->files) {
-        for (size_t i = 0; i < lengthof(forks); i++) {
+        for (size_t i = 0; ok && i < lengthof(forks); i++) {
             char *path = mem_format("%s/%s%s", rehearsal->scratch.datadir, *file, forks[i]);
 
-            unlink(path);
+            ok = unlink(path) == 0 || errno == ENOENT ||
+                 error_file(&rehearsal->error, "remove file", path);
             free(path);
         }
     }
     report_add_phase(&rehearsal->report, "remove files", start);
+    return ok;
 }
 
 static bool rehearse(Rehearsal *rehearsal, const Shelter *shelter)
@@ -264,7 +315,9 @@ static bool rehearse(Rehearsal *rehearsal, const Shelter *shelter)
     rehearsal->build.data_checksums = live->identity.data_checksums;
     log_line("rehearsing the upgrade of %zu databases in \"%s\"", live->databases.count,
              rehearsal->scratch.directory);
-    if (!prepare_scratch(rehearsal) || !dump_and_restore(rehearsal))
+    check_names(rehearsal);
+    if (!prepare_scratch(rehearsal) || !dump_and_restore(rehearsal) ||
+        !confirm_differences(rehearsal))
         return false;
     report->rehearsal.disk = file_tree_size(rehearsal->scratch.directory);
     if (report->failures.count > 0)
@@ -273,10 +326,12 @@ static bool rehearse(Rehearsal *rehearsal, const Shelter *shelter)
         !scratch_stop(&rehearsal->scratch, error))
         return false;
     link_files(rehearsal);
-    remove_files(rehearsal);
+    if (!remove_files(rehearsal))
+        return false;
 
     double start = report_now(report);
-    sync_cluster(rehearsal->scratch.datadir);
+    if (!scratch_sync(&rehearsal->scratch, error))
+        return false;
     start = report_add_phase(report, "sync", start);
     outcome_estimate(report, spec->settings.stage != NULL);
     if (spec->settings.stage == NULL)

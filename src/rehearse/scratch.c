@@ -12,6 +12,7 @@
 #include "upgrade/bindir.h"
 #include "upgrade/census.h"
 #include "upgrade/server.h"
+#include "upgrade/sync.h"
 
 /* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
 #define PORT "50432"
@@ -187,11 +188,17 @@ bool scratch_start(Scratch *scratch, uint64_t locks, Error *error)
                (char *[]){"pg_ctl", "-w", "-l", log, "-D", (char *)scratch->datadir, "-o", options,
                           "start", NULL},
                NULL);
-    free(server_start_arguments(
-        &call, scratch->bindir,
-        &(ServerNeeds){.version = scratch->major->number * 10000, .locks = locks}, &arguments));
 
-    bool ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+    bool ok = false;
+    for (int attempt = 0; !ok && attempt < 2; attempt++) {
+        ServerNeeds needs = {
+            .version = scratch->major->number * 10000, .locks = locks, .untuned = attempt > 0};
+
+        error_clear(error);
+        args_free(&arguments);
+        free(server_start_arguments(&call, scratch->bindir, &needs, &arguments));
+        ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+    }
     if (!ok && file_read(log, &text))
         error_detail(error, "%s", buf_text(&text));
     buf_free(&text);
@@ -206,6 +213,13 @@ bool scratch_stop(Scratch *scratch, Error *error)
                (const char *[]){"pg_ctl", "-w", "-t", "3600", "-m", "fast", "-D", scratch->datadir,
                                 "stop", NULL},
                error);
+}
+
+bool scratch_sync(Scratch *scratch, Error *error)
+{
+    return sync_cluster(scratch->datadir) ||
+           run(scratch, &scratch->endpoint,
+               (const char *[]){"initdb", "--sync-only", scratch->datadir, NULL}, error);
 }
 
 /*

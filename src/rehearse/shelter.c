@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/signals.h"
 #include "report/report.h"
 #include "stage/manifest.h"
 #include "upgrade/guardian.h"
@@ -118,8 +119,7 @@ static int wait_for(pid_t worker, const sigset_t *signals)
 
         if (received > 0 && received != SIGCHLD) {
             stopped_by = received;
-            kill(-worker, SIGKILL);
-            kill(worker, SIGKILL);
+            process_kill_group(worker);
         }
     }
     if (WIFEXITED(status))
@@ -139,7 +139,7 @@ int shelter_run(Shelter *shelter, int (*work)(const Shelter *, const void *), co
     int status = EXIT_FAILURE;
     int lock = -1;
 
-    guardian_stop_signals(&signals);
+    signals_stopping(&signals);
     sigaddset(&signals, SIGCHLD);
     sigprocmask(SIG_BLOCK, &signals, NULL);
     if (prepare(shelter, &lock, &error)) {

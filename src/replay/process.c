@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/signals.h"
 
 #define STREAMS 2
 #define READ_SIZE 65536
@@ -67,6 +68,41 @@ static void close_when_drained(Process *process)
     }
 }
 
+static bool is_server(const char *process)
+{
+    char *directory = mem_format("/proc/%s", process);
+    Buf name = {0};
+    bool found = file_read_in(directory, "comm", &name) &&
+                 (text_is(name.data, "postgres\n") || text_is(name.data, "postmaster\n"));
+
+    buf_free(&name);
+    free(directory);
+    return found;
+}
+
+/* The group is stopped meanwhile, so that no member can fork one that the listing lacks. */
+static void kill_members(int group)
+{
+    Args processes = {0};
+    uint64_t pid;
+
+    if (kill(-group, SIGSTOP) != 0)
+        return;
+    (void)!file_list("/proc", &processes);
+    vec_each (process, &processes)
+        if (span_to_uint(span_of(*process), INT32_MAX, &pid) && getpgid((pid_t)pid) == group &&
+            !is_server(*process))
+            kill((pid_t)pid, SIGKILL);
+    kill(-group, SIGCONT);
+    args_free(&processes);
+}
+
+void process_kill_group(int leader)
+{
+    kill(leader, SIGKILL);
+    kill_members(leader);
+}
+
 static void on_process_exit(uv_process_t *handle, int64_t status, int signal_number)
 {
     Process *process = handle->data;
@@ -77,7 +113,7 @@ static void on_process_exit(uv_process_t *handle, int64_t status, int signal_num
     if (watcher != NULL) {
         /* A leader that failed may leave workers behind. */
         if (process->status != 0)
-            kill(-handle->pid, SIGKILL);
+            kill_members(handle->pid);
         watcher->changed(watcher->context, handle->pid, false);
     }
     close_when_drained(process);
@@ -130,7 +166,7 @@ Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
         .file = spec->arguments[0],
         .args = (char **)spec->arguments,
         .env = (char **)spec->environment,
-        .flags = spec->watcher ? UV_PROCESS_DETACHED : 0,
+        .flags = spec->watcher || spec->own_session ? UV_PROCESS_DETACHED : 0,
         .stdio_count = lengthof(stdio),
         .stdio = stdio,
     };
@@ -149,21 +185,34 @@ Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
     }
     process->started = true;
     process->open_pipes = streams;
+
+    /* This fails only for a handle that is closing or not readable. */
     for (int i = 0; i < streams; i++)
-        uv_read_start((uv_stream_t *)&process->pipes[i], on_alloc, on_read);
+        (void)uv_read_start((uv_stream_t *)&process->pipes[i], on_alloc, on_read);
     if (spec->watcher != NULL)
         spec->watcher->changed(spec->watcher->context, process->handle.pid, true);
     return process;
 }
 
-void process_signal(const Process *process, int signal_number)
+void process_kill(const Process *process)
 {
-    if (process != NULL && !process->exited)
-        kill(process->spec.watcher ? -process->handle.pid : process->handle.pid, signal_number);
+    if (process == NULL || process->exited)
+        return;
+    if (process->spec.watcher != NULL)
+        process_kill_group(process->handle.pid);
+    else
+        kill(process->handle.pid, SIGKILL);
 }
 
 typedef struct Capture {
+    ProcessSpec spec;
+    bool interruptible;
     Buf *output;
+    Error *error;
+
+    Process *process;
+    uv_timer_t timer;
+    bool interrupted;
     int status;
 } Capture;
 
@@ -174,31 +223,66 @@ static void capture_output(void *context, Span bytes)
 
 static void capture_status(void *context, int status)
 {
-    ((Capture *)context)->status = status;
+    Capture *capture = context;
+
+    capture->status = status;
+    uv_timer_stop(&capture->timer);
 }
 
-bool process_capture(char *const *arguments, char *const *environment, Buf *output, Error *error)
+static void look_for_signal(uv_timer_t *timer)
 {
-    Capture capture = {.output = output};
-    ProcessSpec spec = {.arguments = arguments,
-                        .environment = environment,
-                        .output = capture_output,
-                        .exited = capture_status,
-                        .context = &capture};
+    Capture *capture = container_of(timer, Capture, timer);
+    const Process *process = capture->process;
+
+    if (process->exited || signals_check(capture->error))
+        return;
+    capture->interrupted = true;
+    kill(process->spec.own_session ? -process->handle.pid : process->handle.pid, SIGTERM);
+    uv_timer_stop(timer);
+}
+
+static bool run_capture(Capture *capture)
+{
+    const char *program = capture->spec.arguments[0];
     uv_loop_t loop;
     int result = uv_loop_init(&loop);
 
     if (result != 0)
-        return error_set(error, "could not run \"%s\": %s", arguments[0], uv_strerror(result));
-
-    bool started = process_start(&loop, &spec, error) != NULL;
+        return error_set(capture->error, "could not run \"%s\": %s", program, uv_strerror(result));
+    capture->spec.output = capture_output;
+    capture->spec.exited = capture_status;
+    capture->spec.context = capture;
+    uv_timer_init(&loop, &capture->timer);
+    capture->process = process_start(&loop, &capture->spec, capture->error);
+    if (capture->process != NULL && capture->interruptible)
+        uv_timer_start(&capture->timer, look_for_signal, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_close((uv_handle_t *)&capture->timer, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
-    if (started && capture.status != 0) {
-        process_error(error, path_name(arguments[0]), capture.status);
-        return error_detail(error, "%s", buf_text(output));
-    }
-    return started;
+    if (capture->process == NULL || capture->interrupted)
+        return false;
+    if (capture->status == 0)
+        return true;
+    process_error(capture->error, path_name(program), capture->status);
+    return error_detail(capture->error, "%s", buf_text(capture->output));
+}
+
+bool process_capture(char *const *arguments, char *const *environment, Buf *output, Error *error)
+{
+    return run_capture(&(Capture){.spec = {.arguments = arguments, .environment = environment},
+                                  .interruptible = true,
+                                  .output = output,
+                                  .error = error});
+}
+
+bool process_capture_sheltered(char *const *arguments, bool interruptible, Buf *output,
+                               Error *error)
+{
+    return run_capture(&(Capture){.spec = {.arguments = arguments, .own_session = true},
+                                  .interruptible = interruptible,
+                                  .output = output,
+                                  .error = error});
 }
 
 void process_set_variable(Args *environment, const char *name, const char *value)
@@ -241,4 +325,16 @@ uint64_t process_private_memory(int pid)
     buf_free(&status);
     free(path);
     return bytes;
+}
+
+bool process_is_alive(int pid)
+{
+    char *path = mem_format("/proc/%d/cmdline", pid);
+    Buf command = {0};
+
+    /* A zombie, which nobody may be reaping, has an empty command line. */
+    bool alive = file_read(path, &command) ? command.length > 0 : kill(pid, 0) == 0;
+    buf_free(&command);
+    free(path);
+    return alive;
 }

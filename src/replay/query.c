@@ -1,45 +1,117 @@
 #include "replay/query.h"
 
 #include <libpq-fe.h>
+#include <poll.h>
 #include <stdlib.h>
+
+#include "base/signals.h"
 
 static void ignore_notice(void *context, const char *message)
 {
 }
 
-static bool execute(PGconn *pq, const char *sql, Rows *rows)
-{
-    PGresult *result = PQexec(pq, sql);
-    bool ok =
-        PQresultStatus(result) == PGRES_TUPLES_OK || PQresultStatus(result) == PGRES_COMMAND_OK;
+/* Where the results of one query go.  Each may be NULL. */
+typedef struct Receiver {
+    Rows *rows;
+    void (*row)(void *context, Span line);
+    void *context;
+} Receiver;
 
-    if (ok && rows != NULL) {
-        rows_free(rows);
-        rows->columns = (size_t)PQnfields(result);
-        rows->count = (size_t)PQntuples(result);
-        for (int row = 0; row < PQntuples(result); row++)
-            for (int column = 0; column < PQnfields(result); column++)
-                args_add(&rows->values, PQgetvalue(result, row, column));
+static bool fail(const PGconn *pq, Error *error)
+{
+    return error_set(error, "%s", PQerrorMessage(pq));
+}
+
+static bool wait_for_input(PGconn *pq, Error *error)
+{
+    struct pollfd socket = {.fd = PQsocket(pq), .events = POLLIN};
+
+    while (socket.fd >= 0 && poll(&socket, 1, SIGNALS_CHECK_MS) == 0)
+        if (!signals_check(error))
+            return false;
+    return PQconsumeInput(pq) || fail(pq, error);
+}
+
+static bool read_copy(PGconn *pq, const Receiver *receiver, Error *error)
+{
+    char *line;
+
+    for (int length; (length = PQgetCopyData(pq, &line, 1)) != -1;) {
+        if (length < 0)
+            return fail(pq, error);
+        if (length == 0 && !wait_for_input(pq, error))
+            return false;
+        if (length > 0 && receiver->row != NULL)
+            receiver->row(receiver->context, (Span){line, (size_t)length - 1});
+        if (length > 0)
+            PQfreemem(line);
     }
-    PQclear(result);
+    return true;
+}
+
+static void keep_rows(const PGresult *result, Rows *rows)
+{
+    rows_free(rows);
+    rows->columns = (size_t)PQnfields(result);
+    rows->count = (size_t)PQntuples(result);
+    for (int row = 0; row < PQntuples(result); row++)
+        for (int column = 0; column < PQnfields(result); column++)
+            args_add(&rows->values, PQgetvalue(result, row, column));
+}
+
+static bool execute(PGconn *pq, const char *sql, const Receiver *receiver, Error *error)
+{
+    bool ok = PQsendQuery(pq, sql) || fail(pq, error);
+
+    while (ok) {
+        if (PQisBusy(pq)) {
+            ok = wait_for_input(pq, error);
+            continue;
+        }
+
+        PGresult *result = PQgetResult(pq);
+        ExecStatusType status = PQresultStatus(result);
+        if (result == NULL)
+            break;
+        if (status == PGRES_COPY_OUT)
+            ok = read_copy(pq, receiver, error);
+        else if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK)
+            ok = fail(pq, error);
+        else if (receiver->rows != NULL)
+            keep_rows(result, receiver->rows);
+        PQclear(result);
+    }
+    return ok;
+}
+
+static bool run(const Endpoint *endpoint, const char *database, const char *const *queries,
+                const Receiver *receiver, Error *error)
+{
+    PGconn *pq = connection_begin(endpoint, database, true);
+    bool ok = PQstatus(pq) == CONNECTION_OK || fail(pq, error);
+
+    PQsetNoticeProcessor(pq, ignore_notice, NULL);
+    ok = ok && execute(pq, connection_plain_session, &(Receiver){0}, error);
+    for (; ok && *queries != NULL; queries++)
+        ok = execute(pq, *queries, receiver, error);
+    if (!ok)
+        error_set(error, "could not query database \"%s\": %s", PQdb(pq) ? PQdb(pq) : database,
+                  buf_text(&error->message));
+    PQfinish(pq);
     return ok;
 }
 
 bool query_run(const Endpoint *endpoint, const char *database, const char *const *queries,
                Rows *rows, Error *error)
 {
-    PGconn *pq = connection_begin(endpoint, database, true);
-    bool ok = PQstatus(pq) == CONNECTION_OK;
+    return run(endpoint, database, queries, &(Receiver){.rows = rows}, error);
+}
 
-    PQsetNoticeProcessor(pq, ignore_notice, NULL);
-    ok = ok && execute(pq, connection_plain_session, NULL);
-    for (; ok && *queries != NULL; queries++)
-        ok = execute(pq, *queries, rows);
-    if (!ok)
-        error_set(error, "could not query database \"%s\": %s", PQdb(pq) ? PQdb(pq) : database,
-                  PQerrorMessage(pq));
-    PQfinish(pq);
-    return ok;
+bool query_copy(const Endpoint *endpoint, const char *database, const char *sql,
+                void (*row)(void *context, Span line), void *context, Error *error)
+{
+    return run(endpoint, database, (const char *[]){sql, NULL},
+               &(Receiver){.row = row, .context = context}, error);
 }
 
 bool query_one(const Endpoint *endpoint, const char *database, const char *sql, Rows *rows,

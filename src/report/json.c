@@ -41,11 +41,22 @@ static json_t *json_database(const DatabaseReport *database)
         json_interval(database->statistics), "verify", json_interval(database->verify));
 }
 
+static json_t *json_failures(const FailureReport *failures, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, json_pack("{so so so}", "database",
+                                              json_of_text(failures[i].database), "message",
+                                              json_of_text(failures[i].message), "detail",
+                                              json_of_text(failures[i].detail)));
+    return list;
+}
+
 static void add_lists(const Report *report, json_t *root)
 {
     json_t *phases = json_array();
     json_t *slowest = json_array();
-    json_t *failures = json_array();
     json_t *databases = json_array();
 
     vec_each (phase, &report->phases) {
@@ -58,16 +69,14 @@ static void add_lists(const Report *report, json_t *root)
         json_array_append_new(
             slowest, json_pack("{so so so}", "database", json_of_text(slow->database), "object",
                                json_of_text(slow->object), "seconds", json_seconds(slow->seconds)));
-    vec_each (failure, &report->failures)
-        json_array_append_new(failures,
-                              json_pack("{so so so}", "database", json_of_text(failure->database),
-                                        "message", json_of_text(failure->message), "detail",
-                                        json_of_text(failure->detail)));
     vec_each (database, &report->databases)
         json_array_append_new(databases, json_database(*database));
     json_object_set_new(root, "phases", phases);
     json_object_set_new(root, "slowest_objects", slowest);
-    json_object_set_new(root, "failures", failures);
+    json_object_set_new(root, "failures",
+                        json_failures(report->failures.items, report->failures.count));
+    json_object_set_new(root, "warnings",
+                        json_failures(report->warnings.items, report->warnings.count));
     json_object_set_new(root, "databases", databases);
 }
 
@@ -88,9 +97,10 @@ static json_t *json_settings(const Report *report)
 {
     const Settings *settings = &report->settings;
 
-    return json_pack("{so sI sb sb so so so so}", "config_file",
+    return json_pack("{so sI sb sb ss so so so so}", "config_file",
                      json_of_text(settings->config_file), "jobs", (json_int_t)settings->jobs,
-                     "shortcuts", settings->shortcuts, "pipeline", settings->pipeline, "stage",
+                     "shortcuts", settings->shortcuts, "pipeline", settings->pipeline, "verify",
+                     settings->verify == VERIFY_WARN ? "warn" : "error", "stage",
                      json_of_text(settings->stage), "trace", json_of_text(settings->trace),
                      "old_server", json_of_text(report->old_server_options), "new_server",
                      json_of_text(report->new_server_options));

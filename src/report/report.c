@@ -68,14 +68,24 @@ DatabaseReport *report_add_database(Report *report, const char *name)
     return database;
 }
 
-void report_add_failure(Report *report, const char *database, const Error *error)
+static FailureReport keep(Report *report, const char *database, const Error *error)
 {
     Arena *arena = &report->arena;
-    FailureReport failure = {database ? arena_strdup(arena, database) : NULL,
-                             arena_strdup(arena, buf_text(&error->message)),
-                             arena_strdup(arena, buf_text(&error->detail))};
 
-    vec_push(&report->failures, failure);
+    return (FailureReport){database ? arena_strdup(arena, database) : NULL,
+                           arena_strdup(arena, buf_text(&error->message)),
+                           arena_strdup(arena, buf_text(&error->detail))};
+}
+
+void report_add_failure(Report *report, const char *database, const Error *error)
+{
+    vec_push(&report->failures, keep(report, database, error));
+}
+
+void report_warn(Report *report, const char *database, const Error *warning)
+{
+    error_print(warning, "warning");
+    vec_push(&report->warnings, keep(report, database, warning));
 }
 
 void report_add_object(Report *report, const DatabaseReport *database, const char *object,
@@ -212,5 +222,6 @@ void report_free(Report *report)
     free(report->databases.items);
     free(report->phases.items);
     free(report->failures.items);
+    free(report->warnings.items);
     arena_free(&report->arena);
 }

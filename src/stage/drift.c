@@ -226,6 +226,14 @@ static bool statistics_run_code(const Archive *archive)
     return found;
 }
 
+const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char *desc)
+{
+    vec_each (entry, &archive->entries)
+        if (text_is(entry->schema, "binary_upgrade") && text_is(entry->desc, desc))
+            return entry;
+    return NULL;
+}
+
 /* These look at raw text, which is sound here: a false match only costs the ordinary path. */
 const char *drift_obstacle(const Archive *archive, const Major *major)
 {
@@ -241,6 +249,8 @@ const char *drift_obstacle(const Archive *archive, const Major *major)
         if (kind_of(entry)->desc == NULL)
             return "it has an object of a kind that pg_hoist does not know";
     }
+    if (drift_find_untransferred(archive, "SEQUENCE") != NULL)
+        return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
     if (major->statistics && statistics_run_code(archive))
         return "importing its statistics would run a domain's late checks, or code that reads a table";
     return plan_refusal(archive);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/signals.h"
 #include "upgrade/server.h"
 
 /* rename() where it can, and a copy to another file system. */
@@ -22,7 +23,8 @@ static bool move_directory(const char *from, const char *to, Arena *arena, Error
 
     bool ok = true;
     vec_each (name, &names)
-        ok = ok && file_copy(path_join(arena, from, *name), path_join(arena, to, *name), error);
+        ok = ok && signals_check(error) &&
+             file_copy(path_join(arena, from, *name), path_join(arena, to, *name), error);
     args_free(&names);
     return ok;
 }

@@ -10,30 +10,35 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "base/copy_text.h"
 #include "base/file.h"
 
 #define SIGNATURE "pg_hoist stage\t"
-#define FORMAT "1"
+#define FORMAT "2"
 #define LAST_KEY "checksum\t"
 #define READ_SIZE ((size_t)256 * 1024)
 
-#define DIGEST(row, source, order)                                                                 \
-    "(SELECT md5(string_agg(" row "::text, ',' ORDER BY " order ")) FROM " source ")"
+#define DIGEST(row, catalog)                                                                       \
+    "(SELECT md5(string_agg(concat(" row "), ',' ORDER BY oid)) FROM " catalog " c), "
 
 /* The settings change what a dump's expressions mean. */
+/* clang-format off */
 const char manifest_template_query[] =
-    "SELECT md5(concat(" DIGEST("c", "pg_collation c", "oid") ", " DIGEST("n", "pg_namespace n", "oid") ", " DIGEST(
-        "(oid, relname, relnatts, relacl)", "pg_class",
-        "oid") ", " DIGEST("(oid, proname, proargtypes, proacl)", "pg_proc",
-                           "oid") ", " DIGEST("(oid, typname)", "pg_type",
-                                              "oid") ", " DIGEST("(oid, extversion)",
-                                                                 "pg_extension",
-                                                                 "oid") ", current_setting('array_nulls'), current_setting('lc_monetary'), current_setting('transform_null_equals')))";
+    "SELECT md5(concat("
+    DIGEST("c", "pg_collation")
+    DIGEST("c", "pg_namespace")
+    DIGEST("(oid, relname, relnatts, relacl)", "pg_class")
+    DIGEST("(oid, proname, proargtypes, proacl)", "pg_proc")
+    DIGEST("(oid, typname)", "pg_type")
+    DIGEST("(oid, extversion)", "pg_extension")
+    "current_setting('array_nulls'), current_setting('lc_monetary'),"
+    " current_setting('transform_null_equals')))";
+/* clang-format on */
 
 /* Names are in no particular encoding, so they are compared as bytes. */
 const char manifest_principals_query[] =
-    "SELECT 'role ' || oid || ' ' || encode(namesend(rolname), 'hex') AS word, oid FROM pg_authid"
-    " UNION ALL SELECT 'tablespace ' || oid || ' ' || encode(namesend(spcname), 'hex'), oid"
+    "SELECT concat('role ', oid, ' ', encode(namesend(rolname), 'hex')) AS word, oid FROM pg_authid"
+    " UNION ALL SELECT concat('tablespace ', oid, ' ', encode(namesend(spcname), 'hex')), oid"
     " FROM pg_tablespace";
 
 static uint32_t add_to_checksum(uint32_t checksum, Span bytes)
@@ -46,10 +51,15 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     char *path = mem_format("%s/" STAGE_MANIFEST, directory);
     Buf text = {0};
 
-    buf_format(&text, SIGNATURE FORMAT "\nbindir\t%s\ntemplate\t%s\ndata_checksums\t%s\n",
-               manifest->bindir, manifest->template, manifest->data_checksums ? "on" : "off");
-    vec_each (program, &manifest->programs)
-        buf_format(&text, "program\t%" PRIu32 "\t%s\n", program->checksum, program->name);
+    buf_add_text(&text, SIGNATURE FORMAT "\nbindir\t");
+    copy_text_encode(&text, manifest->bindir);
+    buf_format(&text, "\ntemplate\t%s\ndata_checksums\t%s\n", manifest->template,
+               manifest->data_checksums ? "on" : "off");
+    vec_each (program, &manifest->programs) {
+        buf_format(&text, "program\t%" PRIu32 "\t", program->checksum);
+        copy_text_encode(&text, program->name);
+        buf_add_char(&text, '\n');
+    }
     vec_each (database, &manifest->databases)
         buf_format(&text, "database\t%" PRIu32 "\t%s\n", database->checksum, database->name);
     buf_format(&text, LAST_KEY "%" PRIu32 "\n", add_to_checksum(0, buf_span(&text)));
@@ -88,7 +98,9 @@ static void read_line(Manifest *manifest, Span key, Span value)
 {
     Span number;
     uint64_t checksum;
-    const char *text = arena_strndup(&manifest->arena, value.start, value.length);
+    const char *text = manifest->format == 1
+                           ? arena_strndup(&manifest->arena, value.start, value.length)
+                           : copy_text_value(&manifest->arena, value);
 
     if (span_is(key, "bindir"))
         manifest->bindir = text;
@@ -117,6 +129,9 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
 
     if (!file_read(path, &text))
         return error_file(error, "read file", path);
+    manifest->format = text_starts_with(text.data, SIGNATURE FORMAT "\n") ? 2
+                       : text_starts_with(text.data, SIGNATURE "1\n")     ? 1
+                                                                          : 0;
     for (Span rest = buf_span(&text); !intact && span_split(&rest, '\n', &line);) {
         Span before = {text.data, (size_t)(line.start - buf_text(&text))};
         uint64_t checksum;
@@ -130,9 +145,8 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
             read_line(manifest, key, line);
     }
 
-    bool known = text_starts_with(text.data, SIGNATURE FORMAT "\n");
     buf_free(&text);
-    if (!known)
+    if (manifest->format == 0)
         return error_set(error, "\"%s\" is not a manifest in a format that is known", path);
     return (intact && manifest->bindir && manifest->template) ||
            error_set(error, "\"%s\" is damaged or unfinished", path);

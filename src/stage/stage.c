@@ -187,6 +187,9 @@ bool stage_judge(const Stage *stage, uint32_t oid, const Archive *real, Adoption
         buf_format(reason, "the stage cannot be used: %s", stage->problem.message.data);
     else if (obstacle != NULL || check == NULL)
         buf_add_text(reason, obstacle ? obstacle : "it is not in the stage");
+    else if (stage->manifest.format == 1 && (drift_find_untransferred(real, "TABLE") ||
+                                             drift_find_untransferred(real, "MATERIALIZED VIEW")))
+        buf_add_text(reason, "a stage of format 1 lacks the files of schema \"binary_upgrade\"");
     else if (!check->intact ||
              reader_read_file(&reader, path_join(&arena, check->directory, STAGE_ARCHIVE)) !=
                  READ_DONE ||

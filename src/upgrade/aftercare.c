@@ -74,20 +74,50 @@ Demand aftercare_demand(const Aftercare *care, CareStage last)
     return care->survey.rows >= LARGE_SURVEY ? DEMAND_MUCH : DEMAND_SOME;
 }
 
-/* Traffic between a live server's survey and its dump can make the two disagree. */
-static void excuse(const CareJob *care_job, const Error *error)
+/* Takes over the differences.  False, with the first of them, if they end the run. */
+static bool weigh(Database *database, Differences *differences, Error *error)
 {
-    const Database *database = care_job->care->database;
-    const FactClass *class = care_job->checking ? care_job->check.class : NULL;
+    const Engine *engine = database->engine;
+    bool ok = true;
 
-    if (database->incomplete ||
-        (class != NULL && strchr(FACTS_MOVED_BY_TRAFFIC, class->tag) != NULL))
-        return;
-    if (class != NULL && class->comparison == COMPARE_INVARIANT)
-        database->engine->object_failed(database->engine, database, error);
-    else
-        log_line("warning: %s; unless the schema changed meanwhile, the upgrade will fail here",
-                 error->message.data);
+    if (engine->live) {
+        vec_each (difference, differences)
+            vec_push(&database->doubts, *difference);
+        differences->count = 0;
+    } else if (engine->report->settings.verify == VERIFY_WARN) {
+        engine_warn_of(database, differences);
+    } else if (differences->count > 0) {
+        error_copy(error, &differences->items[0].error);
+        error_detail(error, "No data file has been transferred.");
+        engine_hint_verify(engine, error);
+        ok = false;
+    }
+    differences_free(differences);
+    return ok;
+}
+
+/*
+ * A check that the server refuses counts as a difference.  So does an import in a rehearsal, where
+ * it may have failed only because its table was dropped before the dump.
+ */
+static bool weigh_failure(CareJob *care_job, Outcome outcome, const Error *cause, Error *error)
+{
+    Database *database = care_job->care->database;
+    Differences *found = &care_job->check.found;
+    bool importing = text_is(care_job->job.activity, "statistics");
+    Difference refusal = {
+        .class = care_job->checking ? care_job->check.class : facts_find(FACTS_OF_COLUMNS),
+        .unsurveyed = true};
+
+    differences_free(found);
+    error_set(error, "could not %s database \"%s\": %s",
+              importing ? "import statistics into" : "verify", database->name,
+              buf_text(&cause->message));
+    if (outcome != OUTCOME_FAILED || !(care_job->checking || database->engine->live))
+        return false;
+    error_copy(&refusal.error, error);
+    vec_push(found, refusal);
+    return weigh(database, found, error);
 }
 
 static void on_done(Job *job, Outcome outcome, const Error *cause)
@@ -97,18 +127,11 @@ static void on_done(Job *job, Outcome outcome, const Error *cause)
     Error error = {0};
     bool ok = !care_job->checking || check_end(&care_job->check, &error);
 
-    if (outcome != OUTCOME_OK)
-        ok = error_set(&error, "could not %s database \"%s\": %s",
-                       text_is(job->activity, "statistics") ? "import statistics into" : "verify",
-                       care->database->name, buf_text(&cause->message));
-    else if (care->statistics.failed)
+    if (care->statistics.failed)
         ok = error_set(&error, "could not read file \"%s\"", care->survey.path);
-
-    if (!ok && care->database->engine->live && !care->statistics.failed &&
-        (outcome == OUTCOME_OK || outcome == OUTCOME_FAILED)) {
-        excuse(care_job, &error);
-        ok = true;
-    }
+    ok = ok && (outcome == OUTCOME_OK ? weigh(care->database, &care_job->check.found, &error)
+                                      : weigh_failure(care_job, outcome, cause, &error));
+    differences_free(&care_job->check.found);
     free(care_job);
     care->running--;
     if (ok)
@@ -185,24 +208,27 @@ static void on_fact(Job *job, Span row)
 /* A check that only looks for the old cluster's rows cannot fail if there are none. */
 static bool is_vacuous(const Aftercare *care, const FactClass *class)
 {
+    if (care->survey.scope.none)
+        return class->comparison != COMPARE_INVARIANT;
     return class->comparison == COMPARE_SUBSET &&
            care->survey.sections[(unsigned char)class->tag].rows == 0;
 }
 
 static void fill_check(Aftercare *care, CareJob *care_job)
 {
-    const FactClass *class = &fact_classes[care->next_class];
+    const Engine *engine = care->database->engine;
 
-    check_begin(&care_job->check, class, &care->survey, care->database->name);
+    /* The last classes are invariants, which are never vacuous. */
+    while (is_vacuous(care, &fact_classes[care->next_class]))
+        care->next_class++;
+
+    const FactClass *class = &fact_classes[care->next_class++];
+    check_begin(&care_job->check, class, &care->survey,
+                engine->live || engine->report->settings.verify == VERIFY_WARN ? SIZE_MAX : 1);
     facts_query(class, &care->survey.scope, &care_job->job.sql);
     care_job->checking = true;
-
     care_job->job.setup = care->verify_session.data;
     care_job->job.row = on_fact;
-    do
-        care->next_class++;
-    while (care->next_class < fact_class_count &&
-           is_vacuous(care, &fact_classes[care->next_class]));
     if (care->next_class == fact_class_count)
         care->stage++;
 }

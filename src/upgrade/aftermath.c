@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/quote.h"
+#include "upgrade/postmaster.h"
 
 /* A quicker object is not worth the operator's attention. */
 #define NOTABLE_SECONDS 1.0
@@ -17,8 +18,9 @@ static void summarize_times(const Report *report)
     vec_each (database, &report->databases)
         objects += (*database)->entries;
     clock_describe(report_now(report), &text);
-    log_line("upgraded and verified %zu databases, with %zu objects, in %s",
-             report->databases.count, objects, text.data);
+    log_line("upgraded%s %zu databases, with %zu objects, in %s",
+             report->differences > 0 ? "" : " and verified", report->databases.count, objects,
+             text.data);
     buf_truncate(&text, 0);
     for (size_t i = 0; i < lengthof(phases); i++) {
         if (report_phase_seconds(report, phases[i]) > 0) {
@@ -44,6 +46,9 @@ void aftermath_summarize(const Site *site, const Report *report)
     Buf analyze = {0};
 
     summarize_times(report);
+    if (report->differences > 0)
+        log_line("warning: the verification found %zu difference%s, which --verify=warn let pass",
+                 report->differences, report->differences > 1 ? "s" : "");
     quote_shell(&analyze, path_join(&arena, site->new.bindir, "vacuumdb"));
     if (site->new.endpoint.user != NULL) {
         buf_add_text(&analyze, " -U ");
@@ -62,18 +67,71 @@ void aftermath_summarize(const Site *site, const Report *report)
     arena_free(&arena);
 }
 
-static void advise_retry(const Site *site, bool new_cluster_changed, Error *error)
+/* pg_upgrade renames this file just before it links or moves the first data file. */
+static bool is_disabled(const char *datadir)
+{
+    return !file_exists_in(datadir, "global/pg_control") &&
+           file_exists_in(datadir, "global/pg_control.old");
+}
+
+static bool read_control(const Cluster *cluster, Control *control)
+{
+    Error unreadable = {0};
+    bool ok = control_read(control, cluster->bindir, cluster->datadir, &unreadable);
+
+    error_clear(&unreadable);
+    return ok;
+}
+
+void aftermath_read_prior(const Site *site, PriorState *prior)
+{
+    *prior = (PriorState){0};
+    if (site->old.datadir == NULL || site->new.datadir == NULL)
+        return;
+    prior->old_disabled = is_disabled(site->old.datadir);
+    prior->new_absent = !file_exists_in(site->new.datadir, "PG_VERSION");
+    prior->new_read = !prior->new_absent && read_control(&site->new, &prior->new_control);
+    prior->new_pristine = prior->new_read && control_is_pristine(&prior->new_control);
+}
+
+/* pg_upgrade's checks use no XID and no OID, and its first change to the new cluster does. */
+static bool has_changed_new(const Site *site, const PriorState *prior)
+{
+    Control now = {0};
+    bool same = read_control(&site->new, &now) && now.shut_down &&
+                text_is(now.counters, prior->new_control.counters);
+
+    control_free(&now);
+    return !same;
+}
+
+static bool lies_in(Arena *arena, const char *path, const char *directory)
+{
+    const char *resolved = path_resolve(arena, directory);
+
+    return resolved != NULL &&
+           text_starts_with(path_resolve(arena, path), arena_format(arena, "%s/", resolved));
+}
+
+static bool holds_old_files(const Site *site, Arena *arena)
+{
+    const char *tablespaces = path_join(arena, site->old.datadir, "pg_tblspc");
+    Args links = {0};
+    bool found = lies_in(arena, site->old.datadir, site->new.datadir) ||
+                 lies_in(arena, path_join(arena, site->old.datadir, "pg_wal"), site->new.datadir);
+
+    (void)!file_list(tablespaces, &links);
+    vec_each (link, &links)
+        found |= lies_in(arena, path_join(arena, tablespaces, *link), site->new.datadir);
+    args_free(&links);
+    return found;
+}
+
+static void list_tablespace_directories(const Site *site, Error *error)
 {
     Args directories = {0};
     const char *introduction = "Also remove these directories, which would block the next attempt:";
 
-    if (new_cluster_changed)
-        error_hint(error, "To try again, empty \"%s\" and run initdb there again.",
-                   site->new.datadir);
-    else
-        error_hint(error,
-                   "Mend the cause and try again. Nothing was restored into the new cluster, "
-                   "so it needs no new initdb unless its settings were the cause.");
     site_list_tablespace_directories(site, &directories);
     vec_each (directory, &directories) {
         if (args_contain(&site->earlier_tablespace_directories, *directory))
@@ -86,28 +144,84 @@ static void advise_retry(const Site *site, bool new_cluster_changed, Error *erro
     args_free(&directories);
 }
 
-void aftermath_explain(const Site *site, bool new_cluster_changed, Error *error)
+static void advise_retry(const Site *site, const PriorState *prior, Arena *arena, Error *error)
+{
+    if (prior->new_absent || !has_changed_new(site, prior))
+        error_hint(error,
+                   "Mend the cause and try again. Nothing was restored into the new cluster, "
+                   "so it needs no new initdb unless its settings were the cause.");
+    else if (prior->new_pristine && !holds_old_files(site, arena))
+        error_hint(error,
+                   "To try again, keep the logs and your configuration files, empty \"%s\" and "
+                   "run initdb there again.",
+                   site->new.datadir);
+    else
+        error_hint(error,
+                   "Remove nothing from \"%s\", which held more than initdb's files before this "
+                   "run. To try again, run initdb in another directory.",
+                   site->new.datadir);
+    list_tablespace_directories(site, error);
+}
+
+static void describe_old(const Site *site, Error *error)
+{
+    Control control = {0};
+
+    if (postmaster_is_running(site->old.datadir))
+        error_detail(error, "The old cluster is intact, and its server is running.");
+    else if (!read_control(&site->old, &control))
+        error_detail(error, "No file of the old cluster has been linked or moved by this run.");
+    else if (control.shut_down || control.standby)
+        error_detail(error, "The old cluster is intact and can be started.");
+    else
+        error_detail(error, "The old cluster is intact but for its unlogged tables: it was not "
+                            "shut down cleanly, and loses their rows when it next starts.");
+    control_free(&control);
+}
+
+/* After a run in an earlier outage, either cluster may be production's. */
+static void advise_nothing(const Site *site, const PriorState *prior, bool used, Error *error)
+{
+    if (used && !prior->new_absent && !prior->new_read)
+        error_detail(error, "The new cluster in \"%s\" could not be read, and may have been used.",
+                     site->new.datadir);
+    else if (used)
+        error_detail(error, "The new cluster in \"%s\" has been used, and may be the live one.",
+                     site->new.datadir);
+    if (is_disabled(site->old.datadir))
+        error_detail(error,
+                     "%s has disabled the old cluster. Its files are shared with the upgraded "
+                     "one, or were moved there; once that has run, the old one is corrupt.",
+                     prior->old_disabled ? "An earlier upgrade" : "pg_upgrade");
+    error_hint(error, "Touch nothing in either data directory, and start no server, until you "
+                      "know which cluster has the latest commits. If the upgrade has succeeded "
+                      "before, there is nothing to repeat.");
+}
+
+void aftermath_explain(const Site *site, const PriorState *prior, bool accepted, Error *error)
 {
     Arena arena = {0};
     const char *logs = site_log_directory(site, &arena);
     const char *control = path_join(&arena, site->old.datadir, "global/pg_control");
 
-    /* pg_upgrade renames this file just before it links or moves the first data file. */
-    bool disabled = !file_exists(control) && file_exists(arena_format(&arena, "%s.old", control));
+    bool used = postmaster_has_served(site->new.datadir, site->started) ||
+                (!prior->new_absent && !prior->new_pristine && !accepted);
 
     if (logs != NULL)
         error_detail(error, "The logs are in \"%s\".", logs);
-    if (!disabled) {
-        error_detail(error, "The old cluster is intact and can be started.");
-        advise_retry(site, new_cluster_changed, error);
-    } else if (!site->swap) {
+    if (used || prior->old_disabled) {
+        advise_nothing(site, prior, used, error);
+    } else if (!is_disabled(site->old.datadir)) {
+        describe_old(site, error);
+        advise_retry(site, prior, &arena, error);
+    } else if (site->link) {
         error_detail(error, "The old cluster has all its data, but pg_upgrade has disabled it, "
                             "because the two clusters share files.");
         error_hint(error,
                    "Do not start the new cluster. To use the old one, rename \"%s.old\" to "
                    "\"%s\".",
                    control, control);
-        advise_retry(site, true, error);
+        advise_retry(site, prior, &arena, error);
     } else {
         error_detail(error,
                      "The old cluster is no longer usable: --swap had begun to move its files.");

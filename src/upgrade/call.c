@@ -1,5 +1,6 @@
 #include "upgrade/call.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -146,6 +147,10 @@ static CallType parse_control(Call *call)
         !text_is(path_name(log), "pg_upgrade_server.log"))
         return CALL_OTHER;
 
+    /* pg_upgrade makes that start before it has chosen a socket directory. */
+    call->probing = strstr(call->arguments.items[call->options_at],
+                           "unix_socket_permissions=0700 -c unix_socket_dir") == NULL;
+
     /* Before 15 the logs are in the working directory, and there is no directory of dumps. */
     if (strchr(log, '/') != NULL) {
         const char *logs = path_directory(&call->arena, path_absolute(&call->arena, log));
@@ -190,6 +195,15 @@ void call_free(Call *call)
 {
     args_free(&call->arguments);
     arena_free(&call->arena);
+}
+
+void call_prepend_options(Call *call, const char *options)
+{
+    char **word = &call->arguments.items[call->options_at];
+    char *joined = mem_format("%s %s", options, *word);
+
+    free(*word);
+    *word = joined;
 }
 
 /* PostgreSQL's programs find their siblings from argv[0], so it must be the real path. */

@@ -70,9 +70,10 @@ static void on_read(uv_stream_t *stream, ssize_t length, const uv_buf_t *buffer)
     }
     uv_read_stop(stream);
     split_words(&request->bytes, &words);
-    if (length == UV_EOF && words.count >= 3) {
+    if (length == UV_EOF && words.count >= 4) {
         request->from_old_side = text_is(words.items[0], "old");
-        call_parse(&request->call, words.items + 2, words.items[1]);
+        call_parse(&request->call, words.items + 3, words.items[2]);
+        request->call.repeated = text_is(words.items[1], "again");
         request->channel->received(request->channel->context, request);
     } else {
         drop(request);
@@ -172,6 +173,11 @@ void channel_reply_exec(Request *request, const Args *arguments)
     send_reply(request, "exec", arguments->items);
 }
 
+void channel_reply_try(Request *request, const Args *arguments)
+{
+    send_reply(request, "try", arguments->items);
+}
+
 bool channel_ask(const char *run_directory, bool from_old_side, const Call *call, Args *reply,
                  Error *error)
 {
@@ -183,6 +189,7 @@ bool channel_ask(const char *run_directory, bool from_old_side, const Call *call
 
     (void)snprintf(address.sun_path, sizeof(address.sun_path), "%s/" SOCKET_NAME, run_directory);
     add_word(&bytes, from_old_side ? "old" : "new");
+    add_word(&bytes, call->repeated ? "again" : "first");
     add_word(&bytes, call->endpoint.options ? call->endpoint.options : "");
     vec_each (argument, &call->arguments)
         add_word(&bytes, *argument);

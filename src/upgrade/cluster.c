@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/copy_text.h"
 #include "base/file.h"
 #include "replay/process.h"
 #include "upgrade/control.h"
@@ -18,19 +19,11 @@
     "-b -c exit_on_error=on -c search_path=pg_catalog -c shared_buffers=16MB -c huge_pages=off"    \
     " -c log_destination=stderr -c log_min_messages=fatal -c log_min_error_statement=panic"
 
-/* Undoes COPY's escapes. */
 static void add_field(Rows *rows, Span field)
 {
-    static const char letters[] = "bfnrtv";
-    static const char meanings[] = "\b\f\n\r\t\v";
     Buf value = {0};
 
-    for (size_t i = 0; i < field.length && !span_is(field, "\\N"); i++) {
-        bool escaped = field.start[i] == '\\' && i + 1 < field.length;
-        const char *letter = escaped ? strchr(letters, field.start[++i]) : NULL;
-
-        buf_add(&value, letter ? &meanings[letter - letters] : &field.start[i], 1);
-    }
+    copy_text_decode(&value, field);
     args_add(&rows->values, buf_text(&value));
     buf_free(&value);
 }
@@ -72,7 +65,9 @@ static bool query_alone(const Cluster *cluster, const char *database, const char
         arena_format(&arena, "COPY (SELECT '" ROW_PREFIX "'::text, * FROM (%s) q) TO STDOUT", sql),
         NULL};
     Buf output = {0};
-    bool ok = process_capture(arguments, NULL, &output, error);
+
+    /* A backend that is killed along with this process would leave the cluster crashed. */
+    bool ok = process_capture_sheltered(arguments, true, &output, error);
 
     if (ok) {
         parse_rows(buf_span(&output), rows);

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy_text.h"
 #include "base/file.h"
+#include "base/signals.h"
 #include "replay/process.h"
 #include "upgrade/server.h"
 
 #define FILE_NAME "pg_hoist.control"
-#define SIGNATURE "pg_hoist control\t1"
+#define SIGNATURE "pg_hoist control\t2"
 
 #define COUNTER_PREFIX "Latest checkpoint's Next"
 #define FIRST_NORMAL_OID 16384
@@ -45,10 +47,18 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
     control->counters = arena_strdup(arena, buf_text(&counters));
     control->shut_down =
         text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
+    control->standby = text_starts_with(value_after(buf_text(&output), "Database cluster state:"),
+                                        "shut down in recovery");
     control->data_checksums =
         strtol(value_after(buf_text(&output), "Data page checksum version:"), NULL, 10) != 0;
     control->wal_segment_bytes =
         strtoull(value_after(buf_text(&output), "Bytes per WAL segment:"), NULL, 10);
+
+    /* pg_controldata only warns of a file that is damaged or of another version, and goes on. */
+    if (ok && strcasestr(buf_text(&output), "warning:") != NULL) {
+        error_set(error, "could not read the control file of \"%s\"", datadir);
+        ok = error_detail(error, "It is damaged, or not of the version of \"%s\".", bindir);
+    }
     if (ok && strstr(control->counters, COUNTER_PREFIX "XID:") == NULL)
         ok = error_set(error, "could not find the counters in the output of \"%s\"", arguments[0]);
     args_free(&environment);
@@ -57,10 +67,38 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
     return ok;
 }
 
+/* Databases, relations and tablespaces that initdb did not make have numbers from 16384 on. */
+static bool has_only_initial_names(const char *directory, Args *names)
+{
+    bool ok = file_list(directory, names);
+
+    vec_each (name, names)
+        ok = ok && strtoull(*name, NULL, 10) < FIRST_NORMAL_OID;
+    return ok;
+}
+
+/* The counter alone proves nothing: an upgrade dictates its OIDs, and sets the counter last. */
 bool control_is_pristine(const Control *control)
 {
-    return control->shut_down && strtoul(value_after(control->counters, COUNTER_PREFIX "OID:"),
-                                         NULL, 10) < FIRST_NORMAL_OID;
+    Arena arena = {0};
+    Args databases = {0};
+    Args names = {0};
+    const char *base = path_join(&arena, control->datadir, "base");
+    bool pristine =
+        control->shut_down &&
+        strtoul(value_after(control->counters, COUNTER_PREFIX "OID:"), NULL, 10) <
+            FIRST_NORMAL_OID &&
+        has_only_initial_names(path_join(&arena, control->datadir, "pg_tblspc"), &names) &&
+        has_only_initial_names(base, &databases);
+
+    vec_each (database, &databases) {
+        args_free(&names);
+        pristine = pristine && has_only_initial_names(path_join(&arena, base, *database), &names);
+    }
+    args_free(&names);
+    args_free(&databases);
+    arena_free(&arena);
+    return pristine;
 }
 
 /* The XID follows its epoch and a colon or, before 9.6, a slash. */
@@ -84,13 +122,18 @@ bool control_is_saved(const char *dump_directory)
 
 bool control_save(const Control *control, const char *dump_directory, Error *error)
 {
-    Arena arena = {0};
-    char *text = arena_format(&arena, SIGNATURE "\n%s\n%s\n%s", control->bindir, control->datadir,
-                              control->counters);
-    bool ok =
-        file_replace(path_join(&arena, dump_directory, FILE_NAME), span_of(text), 0600, error);
+    char *path = mem_format("%s/" FILE_NAME, dump_directory);
+    Buf text = {0};
 
-    arena_free(&arena);
+    buf_add_text(&text, SIGNATURE "\n");
+    copy_text_encode(&text, control->bindir);
+    buf_add_char(&text, '\n');
+    copy_text_encode(&text, control->datadir);
+    buf_format(&text, "\n%s", control->counters);
+
+    bool ok = file_replace(path, buf_span(&text), 0600, error);
+    buf_free(&text);
+    free(path);
     return ok;
 }
 
@@ -108,8 +151,8 @@ bool control_load(Control *control, const char *dump_directory, Error *error)
             !span_is(lines[0], SIGNATURE))
             ok = error_set(error, "file \"%s\" is not in a format that is known", path);
     if (ok) {
-        control->bindir = arena_strndup(arena, lines[1].start, lines[1].length);
-        control->datadir = arena_strndup(arena, lines[2].start, lines[2].length);
+        control->bindir = copy_text_value(arena, lines[1]);
+        control->datadir = copy_text_value(arena, lines[2]);
         control->counters = arena_strndup(arena, rest.start, rest.length);
     }
     buf_free(&text);
@@ -181,8 +224,10 @@ static bool check_segments(const Control *recorded, const char *old_directory,
         const char *old = path_join(&arena, old_directory, names.items[i]);
         const char *new = path_join(&arena, new_directory, names.items[i]);
 
-        if (!file_exists(new) || file_size(new) < file_size(old) ||
-            (contents && !same_start(old, new, settled_bytes(recorded, names.items[i])))) {
+        if (!signals_check(error)) {
+            ok = false;
+        } else if (!file_exists(new) || file_size(new) < file_size(old) ||
+                   (contents && !same_start(old, new, settled_bytes(recorded, names.items[i])))) {
             error_set(error, "transaction status file \"%s\" does not match the old cluster", new);
             error_detail(error,
                          "It is missing, or differs from \"%s\". Rows that depend on it "

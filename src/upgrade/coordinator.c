@@ -137,18 +137,22 @@ static void stop_old_server_when_unused(Coordinator *coordinator)
         fail(coordinator, &error);
 }
 
-static void on_engine_finished(Engine *engine, Database *database)
+static void on_dumped(Engine *engine, Database *database)
 {
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
-    if (database->restored)
-        coordinator->restores_finished++;
-    else
-        coordinator->dumps_finished++;
-
-    if (coordinator->pipeline && database->restored && text_is(database->name, "template1"))
-        restore_start_others(database, &coordinator->first_restore);
+    coordinator->dumps_finished++;
     stop_old_server_when_unused(coordinator);
+    answer_waiters(coordinator);
+}
+
+static void on_restored(Engine *engine, Database *database)
+{
+    Coordinator *coordinator = container_of(engine, Coordinator, engine);
+
+    coordinator->restores_finished++;
+    if (coordinator->pipeline && text_is(database->name, "template1"))
+        restore_start_others(database, &coordinator->first_restore);
     answer_waiters(coordinator);
 }
 
@@ -185,14 +189,11 @@ static bool prepare_old_start(Coordinator *coordinator, const Call *call, Server
 {
     const Site *site = coordinator->site;
 
-    /* The start after a stale pid file names no socket directory, and keeps the default one. */
-    bool has_socket = strstr(call->arguments.items[call->options_at],
-                             "unix_socket_permissions=0700 -c unix_socket_dir") != NULL;
-
     needs->version = server_version(site->old.datadir);
-    coordinator->pipeline = coordinator->settings->pipeline && has_socket &&
+    coordinator->pipeline = coordinator->settings->pipeline && !call->probing &&
                             needs->version >= OLDEST_PIPELINED && link_old_socket(site);
     coordinator->engine.keep_archives = coordinator->pipeline;
+    coordinator->engine.report->settings.pipeline = coordinator->pipeline;
     needs->private_socket = coordinator->pipeline ? site->old_socket_directory : NULL;
     census_take(&coordinator->census, site->old.datadir);
     needs->locks = census_locks(&coordinator->census, coordinator->settings->jobs);
@@ -207,11 +208,13 @@ static void on_start(Coordinator *coordinator, Request *request)
     const Site *site = coordinator->site;
     Report *report = coordinator->engine.report;
     size_t jobs = coordinator->settings->jobs;
-    ServerNeeds needs = {.is_old = request->from_old_side};
+    const Call *call = &request->call;
+    ServerNeeds needs = {.is_old = request->from_old_side,
+                         .untuned = call->repeated || call->probing};
     Args arguments = {0};
     Error error = {0};
 
-    if (needs.is_old && !prepare_old_start(coordinator, &request->call, &needs, &error)) {
+    if (needs.is_old && !prepare_old_start(coordinator, call, &needs, &error)) {
         vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
         fail(coordinator, &error);
         return;
@@ -226,12 +229,18 @@ static void on_start(Coordinator *coordinator, Request *request)
         needs.version = coordinator->engine.major->number * 10000;
         needs.locks = server_restore_locks(census_locks(&coordinator->census, jobs), jobs);
     }
-    char *own = server_start_arguments(
-        &request->call, needs.is_old ? site->old.bindir : site->new.bindir, &needs, &arguments);
+    if (call->repeated) {
+        server_explain_untuned(needs.is_old, &error);
+        report_warn(report, NULL, &error);
+        error_clear(&error);
+    }
+
+    char *own = server_start_arguments(call, needs.is_old ? site->old.bindir : site->new.bindir,
+                                       &needs, &arguments);
     *(needs.is_old ? &report->old_server_options : &report->new_server_options) =
         arena_strdup(&report->arena, own);
     free(own);
-    channel_reply_exec(request, &arguments);
+    (needs.untuned ? channel_reply_exec : channel_reply_try)(request, &arguments);
     args_free(&arguments);
 }
 
@@ -393,7 +402,8 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *
 
                                    .watcher = watcher,
                                    .report = report,
-                                   .finished = on_engine_finished,
+                                   .dumped = on_dumped,
+                                   .restored = on_restored,
                                    .failed = on_engine_failed};
     engine_open(&coordinator->engine, NULL);
     if (coordinator->settings->stage != NULL) {
@@ -421,7 +431,7 @@ void coordinator_close(Coordinator *coordinator)
     engine_close(engine);
     if (engine->stage != NULL)
         stage_cancel_checks(engine->stage);
-    process_signal(coordinator->stopper, SIGKILL);
+    process_kill(coordinator->stopper);
     coordinator->waiters.count = 0;
     channel_close(coordinator->channel);
     report_add_database_phases(engine->report, 0);

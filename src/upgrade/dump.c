@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "archive/reader.h"
+#include "base/copy_text.h"
 #include "base/file.h"
 #include "shortcut/statistics.h"
 #include "upgrade/census.h"
@@ -22,15 +23,15 @@
 typedef enum DumpStage {
     AT_PROBE,
     AT_PROBING,
-    AT_SURVEY,
-    AT_ARCHIVE,
-    AT_STARTED,
+    AT_READY,
 } DumpStage;
 
 typedef struct Dump {
     Source source;
     Database *database;
     DumpStage at;
+    bool surveying; /* or has been */
+    bool archiving;
     Args arguments;
     bool own_statistics;
     FactScope scope;
@@ -49,7 +50,7 @@ typedef struct Dump {
 } Dump;
 
 static const char probe[] =
-    "COPY (SELECT current_setting('server_version_num'), " SERVER_DUMP_LOCKS_SQL
+    "SET ROLE NONE; COPY (SELECT current_setting('server_version_num'), " SERVER_DUMP_LOCKS_SQL
     ", current_setting('max_locks_per_transaction'), " SERVER_LOCK_SLOTS_SQL
     ", current_setting('data_directory')) TO STDOUT";
 
@@ -88,18 +89,38 @@ static void finish_if_done(Dump *dump)
     if (database->archived && database->surveyed) {
         pool_remove(engine->pool, &dump->source);
         dump_free(database);
-        if (engine->finished != NULL)
-            engine->finished(engine, database);
+        if (engine->dumped != NULL)
+            engine->dumped(engine, database);
     }
 }
 
-static void fail_query(Dump *dump, const Error *cause)
+static void blame_query(const Dump *dump, const Error *cause, Error *error)
 {
-    Error error = {0};
-
-    error_set(&error, "could not survey database \"%s\" in the old cluster: %s",
+    error_set(error, "could not survey database \"%s\" in the old cluster: %s",
               dump->database->name, buf_text(&cause->message));
-    fail(dump, &error);
+}
+
+/* Under --verify=warn the survey is made again without its facts. */
+static void on_survey_refused(Dump *dump, const Error *cause)
+{
+    const Engine *engine = engine_of(dump);
+    Difference refusal = {0};
+
+    blame_query(dump, cause, &refusal.error);
+    if (engine->report->settings.verify == VERIFY_WARN && !dump->scope.none) {
+        error_detail(&refusal.error, "It is not compared with the new one.");
+        engine_warn_of(dump->database, &(Differences){.items = &refusal, .count = 1});
+        error_clear(&refusal.error);
+        survey_close(&dump->survey, false, NULL);
+        dump->scope.none = true;
+        dump->surveying = false;
+        return;
+    }
+    if (dump->scope.none)
+        error_hint(&refusal.error, "With --no-shortcuts, pg_dump reads the statistics instead.");
+    else
+        engine_hint_verify(engine, &refusal.error);
+    fail(dump, &refusal.error);
 }
 
 static void on_probe_row(Job *job, Span row)
@@ -109,18 +130,14 @@ static void on_probe_row(Job *job, Span row)
     uint64_t version = 0;
     uint64_t *const numbers[] = {&version, &dump->locks_needed, &engine->old_locks_per_slot,
                                  &dump->lock_slots};
-    Buf datadir = {0};
     Span field;
 
     for (size_t i = 0; i < lengthof(numbers); i++)
         if (!span_split(&row, '\t', &field) || !span_to_uint(field, INT32_MAX, numbers[i]))
             return;
     engine->old_version = (int)version;
-    if (engine->old_datadir == NULL && row.start != NULL) {
-        buf_add_replacing(&datadir, row, "\\\\", "\\");
-        engine->old_datadir = arena_strdup(&engine->arena, datadir.data);
-        buf_free(&datadir);
-    }
+    if (engine->old_datadir == NULL && row.start != NULL)
+        engine->old_datadir = copy_text_value(&engine->arena, row);
 }
 
 static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
@@ -130,8 +147,9 @@ static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
     Error error = {0};
 
     if (outcome != OUTCOME_OK) {
-        fail_query(dump, cause);
-    } else if (engine_of(dump)->check_locks && dump->locks_needed > capacity) {
+        blame_query(dump, cause, &error);
+        fail(dump, &error);
+    } else if (engine_of(dump)->wrapped && dump->locks_needed > capacity) {
         error_set(&error, "the old server's lock table is too small to dump database \"%s\"",
                   dump->database->name);
         error_detail(&error, "The dump takes %" PRIu64 " locks, and there is room for %" PRIu64 ".",
@@ -139,7 +157,7 @@ static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
         hint_locks(dump, &error);
         fail(dump, &error);
     } else {
-        dump->at = AT_SURVEY;
+        dump->at = AT_READY;
     }
 }
 
@@ -153,8 +171,11 @@ static void on_survey_done(Job *job, Outcome outcome, const Error *cause)
     Dump *dump = container_of(job, Dump, query);
     Error error = {0};
 
-    if (outcome != OUTCOME_OK) {
-        fail_query(dump, cause);
+    if (outcome == OUTCOME_FAILED) {
+        on_survey_refused(dump, cause);
+    } else if (outcome != OUTCOME_OK) {
+        blame_query(dump, cause, &error);
+        fail(dump, &error);
     } else if (error_is_set(&dump->survey_error)) {
         fail(dump, &dump->survey_error);
     } else if (!survey_close(&dump->survey, true, &error)) {
@@ -174,14 +195,15 @@ static void write_survey_query(const Dump *dump, Buf *sql)
     /* Statistics print under pg_dump's settings, which leave the rest to the database. */
     if (dump->own_statistics) {
         buf_add_text(
-            sql, "SET DateStyle = ISO; SET IntervalStyle = postgres;"
+            sql, "SET ROLE NONE; SET temp_file_limit = -1;"
+                 "SET DateStyle = ISO; SET IntervalStyle = postgres;"
                  "SET extra_float_digits = 3; SET quote_all_identifiers = on;"
                  "SET enable_nestloop = off; SET enable_mergejoin = off; SET work_mem = '64MB';\n");
         buf_add_text(sql, version >= 110000 ? "SET jit = off;\n" : "");
         statistics_export(version, facts_dumped_relations, sql);
     }
     facts_session(version, sql);
-    for (size_t i = 0; i < fact_class_count; i++)
+    for (size_t i = 0; i < fact_class_count && !dump->scope.none; i++)
         if (fact_classes[i].comparison != COMPARE_INVARIANT)
             facts_query(&fact_classes[i], &dump->scope, sql);
 }
@@ -296,11 +318,13 @@ static void start_child(Job *job)
         end_child(dump, &error);
 }
 
+/* On a live server the survey comes first, so that verify_confirm() can tell what changed. */
 static Demand demand(Source *source)
 {
     const Dump *dump = container_of(source, Dump, source);
+    bool may_archive = !dump->archiving && (!engine_of(dump)->live || dump->database->surveyed);
 
-    return dump->at == AT_PROBING || dump->at == AT_STARTED ? DEMAND_NONE : DEMAND_MUCH;
+    return dump->at != AT_PROBING && (!dump->surveying || may_archive) ? DEMAND_MUCH : DEMAND_NONE;
 }
 
 static Job *query_job(Dump *dump, void (*row)(Job *, Span),
@@ -333,21 +357,23 @@ static Job *next(Source *source)
     Dump *dump = container_of(source, Dump, source);
 
     /* Only the check of the lock table needs a probe of each database. */
-    if (dump->at == AT_PROBE && engine_of(dump)->old_version != 0 && !engine_of(dump)->check_locks)
-        dump->at = AT_SURVEY;
-    switch (dump->at++) {
-    case AT_PROBE:
+    if (dump->at == AT_PROBE && engine_of(dump)->old_version != 0 && !engine_of(dump)->wrapped)
+        dump->at = AT_READY;
+    if (dump->at == AT_PROBE) {
+        dump->at = AT_PROBING;
         buf_add_text(&query_job(dump, on_probe_row, on_probe_done)->sql, probe);
         return &dump->query;
-    case AT_SURVEY:
-        return survey_job(dump);
-    default:
-        dump->child = (Job){.activity = "pg_dump",
-                            .database = dump->database->name,
-                            .start = start_child,
-                            .done = on_child_done};
-        return &dump->child;
     }
+    if (!dump->surveying) {
+        dump->surveying = true;
+        return survey_job(dump);
+    }
+    dump->archiving = true;
+    dump->child = (Job){.activity = "pg_dump",
+                        .database = dump->database->name,
+                        .start = start_child,
+                        .done = on_child_done};
+    return &dump->child;
 }
 
 void dump_prepare(Database *database, const Call *call)
@@ -387,7 +413,7 @@ void dump_start(Database *database)
 void dump_interrupt(Database *database)
 {
     if (database->dump != NULL)
-        process_signal(database->dump->process, SIGKILL);
+        process_kill(database->dump->process);
 }
 
 void dump_free(Database *database)

@@ -9,6 +9,8 @@
 #include "upgrade/restore.h"
 #include "upgrade/survey.h"
 
+#define MOST_DIFFERENCES_SHOWN 100
+
 void engine_open(Engine *engine, Leases *leases)
 {
     engine->pool = pool_create(engine->loop, engine->report->settings.jobs, leases);
@@ -100,6 +102,25 @@ void engine_fail(Engine *engine, const Error *error)
     error_clear(&kept_error);
 }
 
+void engine_warn_of(const Database *database, const Differences *differences)
+{
+    Report *report = database->engine->report;
+
+    vec_each (difference, differences) {
+        engine_log(database, "warning: %s", difference->error.message.data);
+        if (report->differences++ < MOST_DIFFERENCES_SHOWN)
+            report_warn(report, database->name, &difference->error);
+    }
+}
+
+void engine_hint_verify(const Engine *engine, Error *error)
+{
+    error_hint(error,
+               "Stock pg_upgrade does not make this check. Please report it. If you are sure that "
+               "it does no harm, %s makes it a warning.",
+               engine->wrapped ? "PG_HOIST_VERIFY=warn, as --verify=warn would," : "--verify=warn");
+}
+
 void engine_log(const Database *database, const char *format, ...)
 {
     va_list arguments;
@@ -139,6 +160,7 @@ void engine_free(Engine *engine)
         dump_free(*database);
         restore_free(*database);
         archive_free((*database)->archive);
+        differences_free(&(*database)->doubts);
     }
     pool_free(engine->pool);
     free(engine->databases.items);

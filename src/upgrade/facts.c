@@ -1,5 +1,7 @@
 #include "upgrade/facts.h"
 
+#include "base/sql.h"
+
 #define USER_SCHEMA "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
 
 /* Joins, each to be followed by the column that holds the OID. */
@@ -12,13 +14,14 @@
  */
 #define USER_COLUMN "attrelid >= 16384 AND attnum > 0"
 
-#define RELATION_NAME "n.nspname || '.' || c.relname"
+#define RELATION_NAME "concat(n.nspname, '.', c.relname)"
+#define TYPE_NAME "concat(n.nspname, '.', t.typname)"
 
 /* pg_dump leaves out what a failed CREATE INDEX CONCURRENTLY left behind. */
 #define DUMPED_INDEX "(i.indexrelid IS NULL OR i.indisready AND (i.indisvalid OR c.relkind = 'I'))"
 #define AS_INDEX " LEFT JOIN pg_index i ON i.indexrelid = c.oid "
 
-/* pg_largeobject and its index are the only catalogs whose files are transferred. */
+/* These are the only catalogs whose files are transferred, into the default tablespace. */
 #define LARGE_OBJECT_FILES "c.oid IN (2613, 2683)"
 
 const char facts_dumped_relations[] =
@@ -48,7 +51,8 @@ static void query_relations(const FactScope *scope, Buf *out)
                "c.oid, " RELATION_NAME ", c.relkind,"
                " CASE WHEN c.relkind IN ('r', 'm', 'i') THEN c.relpersistence END,"
                " CASE WHEN c.relkind IN ('r', 'm', 'i', 'S') THEN c.relfilenode END,"
-               " CASE WHEN c.relkind IN ('r', 'm', 'i') THEN c.reltablespace END,"
+               " CASE WHEN c.relkind IN ('r', 'm', 'i') AND NOT " LARGE_OBJECT_FILES
+               " THEN c.reltablespace END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN c.reltoastrelid END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN c.relfrozenxid END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN %s END, %s"
@@ -72,13 +76,16 @@ static void query_toast(const FactScope *scope, Buf *out)
 
 /*
  * initdb numbers the types from 10000 on, those of information_schema among them, anew in each
- * major.  Floats print differently from 12 on, so a missing value of 11 only has to be there.
+ * major.  A materialized view takes its types from its query, which matters only if it has rows.
+ *
+ * A missing value only has to be there if it may print differently: any of 11, for its floats, and
+ * those of "char", aclitem and jsonpath.
  */
 static void query_columns(const FactScope *scope, Buf *out)
 {
     buf_format(out,
-               "c.oid::int8 * 2048 + attnum, " RELATION_NAME " || '.' ||"
-               " CASE WHEN attisdropped THEN '(dropped ' || attnum || ')' ELSE attname::text END,"
+               "c.oid::int8 * 2048 + attnum, concat(" RELATION_NAME ", '.', CASE WHEN attisdropped"
+               " THEN concat('(dropped ', attnum, ')') ELSE attname::text END),"
                " CASE WHEN atttypid < 10000 OR atttypid NOT IN (SELECT t.oid FROM pg_type t"
                " JOIN pg_namespace s ON s.oid = t.typnamespace"
                " WHERE s.nspname IN ('pg_catalog', 'information_schema')) THEN atttypid END,"
@@ -87,17 +94,21 @@ static void query_columns(const FactScope *scope, Buf *out)
                " CASE WHEN c.relkind IN ('r', 'm') THEN attalign END,"
                " CASE WHEN c.relkind = 'r' AND NOT attisdropped AND %s THEN %s END"
                " FROM pg_attribute" OF_RELATION "attrelid WHERE " USER_COLUMN
-               " AND c.relkind IN ('r', 'm', 'p', 'f', 'c') ORDER BY 2",
+               " AND c.relkind IN ('r', 'm', 'p', 'f', 'c') AND %s ORDER BY 2",
                since(scope, 110000, "atthasmissing", "false"),
-               since(scope, 120000, "attmissingval::text", "'present'"));
+               since(scope, 120000,
+                     "CASE WHEN atttypid IN (18, 1002, 1033, 1034, 4072, 4073) THEN 'present'"
+                     " ELSE concat(attmissingval) END",
+                     "'present'"),
+               since(scope, 90300, "c.relispopulated", "true"));
 }
 
 /* Domains have arrays from 11 on; multiranges came, and sequences lost their row type, in 14. */
 static void query_types(const FactScope *scope, Buf *out)
 {
     buf_format(out,
-               "t.oid, n.nspname || '.' || t.typname, t.typtype, CASE WHEN %s THEN t.typarray END,"
-               " CASE WHEN t.typtype = 'b' THEN t.typlen || ' ' || t.typalign::text END"
+               "t.oid, " TYPE_NAME ", t.typtype, CASE WHEN %s THEN t.typarray END,"
+               " CASE WHEN t.typtype = 'b' THEN concat(t.typlen, ' ', t.typalign) END"
                " FROM pg_type t" IN_SCHEMA
                "t.typnamespace LEFT JOIN pg_class c ON c.oid = t.typrelid"
                " WHERE t.typisdefined AND (t.typtype <> 'b' OR t.typelem = 0) AND %s"
@@ -108,23 +119,25 @@ static void query_types(const FactScope *scope, Buf *out)
 
 static void query_enums(const FactScope *scope, Buf *out)
 {
-    buf_add_text(out, "t.oid, n.nspname || '.' || t.typname, e.enumlabel, e.oid FROM pg_enum e"
+    buf_add_text(out, "t.oid, " TYPE_NAME ", e.enumlabel, e.oid FROM pg_enum e"
                       " JOIN pg_type t ON t.oid = e.enumtypid" IN_SCHEMA
                       "t.typnamespace ORDER BY 2, e.enumsortorder");
 }
 
+/* A parent that initdb made, as in information_schema, has another OID in each major. */
 static void query_inheritance(const FactScope *scope, Buf *out)
 {
     buf_format(out,
-               "c.oid, " RELATION_NAME ", inhparent, %s FROM pg_inherits" OF_RELATION
-               "inhrelid" AS_INDEX "WHERE " DUMPED_INDEX " ORDER BY 2, 4",
+               "c.oid, " RELATION_NAME ", CASE WHEN inhparent >= 16384 THEN inhparent END,"
+               " %s FROM pg_inherits" OF_RELATION "inhrelid" AS_INDEX "WHERE " DUMPED_INDEX
+               " ORDER BY 2, 4",
                since(scope, 100000, "c.relpartbound IS NOT NULL", "false"));
 }
 
 static void query_not_null(const FactScope *scope, Buf *out)
 {
     buf_format(out,
-               "c.oid::int8 * 2048 + attnum, " RELATION_NAME " || '.' || attname"
+               "c.oid::int8 * 2048 + attnum, concat(" RELATION_NAME ", '.', attname)"
                " FROM pg_attribute" OF_RELATION "attrelid WHERE " USER_COLUMN
                " AND attnotnull AND (c.relkind = 'p' OR %s) ORDER BY 2",
                since(scope, 100000, "c.relispartition", "false"));
@@ -164,7 +177,7 @@ static void query_sequences(const FactScope *scope, Buf *out)
                       " get_byte(row, length(row) - 1), last FROM (SELECT c.oid, " RELATION_NAME
                       " AS name, CASE WHEN c.relpersistence = 'p' THEN"
                       " pg_read_binary_file(pg_relation_filepath(c.oid),"
-                      " current_setting('block_size')::int - ");
+                      " " SQL_SETTING("block_size") " - ");
     if (modern)
         buf_format(out, "%zu, 17", short_row);
     else
@@ -180,19 +193,30 @@ static void query_sequences(const FactScope *scope, Buf *out)
                scope->sequence_values ? "true" : "false");
 }
 
-/* Default privileges may be spelled out or left NULL, and the order of grants may change. */
+/*
+ * Only who may do what is compared.  The default may be spelled out or left NULL, the order of
+ * grants may change, a grantor who has become a superuser grants as the owner, and majors quote
+ * the names of roles differently.  Objects share few lists, so each list is worked out once.
+ */
 static void query_large_objects(const FactScope *scope, Buf *out)
 {
-    buf_add_text(out, "oid, oid, lomowner, CASE WHEN lomacl <> acldefault('L', lomowner) THEN"
-                      " ARRAY(SELECT item::text COLLATE \"C\" FROM unnest(lomacl) item ORDER BY 1)"
-                      " END FROM pg_largeobject_metadata ORDER BY 2");
+    buf_add_text(
+        out,
+        "m.oid, m.oid, lomowner, rights FROM pg_largeobject_metadata m LEFT JOIN (SELECT lomowner,"
+        " lomacl, nullif(array_to_string(ARRAY(SELECT concat(grantee, ' ', privilege_type,"
+        " CASE WHEN bool_or(is_grantable) AND grantee <> lomowner THEN '*' END)"
+        " FROM aclexplode(lomacl) GROUP BY grantee, privilege_type"
+        " ORDER BY grantee, privilege_type COLLATE \"C\"), ','),"
+        " concat(lomowner, ' SELECT,', lomowner, ' UPDATE')) AS rights"
+        " FROM (SELECT DISTINCT lomowner, lomacl FROM pg_largeobject_metadata"
+        " WHERE lomacl IS NOT NULL) d OFFSET 0) lists USING (lomowner, lomacl) ORDER BY 2");
 }
 
 /* How keys that involve partitions are named, merged and derived differs between majors. */
 static void query_keys(const FactScope *scope, Buf *out)
 {
     buf_format(out,
-               "c.oid, " RELATION_NAME " || '.' || k.conname::text COLLATE \"C\", k.convalidated,"
+               "c.oid, concat(" RELATION_NAME ", '.', k.conname) COLLATE \"C\", k.convalidated,"
                " t.tgrelid, t.tgfoid FROM pg_trigger t"
                " JOIN pg_constraint k ON k.oid = t.tgconstraint"
                " JOIN pg_class r ON r.oid = k.confrelid" OF_RELATION
@@ -231,7 +255,10 @@ static void query_counts(const FactScope *scope, Buf *out)
         {"text search configurations", 0, "pg_ts_config" IN_SCHEMA "cfgnamespace"},
         {"text search dictionaries", 0, "pg_ts_dict" IN_SCHEMA "dictnamespace"},
         {"constraints", 0,
-         "pg_constraint" IN_SCHEMA "connamespace WHERE contype IN ('c', 'p', 'u', 'x')"},
+         "pg_constraint" IN_SCHEMA "connamespace WHERE contype IN ('c', 'p', 'u', 'x')"
+         " AND conindid NOT IN (SELECT c.oid FROM pg_class c JOIN pg_index i"
+         " ON i.indexrelid = c.oid AND NOT (i.indisvalid AND i.indisready)"
+         " WHERE NOT " DUMPED_INDEX ")"},
         {"triggers", 0,
          "pg_trigger" OF_RELATION "tgrelid WHERE NOT tgisinternal"
          " AND c.oid NOT IN (SELECT inhrelid FROM pg_inherits"
@@ -243,7 +270,8 @@ static void query_counts(const FactScope *scope, Buf *out)
         {"user mappings", 0, "pg_user_mapping"},
         {"event triggers", 90300, "pg_event_trigger"},
         {"policies", 90500, "pg_policy" OF_RELATION "polrelid"},
-        {"extended statistics", 100000, "pg_statistic_ext" IN_SCHEMA "stxnamespace"},
+        {"extended statistics", 100000,
+         "pg_statistic_ext" IN_SCHEMA "stxnamespace WHERE stxrelid >= 16384"},
         {"publications", 100000, "pg_publication"},
         {"published tables", 100000, "pg_publication_rel" OF_RELATION "prrelid"},
         {"subscriptions", 100000,
@@ -263,7 +291,7 @@ static void query_counts(const FactScope *scope, Buf *out)
 static void query_orphans(const FactScope *scope, Buf *out)
 {
     buf_add_text(out,
-                 "0, inhrelid::regclass::text, 'its parent does not exist' FROM pg_inherits"
+                 "0, concat(inhrelid::regclass), 'its parent does not exist' FROM pg_inherits"
                  " WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = inhparent)"
                  " UNION ALL SELECT 'o', 0, tgname::text, 'its table does not exist'"
                  " FROM pg_trigger WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = tgrelid)");
@@ -272,7 +300,7 @@ static void query_orphans(const FactScope *scope, Buf *out)
 /* A key has two triggers on each side; a derived one, only on the side that it derives for. */
 static void query_lame_keys(const FactScope *scope, Buf *out)
 {
-    buf_add_text(out, "0, k.conrelid::regclass || '.' || k.conname, 'a trigger is missing'"
+    buf_add_text(out, "0, concat(k.conrelid::regclass, '.', k.conname), 'a trigger is missing'"
                       " FROM pg_constraint k LEFT JOIN pg_trigger t ON t.tgconstraint = k.oid"
                       " AND t.tgrelid IN (k.conrelid, k.confrelid) WHERE k.contype = 'f'"
                       " GROUP BY k.oid, k.conrelid, k.conname, k.conparentid, k.convalidated"
@@ -318,6 +346,15 @@ const FactClass fact_classes[] = {
 
 const size_t fact_class_count = lengthof(fact_classes);
 
+const FactClass *facts_find(char tag)
+{
+    const FactClass *class = fact_classes;
+
+    while (class->tag != tag)
+        class ++;
+    return class;
+}
+
 /*
  * Whole catalogs are joined, and stale statistics must not turn that into nested loops.  In a
  * small database, merely considering merge joins costs a good part of the queries' time.
@@ -325,6 +362,7 @@ const size_t fact_class_count = lengthof(fact_classes);
 void facts_session(int server_version, Buf *out)
 {
     buf_add_text(out,
+                 "SET ROLE NONE; SET temp_file_limit = -1; SET enable_hashagg = on;"
                  "SET DateStyle = ISO; SET IntervalStyle = postgres; SET TIME ZONE 0;"
                  "SET extra_float_digits = 3; SET bytea_output = hex; SET lc_monetary = 'C';"
                  "SET quote_all_identifiers = off; SET enable_nestloop = off;"

@@ -28,28 +28,19 @@ static void on_child_changed(void *context, int group, bool running)
     send_message(context, running ? group : -group);
 }
 
-static bool is_alive(int pid)
-{
-    char *path = mem_format("/proc/%d/cmdline", pid);
-    Buf command = {0};
-
-    /* A zombie, which nobody may be reaping, has an empty command line. */
-    bool alive = file_read(path, &command) ? command.length > 0 : kill(pid, 0) == 0;
-    buf_free(&command);
-    free(path);
-    return alive;
-}
-
 /* Holding the caller's pipes open would make it wait for the guardian too. */
 static void leave_the_caller(void)
 {
     static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     int null = open("/dev/null", O_RDWR);
+    sigset_t none;
 
     setsid();
     prctl(PR_SET_NAME, "hoist_guardian");
     for (size_t i = 0; i < lengthof(ignored); i++)
         (void)signal(ignored[i], SIG_IGN);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     for (int fd = STDIN_FILENO; null >= 0 && fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
 }
@@ -71,9 +62,9 @@ static bool stand_guard(Duty duty, int pipe)
 
     bool let_finish = duty.spare_children != NULL && duty.spare_children(duty.context);
     vec_each (group, &groups) {
-        while (let_finish && is_alive(*group))
+        while (let_finish && process_is_alive(*group))
             clock_sleep(0.1);
-        kill(-*group, SIGKILL);
+        process_kill_group(*group);
     }
     free(groups.items);
     if (!orderly)
@@ -118,15 +109,4 @@ bool guardian_finish(Guardian *guardian, bool interrupted)
 
     /* The guardian never started, or was killed. */
     return guardian->duty.clean_up(guardian->duty.context);
-}
-
-void guardian_stop_signals(sigset_t *signals)
-{
-    struct sigaction hangup;
-
-    sigemptyset(signals);
-    sigaddset(signals, SIGINT);
-    sigaddset(signals, SIGTERM);
-    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-        sigaddset(signals, SIGHUP);
 }

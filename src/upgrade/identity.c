@@ -4,15 +4,19 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/sql.h"
+
 /* Columns that some versions lack are read through JSON. */
 #define QUERY                                                                                      \
     "SELECT (SELECT rolname FROM pg_authid WHERE oid = 10), pg_encoding_to_char(encoding),"        \
     " datcollate, datctype, current_setting('lc_monetary'),"                                       \
     " CASE row_to_json(d)->>'datlocprovider' WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin'"          \
     " ELSE 'libc' END, coalesce(row_to_json(d)->>'datlocale', row_to_json(d)->>'daticulocale'),"   \
-    " current_setting('data_checksums'), (SELECT setting::int8 * CASE unit WHEN 'B' THEN 1"        \
-    " ELSE current_setting('wal_block_size')::int END / 1048576 FROM pg_settings"                  \
-    " WHERE name = 'wal_segment_size') FROM pg_database d WHERE datname = '%s'"
+    " current_setting('data_checksums'), (SELECT " SQL_NUMBER(                                     \
+        "setting") " * CASE unit"                                                                  \
+                   " WHEN 'B' THEN 1 ELSE " SQL_SETTING(                                           \
+                       "wal_block_size") " END / 1048576 FROM pg_settings"                         \
+                                         " WHERE name = 'wal_segment_size') FROM pg_database d WHERE datname = '%s'"
 
 bool identity_read(Identity *identity, const Cluster *cluster, const Major *major, Arena *arena,
                    Error *error)

@@ -29,7 +29,9 @@ static bool is_unused(const Cluster *cluster, Error *error)
 
     if (ok && !control_is_pristine(&control)) {
         error_set(error, "\"%s\" holds a cluster that has been used", cluster->datadir);
-        ok = error_hint(error, "Check -D. If that cluster is meant, leave out --initdb.");
+        ok = error_hint(
+            error,
+            "Touch nothing in it: it may be the live one. To upgrade into a new cluster, name another directory with -D.");
     }
     control_free(&control);
     return ok;
@@ -47,7 +49,7 @@ static bool create(Site *site, const Identity *identity, Error *error)
     args_add(&command, peer ? "--auth-local=peer" : "--auth-local=trust");
     args_add(&command, "--auth-host=scram-sha-256");
 
-    bool ok = process_capture(command.items, NULL, &output, error);
+    bool ok = process_capture_sheltered(command.items, false, &output, error);
     if (ok)
         log_line("created the new cluster in \"%s\", with initdb's configuration files",
                  site->new.datadir);

@@ -3,9 +3,11 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "replay/process.h"
 
 /* A new server that is asked to stop while it restarts after a crash can hang for good. */
 #define FAST_STOP_SECONDS 2.0
@@ -69,6 +71,34 @@ static bool is_in_upgrade_mode(pid_t pid, const char *datadir)
     buf_free(&command);
     free(process);
     return found;
+}
+
+static pid_t running_server(const char *datadir)
+{
+    Buf text = {0};
+    Span lines[LOCK_LINES];
+    pid_t pid = read_lock_file(datadir, &text, lines);
+
+    buf_free(&text);
+    return pid != 0 && process_is_alive(pid) ? pid : 0;
+}
+
+bool postmaster_is_running(const char *datadir)
+{
+    return running_server(datadir) != 0;
+}
+
+bool postmaster_has_served(const char *datadir, time_t since)
+{
+    char *path = mem_format("%s/postmaster.opts", datadir);
+    pid_t pid = running_server(datadir);
+    struct stat status;
+
+    /* "since" lies a second early, and a start in that second came before the run. */
+    bool served = (pid != 0 || (stat(path, &status) == 0 && status.st_mtime > since + 1)) &&
+                  !is_in_upgrade_mode(pid, datadir);
+    free(path);
+    return served;
 }
 
 static pid_t find_postmaster(const char *datadir, time_t since)

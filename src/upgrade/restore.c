@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "archive/reader.h"
-
+#include "base/copy_text.h"
 #include "plan/render.h"
 #include "replay/replay.h"
 #include "shortcut/not_null.h"
@@ -73,8 +73,8 @@ static void finish(Restore *restore)
     database->report->restore.end = report_now(engine->report);
     pool_remove(engine->pool, &restore->source);
     restore_free(database);
-    if (engine->finished != NULL)
-        engine->finished(engine, database);
+    if (engine->restored != NULL)
+        engine->restored(engine, database);
 }
 
 /* A rehearsal goes on with the other databases. */
@@ -86,6 +86,7 @@ static void give_up(Restore *restore, Outcome outcome, const Error *error)
         engine_fail(engine, error);
         return;
     }
+    restore->database->incomplete = true;
     engine->object_failed(engine, restore->database, error);
     finish(restore);
 }
@@ -160,7 +161,7 @@ static void on_current_user(Job *job, Span row)
 {
     Restore *restore = container_of(job, Restore, job);
 
-    restore->current_user = arena_strndup(&restore->arena, row.start, row.length);
+    restore->current_user = copy_text_value(&restore->arena, row);
 }
 
 static void on_command_done(Job *job, Outcome outcome, const Error *cause)
@@ -227,6 +228,22 @@ static void hand_over(Restore *restore, const char *reason)
     release_plan(restore);
 }
 
+static void warn_of_untransferred(const Restore *restore)
+{
+    const ArchiveEntry *table = drift_find_untransferred(restore->archive, "TABLE");
+    Error warning = {0};
+    Buf name = {0};
+
+    if (table == NULL)
+        return;
+    archive_describe(table, &name);
+    error_set(&warning, "%s in database \"%s\" will be empty", name.data, restore->database->name);
+    error_detail(&warning, "pg_upgrade transfers no table of a schema with that name.");
+    report_warn(engine_of(restore)->report, restore->database->name, &warning);
+    error_clear(&warning);
+    buf_free(&name);
+}
+
 /* Decides, before the first statement, who restores the archive. */
 static void choose_path(Restore *restore)
 {
@@ -254,6 +271,7 @@ static void choose_path(Restore *restore)
         const char *reason = plan_refusal(restore->archive);
 
         database->report->entries = restore->archive->entries.count;
+        warn_of_untransferred(restore);
         vec_each (entry, &restore->archive->entries)
             if (entry->has_data)
                 reason = "its archive holds data";
@@ -401,7 +419,7 @@ void restore_start_others(const Database *template1, const Call *call)
 void restore_interrupt(Database *database)
 {
     if (database->restore != NULL)
-        process_signal(database->restore->handover.process, SIGKILL);
+        process_kill(database->restore->handover.process);
 }
 
 void restore_free(Database *database)

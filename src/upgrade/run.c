@@ -1,23 +1,25 @@
 #include "upgrade/run.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/signals.h"
 #include "upgrade/aftermath.h"
 #include "upgrade/coordinator.h"
 #include "upgrade/forecast.h"
 #include "upgrade/guardian.h"
 #include "upgrade/initdb.h"
 #include "upgrade/relay.h"
+#include "upgrade/server.h"
 
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
 #define PATIENCE_MS 3000
-
-static const int stop_signals[] = {SIGINT, SIGTERM, SIGHUP};
 
 typedef struct Run {
     RunSpec *spec;
@@ -25,7 +27,9 @@ typedef struct Run {
     Report report;
     Guardian guardian;
     Coordinator coordinator;
-    uv_signal_t signals[lengthof(stop_signals)];
+    PriorState prior;
+    int signal_fd; /* readable while a signal is pending */
+    uv_poll_t signals;
     uv_timer_t patience;
 
     Process *pg_upgrade;
@@ -39,7 +43,7 @@ typedef struct Run {
 static void kill_pg_upgrade(Run *run)
 {
     run->killed |= run->pg_upgrade != NULL;
-    process_signal(run->pg_upgrade, SIGKILL);
+    process_kill(run->pg_upgrade);
 }
 
 static void on_patience(uv_timer_t *timer)
@@ -47,12 +51,23 @@ static void on_patience(uv_timer_t *timer)
     kill_pg_upgrade(timer->data);
 }
 
+static void note_signal(Run *run, int signal_number)
+{
+    if (signal_number == 0 || run->signal_number != 0)
+        return;
+    run->signal_number = signal_number;
+    error_set(&run->error, "the upgrade was stopped by signal %d: %s", signal_number,
+              strsignal(signal_number));
+}
+
+/* The failure may be that of blocking work which gave way to a signal. */
 static void on_coordinator_failed(Coordinator *coordinator, const Error *error, bool told)
 {
     Run *run = container_of(coordinator, Run, coordinator);
 
     error_copy(&run->error, error);
-    if (told)
+    note_signal(run, signals_take());
+    if (told && run->signal_number == 0)
         uv_timer_start(&run->patience, on_patience, PATIENCE_MS, 0);
     else
         kill_pg_upgrade(run);
@@ -66,20 +81,20 @@ static void abort_run(Run *run)
         coordinator_abort(&run->coordinator, &run->error);
 }
 
-static void on_signal(uv_signal_t *handle, int signal_number)
+static void on_signal(uv_poll_t *handle, int status, int events)
 {
     Run *run = handle->data;
+    int signal_number = signals_take();
 
+    if (signal_number == 0)
+        return;
     if (run->coordinator.restored && run->spec->site.swap) {
         log_line("warning: not stopping: --swap is moving the files, and to stop now would leave "
                  "neither cluster usable");
         return;
     }
-    if (!error_is_set(&run->error)) {
-        run->signal_number = signal_number;
-        error_set(&run->error, "the upgrade was stopped by signal %d: %s", signal_number,
-                  strsignal(signal_number));
-    }
+    if (!error_is_set(&run->error))
+        note_signal(run, signal_number);
     abort_run(run);
 }
 
@@ -147,7 +162,12 @@ static void build_command(const RunSpec *spec, Args *command)
     if (site->swap)
         args_add_all(command,
                      (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
-    args_add_all(command, spec->arguments.items);
+    args_add(command, spec->arguments.items[0]);
+
+    /* It joins the values of -O, so the caller's come later and win. */
+    if (!spec->untouched)
+        add_option(command, "-O", SERVER_NO_ARCHIVING);
+    args_add_all(command, spec->arguments.items + 1);
     if (spec->accelerate) {
         add_option(command, "-b", site->old_standins);
         add_option(command, "-B", site->new_standins);
@@ -164,35 +184,28 @@ static void build_command(const RunSpec *spec, Args *command)
     }
 }
 
-static void watch_signals(Run *run)
+static bool watch_signals(Run *run)
 {
     sigset_t wanted;
 
-    guardian_stop_signals(&wanted);
-    for (size_t i = 0; i < lengthof(stop_signals); i++) {
-        uv_signal_init(&run->loop, &run->signals[i]);
-        run->signals[i].data = run;
-        if (sigismember(&wanted, stop_signals[i]))
-            uv_signal_start(&run->signals[i], on_signal, stop_signals[i]);
-        uv_unref((uv_handle_t *)&run->signals[i]);
-    }
+    signals_stopping(&wanted);
+    run->signal_fd = signalfd(-1, &wanted, SFD_CLOEXEC);
+
+    int result = run->signal_fd < 0 ? uv_translate_sys_error(errno)
+                                    : uv_poll_init(&run->loop, &run->signals, run->signal_fd);
+    if (result != 0)
+        return error_set(&run->error, "could not watch for signals: %s", uv_strerror(result));
+    run->signals.data = run;
+    uv_poll_start(&run->signals, UV_READABLE, on_signal);
+    uv_unref((uv_handle_t *)&run->signals);
+    return true;
 }
 
-static void mask_signals(int how)
+static void stop_watching_signals(Run *run)
 {
-    sigset_t set;
-
-    guardian_stop_signals(&set);
-    sigprocmask(how, &set, NULL);
-}
-
-/* What is left after the loop is brief, and decides the status: no signal may cut it short. */
-static void block_signals(Run *run)
-{
-    mask_signals(SIG_BLOCK);
-    for (size_t i = 0; i < lengthof(stop_signals); i++)
-        uv_close((uv_handle_t *)&run->signals[i], NULL);
+    uv_close((uv_handle_t *)&run->signals, NULL);
     uv_run(&run->loop, UV_RUN_DEFAULT);
+    close(run->signal_fd);
 }
 
 static void supervise(Run *run)
@@ -201,11 +214,11 @@ static void supervise(Run *run)
     Args command = {0};
     Args environment = {0};
 
-    if (!pool_open_loop(&run->loop, &run->error))
+    aftermath_read_prior(&spec->site, &run->prior);
+    if (!signals_check(&run->error) || !pool_open_loop(&run->loop, &run->error) ||
+        !watch_signals(run))
         return;
     report_enter_phase(&run->report, spec->untouched ? NULL : "checks");
-    watch_signals(run);
-    mask_signals(SIG_UNBLOCK);
     uv_timer_init(&run->loop, &run->patience);
     run->patience.data = run;
     run->coordinator = (Coordinator){
@@ -230,7 +243,7 @@ static void supervise(Run *run)
         close_handles(run);
     uv_run(&run->loop, UV_RUN_DEFAULT);
     report_enter_phase(&run->report, NULL);
-    block_signals(run);
+    stop_watching_signals(run);
     uv_loop_close(&run->loop);
     if (spec->accelerate)
         coordinator_free(&run->coordinator);
@@ -261,8 +274,7 @@ static int conclude(Run *run, bool ran)
             initdb_diagnose(site, &run->error);
     }
     if (ran && site->old.datadir != NULL && site->new.datadir != NULL && !spec->check_only)
-        aftermath_explain(site, run->coordinator.new_cluster_changed || !spec->accelerate,
-                          &run->error);
+        aftermath_explain(site, &run->prior, run->coordinator.new_cluster_changed, &run->error);
     if (ran && spec->settings.stage != NULL && manifest_is_spent(spec->settings.stage))
         error_hint(&run->error, "The stage is spent: rehearse again, or leave out --stage.");
     return status;
@@ -294,17 +306,25 @@ int run_upgrade(RunSpec *spec)
 {
     Run run = {.spec = spec, .status = -1};
     Error trouble = {0};
+    sigset_t stopping;
+
+    signals_stopping(&stopping);
+    spec->settings.pipeline &= !spec->untouched;
 
     bool reporting = report_open(&run.report, &spec->settings, &run.error);
     bool ready = site_open(&spec->site, &run.error);
 
     if (ready) {
-        /* A signal waits for the loop, so that it leaves no initdb behind. */
-        mask_signals(SIG_BLOCK);
+        signals_mask(SIG_BLOCK);
         if (guardian_start(&run.guardian, (Duty){clean_site, is_swapping, &spec->site},
                            &run.error) &&
             reporting && (!spec->initdb || initdb_provide(&spec->site, &run.report, &run.error)))
             supervise(&run);
+        if (run.status < 0)
+            note_signal(&run, signals_take());
+
+        /* What is left is brief, and decides the status: no signal may cut it short. */
+        signals_release(&stopping, SIG_IGN);
         if (!guardian_finish(&run.guardian, run.killed || run.status > 128))
             log_line("warning: a server of this upgrade is still shutting down");
     }
@@ -322,13 +342,15 @@ int run_upgrade(RunSpec *spec)
             (void)!file_write_all(STDERR_FILENO, "\n", 1);
         error_print(&run.error, "error");
     } else if (spec->check_only && !spec->untouched) {
-        mask_signals(SIG_UNBLOCK);
+        signals_release(&stopping, SIG_DFL);
         forecast_print(&spec->site.old, spec->settings.jobs);
-    } else if (spec->accelerate && spec->settings.progress != PROGRESS_OFF) {
+    } else if (spec->accelerate &&
+               (spec->settings.progress != PROGRESS_OFF || run.report.differences > 0)) {
         aftermath_summarize(&spec->site, &run.report);
     }
     error_clear(&trouble);
     error_clear(&run.error);
+    control_free(&run.prior.new_control);
     report_free(&run.report);
     site_close(&spec->site);
     return status;

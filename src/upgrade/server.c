@@ -14,6 +14,9 @@
 #define DEFAULT_TABLESPACE 1663
 #define DEFAULT_SLOTS 16
 
+/* 128 MB, in blocks of the usual size. */
+#define PIPELINED_BUFFERS 16384
+
 /* The server allows 262143 backend slots of all kinds. */
 #define MOST_SLOTS 200000
 
@@ -53,46 +56,87 @@ static char *show_setting(Arena *arena, const char *bindir, const char *director
     return value;
 }
 
-char *server_start_arguments(const Call *call, const char *bindir, const ServerNeeds *needs,
-                             Args *out)
+static uint64_t configured_number(const Call *call, const char *bindir, const char *name,
+                                  uint64_t fallback)
 {
-    const char *given = call->arguments.items[call->options_at];
     Arena arena = {0};
-    Buf options = {0};
-    uint64_t per_slot;
-
     const char *shown =
-        show_setting(&arena, bindir, call->datadir, given, "max_locks_per_transaction");
-    if (shown == NULL || !span_to_uint(span_of(shown), INT32_MAX, &per_slot))
-        per_slot = DEFAULT_LOCKS_PER_SLOT;
-    server_lock_setting(needs->version, needs->locks, per_slot, &options);
+        show_setting(&arena, bindir, call->datadir, call->arguments.items[call->options_at], name);
+    uint64_t value;
+
+    if (shown == NULL || !span_to_uint(span_of(shown), INT32_MAX, &value))
+        value = fallback;
+    arena_free(&arena);
+    return value;
+}
+
+/* Nothing here raises a limit that the operator has set on disk space or on shared buffers. */
+static void add_tuning(const Call *call, const char *bindir, const ServerNeeds *needs, Buf *out)
+{
+    server_lock_setting(
+        needs->version, needs->locks,
+        configured_number(call, bindir, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT), out);
+
+    /* With io_uring, every backend slot takes a file descriptor. */
+    if (needs->version >= 180000)
+        buf_add_text(out, " -c io_method=worker");
 
     /* Catalog queries look costly enough to be compiled, which takes longer than they do. */
     if (needs->version >= 110000)
-        buf_add_text(&options, " -c jit=off");
+        buf_add_text(out, " -c jit=off");
 
     /* Counting the reads of catalogs is a noticeable part of the cost of a short connection. */
     if (needs->is_old)
-        buf_add_text(&options, " -c track_counts=off -c autovacuum=off");
+        buf_add_text(out, " -c track_counts=off -c autovacuum=off");
 
+    /* Nothing is recovered from this WAL, so zeroed segments are wasted. */
+    if (!needs->is_old)
+        buf_add_text(out, " -c wal_init_zero=off");
+}
+
+static void add_precautions(const ServerNeeds *needs, Buf *out)
+{
     /* Before 17 a subscriber applies changes even in upgrade mode, and uses XIDs for them. */
     if (needs->is_old && needs->version >= 100000)
-        buf_add_text(&options, " -c max_logical_replication_workers=0");
+        buf_add_text(out, " -c max_logical_replication_workers=0");
 
     /* So would a login trigger that writes, on each of pg_upgrade's connections. */
     if (needs->is_old && needs->version >= 170000)
-        buf_add_text(&options, " -c event_triggers=off");
+        buf_add_text(out, " -c event_triggers=off");
+}
 
-    /* Nothing is recovered from this WAL, so checkpoints and zeroed segments are wasted. */
-    if (!needs->is_old)
-        buf_add_text(&options, " -c max_wal_size=4GB -c wal_init_zero=off");
+/*
+ * A host reserves huge pages for one server with its own settings.  The slots would need more, and
+ * so would a second server, so such a server runs on ordinary pages and few buffers.
+ */
+static void add_memory_limits(const Call *call, const char *bindir, const ServerNeeds *needs,
+                              Buf *out)
+{
+    Arena arena = {0};
+    const char *given = call->arguments.items[call->options_at];
 
-    /* Both servers will be up at once, on a host that was sized for one. */
-    if (needs->private_socket != NULL)
-        buf_add_text(&options, " -c shared_buffers=128MB -c huge_pages=off");
+    if (needs->private_socket != NULL ||
+        (!needs->untuned &&
+         text_is(show_setting(&arena, bindir, call->datadir, given, "huge_pages"), "on"))) {
+        if (configured_number(call, bindir, "shared_buffers", UINT64_MAX) > PIPELINED_BUFFERS)
+            buf_add_text(out, " -c shared_buffers=128MB");
+        buf_add_text(out, " -c huge_pages=off");
+    }
+    arena_free(&arena);
+}
 
-    char *own = mem_strdup(options.data);
-    buf_format(&options, " %s", given);
+char *server_start_arguments(const Call *call, const char *bindir, const ServerNeeds *needs,
+                             Args *out)
+{
+    Buf options = {0};
+
+    if (!needs->untuned)
+        add_tuning(call, bindir, needs, &options);
+    add_precautions(needs, &options);
+    add_memory_limits(call, bindir, needs, &options);
+
+    char *own = mem_strdup(buf_text(&options) + strspn(buf_text(&options), " "));
+    buf_format(&options, " %s", call->arguments.items[call->options_at]);
     if (needs->private_socket != NULL) {
         buf_add_text(&options, " -c unix_socket_directories=");
         quote_shell(&options, needs->private_socket);
@@ -100,8 +144,14 @@ char *server_start_arguments(const Call *call, const char *bindir, const ServerN
     call_real_arguments(call, bindir, out);
     free(out->items[call->options_at]);
     out->items[call->options_at] = buf_take(&options);
-    arena_free(&arena);
     return own;
+}
+
+void server_explain_untuned(bool is_old, Error *warning)
+{
+    error_set(warning, "the %s server did not start with pg_hoist's settings, and is tried without",
+              is_old ? "old" : "new");
+    error_detail(warning, "Its lock table then has only the size that its configuration gives it.");
 }
 
 char *server_data_directory(Arena *arena, const char *bindir, const char *directory)

@@ -1,41 +1,51 @@
 #include "upgrade/standin.h"
 
 #include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "upgrade/channel.h"
+#include "upgrade/server.h"
 #include "upgrade/site.h"
 #include "upgrade/sync.h"
 #include "upgrade/wrapped.h"
 
-/* Each of these either fills in a command to become, or does the call's work itself. */
+/* What a stand-in runs in its place; empty if it has done the call's work itself. */
+typedef struct Launch {
+    Args command;
+    bool tentative; /* if the command fails, the call is made again as "repeated" */
+} Launch;
 
-static bool ask_parent(const Wrap *wrap, const Call *call, Args *command, Error *error)
+static bool ask_parent(const Wrap *wrap, const Call *call, Launch *launch, Error *error)
 {
     Args reply = {0};
     bool ok = channel_ask(wrap->run_directory, wrap->is_old, call, &reply, error);
 
     if (!ok && call->type == CALL_STOP) {
-        call_real_arguments(call, wrap->bindir, command);
+        call_real_arguments(call, wrap->bindir, &launch->command);
         ok = true;
-    } else if (ok && text_is(reply.items[0], "exec")) {
-        args_add_all(command, reply.items + 1);
-    } else if (ok) {
+    } else if (ok && text_is(reply.items[0], "exit")) {
         (void)!file_write_all(STDERR_FILENO, reply.items[2], strlen(reply.items[2]));
         ok = text_is(reply.items[1], "0");
+    } else if (ok) {
+        args_add_all(&launch->command, reply.items + 1);
+        launch->tentative = text_is(reply.items[0], "try");
     }
     args_free(&reply);
     return ok;
 }
 
-static bool act_alone(const Wrap *wrap, const Call *call, const Settings *settings, Args *command,
+static bool act_alone(const Wrap *wrap, const Call *call, const Settings *settings, Launch *launch,
                       Error *error)
 {
-    if (call->type == CALL_START)
-        return wrapped_start(wrap, call, settings, command, error);
+    if (call->type == CALL_START) {
+        launch->tentative = !call->repeated && !call->probing;
+        return wrapped_start(wrap, call, settings, &launch->command, error);
+    }
 
     int version = bindir_version(wrap->bindir);
     const Major *major = major_find(version / 10000);
@@ -43,12 +53,12 @@ static bool act_alone(const Wrap *wrap, const Call *call, const Settings *settin
         return wrapped_serve(wrap, call, major, settings, error);
     log_line("this goes to stock %s, because PostgreSQL %d is not accelerated",
              call->arguments.items[0], version / 10000);
-    call_real_arguments(call, wrap->bindir, command);
+    call_real_arguments(call, wrap->bindir, &launch->command);
     return true;
 }
 
 static bool act(const Wrap *wrap, const Call *call, SettingsLoader *load_settings, Arena *arena,
-                Args *command, Error *error)
+                Launch *launch, Error *error)
 {
     Settings settings = {.shortcuts = !wrap->stock_sync};
     bool has_parent = wrap->run_directory != NULL;
@@ -60,34 +70,53 @@ static bool act(const Wrap *wrap, const Call *call, SettingsLoader *load_setting
     } else if (has_parent) {
         /* After the last restore the parent has no more say, and so cannot fail the run. */
         if (call->type != CALL_OTHER && !site_is_restored(wrap->run_directory))
-            return ask_parent(wrap, call, command, error);
+            return ask_parent(wrap, call, launch, error);
     } else if (wrapped_takes(wrap, call)) {
         return load_settings(&settings, arena, error) &&
-               act_alone(wrap, call, &settings, command, error);
+               act_alone(wrap, call, &settings, launch, error);
     }
-    call_real_arguments(call, wrap->bindir, command);
+    call_real_arguments(call, wrap->bindir, &launch->command);
     return true;
+}
+
+static bool succeeds(const Args *command)
+{
+    int status;
+    pid_t child;
+
+    return posix_spawn(&child, command->items[0], NULL, NULL, command->items, environ) == 0 &&
+           waitpid(child, &status, 0) == child && status == 0;
 }
 
 int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_settings)
 {
     Arena arena = {0};
-    Args command = {0};
+    Launch launch = {0};
     Error error = {0};
     Call call;
 
     call_parse(&call, arguments, getenv("PGOPTIONS"));
 
-    bool ok = act(wrap, &call, load_settings, &arena, &command, &error);
-    if (ok && command.count > 0) {
+    /* A parent has put this into pg_upgrade's -O. */
+    if (call.type == CALL_START && !wrap->is_old && wrap->run_directory == NULL)
+        call_prepend_options(&call, SERVER_NO_ARCHIVING);
+
+    bool ok = act(wrap, &call, load_settings, &arena, &launch, &error);
+    if (ok && launch.command.count > 0)
         (void)signal(SIGPIPE, SIG_DFL);
-        execv(command.items[0], command.items);
-        ok = error_file(&error, "run", command.items[0]);
+    if (ok && launch.tentative) {
+        call.repeated = !succeeds(&launch.command);
+        args_free(&launch.command);
+        ok = !call.repeated || act(wrap, &call, load_settings, &arena, &launch, &error);
+    }
+    if (ok && launch.command.count > 0) {
+        execv(launch.command.items[0], launch.command.items);
+        ok = error_file(&error, "run", launch.command.items[0]);
     }
     if (!ok)
         error_print(&error, "error");
     error_clear(&error);
-    args_free(&command);
+    args_free(&launch.command);
     call_free(&call);
     arena_free(&arena);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;

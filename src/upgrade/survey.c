@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SIGNATURE "pg_hoist survey\t1\t"
+#include "base/copy_text.h"
+
+#define SIGNATURE "pg_hoist survey\t2\t"
 #define LAST_LINE "end\n"
 
 bool survey_create(SurveyWriter *writer, const char *path, const char *database,
@@ -17,8 +19,12 @@ bool survey_create(SurveyWriter *writer, const char *path, const char *database,
     writer->file = fd < 0 ? NULL : fdopen(fd, "w");
     if (writer->file == NULL)
         return error_file(error, "create file", path);
-    (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%s\n", scope->old_version,
-                  scope->sequence_values, database);
+
+    Buf name = {0};
+    copy_text_encode(&name, database);
+    (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%d\t%s\n", scope->old_version,
+                  scope->sequence_values, scope->none, buf_text(&name));
+    buf_free(&name);
     return true;
 }
 
@@ -41,23 +47,26 @@ bool survey_close(SurveyWriter *writer, bool complete, Error *error)
 
 static bool parse_header(Survey *survey, const char *line)
 {
+    uint64_t numbers[3];
     Span field;
-    uint64_t version;
+    Buf name = {0};
 
     if (!text_starts_with(line, SIGNATURE))
         return false;
 
     Span rest = span_of(line + strlen(SIGNATURE));
-    if (!span_split(&rest, '\t', &field) || !span_to_uint(field, INT32_MAX, &version) ||
-        !span_split(&rest, '\t', &field))
-        return false;
-    survey->scope = (FactScope){(int)version, span_is(field, "1")};
+    for (size_t i = 0; i < lengthof(numbers); i++)
+        if (!span_split(&rest, '\t', &field) || !span_to_uint(field, INT32_MAX, &numbers[i]))
+            return false;
+    survey->scope = (FactScope){(int)numbers[0], numbers[1] != 0, numbers[2] != 0};
+    if (span_split(&rest, '\n', &field))
+        copy_text_decode(&name, field);
 
-    /* pg_upgrade refuses a database whose name has a newline. */
-    if (!span_split(&rest, '\n', &field) || field.length >= sizeof(survey->database))
-        return false;
-    memcpy(survey->database, field.start, field.length);
-    return true;
+    bool ok = name.length > 0 && name.length < sizeof(survey->database);
+    if (ok)
+        memcpy(survey->database, name.data, name.length);
+    buf_free(&name);
+    return ok;
 }
 
 bool survey_load(Survey *survey, const char *path, Error *error)

@@ -9,17 +9,13 @@
 
 #include "base/file.h"
 
-/* Before Linux 5.8, syncfs() reports success even if a write has failed. */
-static bool kernel_reports_errors(void)
+/* syncfs() reports a failed write from Linux 5.8 on, but a failed journal commit only from 5.17. */
+bool sync_is_reliable_on(const char *release)
 {
-    struct utsname system;
     char *end;
+    long major = strtol(release, &end, 10);
 
-    if (uname(&system) != 0)
-        return false;
-
-    long major = strtol(system.release, &end, 10);
-    return major > 5 || (major == 5 && *end == '.' && strtol(end + 1, NULL, 10) >= 8);
+    return major > 5 || (major == 5 && *end == '.' && strtol(end + 1, NULL, 10) >= 17);
 }
 
 /* On others, such as FUSE and network file systems, syncfs() need not reach the disk. */
@@ -48,7 +44,9 @@ bool sync_cluster(const char *datadir)
     Arena arena = {0};
     Args tablespaces = {0};
     const char *links = path_join(&arena, datadir, "pg_tblspc");
-    bool ok = kernel_reports_errors() && file_list(links, &tablespaces);
+    struct utsname system;
+    bool ok = uname(&system) == 0 && sync_is_reliable_on(system.release) &&
+              file_list(links, &tablespaces);
 
     for (size_t i = 0; i < lengthof(mountable); i++)
         ok = ok && sync_file_system(path_join(&arena, datadir, mountable[i]));

@@ -38,10 +38,19 @@ bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings,
     Arena arena = {0};
     Control control = {0};
     const char *datadir = server_data_directory(&arena, wrap->bindir, call->datadir);
-    ServerNeeds needs = {.is_old = wrap->is_old, .version = datadir ? server_version(datadir) : 0};
+    ServerNeeds needs = {.is_old = wrap->is_old,
+                         .version = datadir ? server_version(datadir) : 0,
+                         .untuned = call->repeated || call->probing};
     const char *dumps = call->dump_directory;
     bool ok = true;
 
+    if (call->repeated) {
+        Error warning = {0};
+
+        server_explain_untuned(wrap->is_old, &warning);
+        error_print(&warning, "warning");
+        error_clear(&warning);
+    }
     if (needs.version == 0 || (!wrap->is_old && major_find(needs.version / 10000) == NULL)) {
         call_real_arguments(call, wrap->bindir, command);
     } else if (wrap->is_old) {
@@ -157,9 +166,10 @@ bool wrapped_serve(const Wrap *wrap, const Call *call, const Major *major, const
                             .major = major,
                             .bindir = wrap->bindir,
 
-                            .check_locks = true,
+                            .wrapped = true,
                             .report = &report,
-                            .finished = on_finished,
+                            .dumped = on_finished,
+                            .restored = on_finished,
                             .failed = on_failed}};
     Engine *engine = &host.engine;
     engine_open(engine, leases);
