@@ -156,6 +156,13 @@ class Rig:
             self.add("-B", self._bin.folder)
         return self._bin
 
+    def wrapped_bin(self) -> Bindir:
+        """Stands behind the new wrap directory, whose stand-ins take it for the real one."""
+        real = Bindir(self.new.major.bindir, self.root / "real")
+        Command([self.store.pg_hoist(), "wrap", "-B", real.folder, self.root / "wrap-new"],
+                self.root).run()
+        return real
+
     def add(self, *args: Word) -> None:
         self.upgrade.args = [*self.upgrade.args, *map(str, args)]
 

@@ -11,26 +11,30 @@ from typing import Any
 
 import pytest
 
-from bindir import HOOK, dump_of, quote
+from bindir import HOOK, Bindir, dump_of, quote
+from harness import majors
 from harness.process import make_dir
+from harness.sources import Source
 from harness.upgrade import Outcome
 from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, last_lines, own_lines, slow, unshare,
                  wait_until)
 
 MOMENTS = ("checks", "dump", "analyze", "counters", "globals", "restore")
-ORDER_ARGS: dict[str, list[str]] = {"pipeline": [], "serial": ["--no-pipeline"]}
+ORDER_ARGS: dict[str, list[str]] = {"pipeline": [], "serial": ["--no-pipeline"], "old10": []}
 PROMPTLY = 10
 
 
 def matrix(*axes: Iterable[str], quick: Iterable[str] = ()) -> list[Any]:
-    """Every combination, in both orders. Those that `quick` does not name are slow."""
+    """Every combination, in both orders and from 10. Those that `quick` does not name are slow."""
     cases = list(itertools.product(*axes, ORDER_ARGS))
     assert set(quick) <= {" ".join(case) for case in cases}
     return [case if " ".join(case) in quick else slow(*case) for case in cases]
 
 
 def victim(make_rig: MakeRig, order: str) -> Rig:
-    return make_rig(WITH_TABLESPACES, ["--link", *ORDER_ARGS[order]])
+    """Before 12, pg_ctl leaves the postmaster in pg_upgrade's process group."""
+    pair = (majors.find(10), majors.default_pair()[1]) if order == "old10" else None
+    return make_rig(WITH_TABLESPACES, ["--link", *ORDER_ARGS[order]], pair=pair)
 
 
 def assert_recoverable(rig: Rig, outcome: Outcome, status: int = 1) -> None:
@@ -41,7 +45,7 @@ def assert_recoverable(rig: Rig, outcome: Outcome, status: int = 1) -> None:
 
 @pytest.mark.parametrize("name, moment, order", matrix(
     ("SIGINT", "SIGTERM", "SIGHUP"), MOMENTS,
-    quick=["SIGINT dump pipeline", "SIGTERM restore pipeline", "SIGHUP analyze serial"]))
+    quick=["SIGINT dump old10", "SIGTERM restore pipeline", "SIGHUP analyze serial"]))
 def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
     """pg_upgrade handles no signals, and pg_ctl has detached the servers from it.
 
@@ -55,7 +59,8 @@ def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
 
 
 @pytest.mark.parametrize("target, moment, order", matrix(
-    ("process", "group"), MOMENTS, quick=["process restore pipeline", "group dump serial"]))
+    ("process", "group"), MOMENTS, quick=["process restore pipeline", "group dump serial",
+                                          "group checks old10"]))
 def test_sigkill(make_rig: MakeRig, target: str, moment: str, order: str) -> None:
     """Something must outlive pg_hoist to stop the servers, the old one never in immediate mode."""
     rig = victim(make_rig, order)
@@ -110,7 +115,47 @@ def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -
     rig.assert_failed_safely(outcome)
     if side == "new":
         rig.assert_old_shut_down()
+    assert ("unlogged tables" in outcome.output) == (side == "old")
     rig.assert_second_attempt_succeeds(last_lines(outcome.output))
+
+
+REFUSED = Source("refused", "CREATE TABLE b (p regproc);"
+                 "CREATE UNLOGGED TABLE u AS SELECT generate_series(1, 100)")
+
+
+@pytest.mark.parametrize("args, name", [
+    ([], None), (["--check"], "SIGKILL"), slow(["--check"], None), slow(["--check"], "SIGTERM")])
+def test_old_10_keeps_its_unlogged_rows(make_rig: MakeRig, args: list[str],
+                                        name: str | None) -> None:
+    """--check has no stand-ins, so nothing can take its server out of pg_upgrade's group."""
+    rig = make_rig(REFUSED, args, pair=(majors.find(10), majors.default_pair()[1]))
+    old_bin = Bindir(rig.old.major.bindir, rig.root / "old-bin")
+    gate = old_bin.gate("start")
+    old_bin.after("pg_ctl", gate.shell if name else ":", "*start")
+    rig.add("-b", old_bin.folder)
+    running = rig.start()
+    if name:
+        gate.wait(running)
+        running.process.send_signal(signal.Signals[name])
+    assert running.wait(False, 2 * PROMPTLY).status != 0
+    rig.assert_nothing_left()
+    rig.assert_old_shut_down()
+    with rig.old.running():
+        assert rig.old.psql("SELECT count(*) FROM u", "app") == "100"
+
+
+@pytest.mark.parametrize("program, when", [("postgres", "--single*"), slow("pg_controldata", "*")])
+def test_signal_ends_work_that_holds_up_the_loop(make_rig: MakeRig, program: str,
+                                                 when: str) -> None:
+    """The new cluster is read when pg_upgrade asks for the first dump."""
+    rig = make_rig(WITH_TABLESPACES)
+    dumping = rig.root / "dumping"
+    rig.bin.after("pg_dumpall", f"touch {quote(dumping)}")
+    gate = rig.bin.hold(program, when, f"[ -e {quote(dumping)} ] && rm {quote(dumping)}")
+    running = rig.start()
+    gate.wait(running)
+    running.process.terminate()
+    assert_recoverable(rig, running.wait(False, PROMPTLY), 128 + signal.SIGTERM)
 
 
 DUMP_FAILURES = {
@@ -163,11 +208,11 @@ def test_failing_statement(make_rig: MakeRig, order: str) -> None:
 
 
 @pytest.mark.parametrize("program, order", matrix(
-    ("pg_dumpall", "vacuumdb", "psql"), quick=["vacuumdb pipeline"]))
+    ("pg_dumpall", "vacuumdb", "psql"), quick=["vacuumdb pipeline", "pg_dumpall old10"]))
 def test_pg_upgrade_fails_by_itself(make_rig: MakeRig, program: str, order: str) -> None:
     """It believes that it has stopped the old server, which is still up for the dumps."""
     rig = victim(make_rig, order)
-    if order == "pipeline":
+    if order != "serial":
         rig.bin.hold("pg_dump", dump_of("other"))
     rig.bin.before(program, "exit 1")
     outcome = rig.start().wait(False, 3 * PROMPTLY)
@@ -193,7 +238,8 @@ def test_closed_stdout(make_rig: MakeRig, moment: str, order: str) -> None:
     ("pg_dumpall", "vacuumdb", "psql"), quick=["pg_dumpall pipeline", "psql serial"]))
 def test_full_disk(make_rig: MakeRig, program: str, order: str) -> None:
     """The new cluster lies on a small file system, which fills up when `program` has run."""
-    rig = make_rig(WITH_TABLESPACES, ORDER_ARGS[order])
+    rig = victim(make_rig, order)
+    rig.upgrade.args = ORDER_ARGS[order]
     disk = make_dir(rig.root / "disk")
     mount = 'mount -t tmpfs -o size=100m tmpfs "$1" && cp -a "$2" "$1" && shift 2 && exec "$@"'
     rig.add("-D", disk / "data")

@@ -296,3 +296,33 @@ def test_upgrade_follows_a_rehearsal(make_rig: MakeRig, old: int, new: int) -> N
         assert "warning" not in Rehearsal(rig.upgrade).run().output
     assert_replayed(rig.run())
     rig.assert_equals_stock()
+
+
+@pytest.mark.sanitize
+def test_pg_restore_that_cannot_be_run(make_rig: MakeRig) -> None:
+    """Its job ends inside the call that starts it, and takes the database's restore with it."""
+    rig = make_rig()
+    rig.bin.filter_dump("app", r"""printf 'PGDMP\001\143'; tail -c +8 "$archive" """)
+    rig.bin.after("psql", f"rm {rig.bin.folder}/pg_restore")
+    with rig.old.running():
+        outcome = Rehearsal(rig.upgrade, "-B", rig.bin.folder).run(check=False)
+    assert outcome.status == 1 and "Sanitizer" not in outcome.output
+    assert [each["database"] for each in outcome.report["failures"]] == ["app"]
+    assert "could not run" in outcome.report["failures"][0]["message"]
+
+
+def test_database_that_fails_before_its_survey_ends_counts_once(make_rig: MakeRig) -> None:
+    rig = make_rig()
+    rig.bin.edit_dump("app", "CREATE DATABASE", "CREATE NOTHING")
+    with rig.old.running(), rig.old.psql_command(database="app").spawn(
+            subprocess.PIPE, subprocess.PIPE) as holder:
+        assert holder.stdin and holder.stdout
+        holder.stdin.write(b"BEGIN; LOCK pg_user_mapping; SELECT 'held';\n")
+        holder.stdin.flush()
+        holder.stdout.readline()
+        running = Rehearsal(rig.upgrade, "-B", rig.bin.folder).start()
+        wait_until(lambda: rig.old.psql("SELECT count(*) FROM pg_locks WHERE NOT granted") != "0",
+                   "the survey to wait")
+        holder.stdin.close()
+        outcome = running.wait(check=False)
+    assert outcome.report["error"] == "the upgrade would fail, for 1 reason listed above"
