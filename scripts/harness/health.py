@@ -15,7 +15,7 @@ _WRITES = """
 CREATE SCHEMA harness_probe;
 CREATE TABLE harness_probe.a (id serial PRIMARY KEY, note text);
 CREATE TABLE harness_probe.b (a int REFERENCES harness_probe.a);
-INSERT INTO harness_probe.a (note) SELECT repeat(i::text, 3000) FROM generate_series(1, 10) i;
+INSERT INTO harness_probe.a (note) SELECT repeat(concat(i), 3000) FROM generate_series(1, 10) i;
 INSERT INTO harness_probe.b SELECT id FROM harness_probe.a;
 SELECT lo_unlink(lo_from_bytea(0, 'probe'));
 DROP SCHEMA harness_probe CASCADE;
