@@ -31,8 +31,9 @@ def three(server: Server) -> Path:
 # Loads that run code
 
 # In archive order, a_rates is there for b, and c_later is not. By size, b would come first.
-LOOKUP = """
-    CREATE TABLE a_rates AS SELECT 1 AS k, 2 AS r FROM generate_series(1, 200000);
+# a_first fills the first batch, which would otherwise take a_rates along.
+LOOKUP = filled("a_first", 25_000) + """
+    CREATE TABLE a_rates AS SELECT 1 AS k, 2 AS r FROM generate_series(1, 20000);
     CREATE TABLE c_later AS SELECT 1 AS k;
     CREATE FUNCTION rate(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$
         DECLARE n int; BEGIN
@@ -44,9 +45,15 @@ PAD = "(SELECT string_agg(md5(h::text), '') FROM generate_series(1, 30000) h)"
 FILL = f"INSERT INTO b (k, pad) VALUES (1, ''), (1, {PAD});"
 CHECKED = "CREATE DOMAIN d AS int CHECK (rate(VALUE) > 0);"
 
+GENERATED = {
+    "function": "CREATE TABLE b (k int, pad text,"
+                " v int GENERATED ALWAYS AS (rate(k) + later(k)) STORED);",
+    "cast": "CREATE TYPE e AS ENUM ('x'); CREATE FUNCTION to_int(e) RETURNS int LANGUAGE sql"
+            " IMMUTABLE AS 'SELECT public.rate(1)'; CREATE CAST (e AS int) WITH FUNCTION to_int(e);"
+            "CREATE TABLE b (k int, pad text, x e DEFAULT 'x',"
+            " v int GENERATED ALWAYS AS (x::int) STORED);",
+}
 CREATED = {
-    "generated": "CREATE TABLE b (k int, pad text, v int GENERATED ALWAYS AS (rate(k)) STORED,"
-                 " w int GENERATED ALWAYS AS (later(k)) STORED);" + FILL,
     "check": "CREATE TABLE b (k int CHECK (rate(k) > 0), pad text);" + FILL,
     "built-in": "CREATE TABLE b (k int, pad text, CHECK (query_to_xml("
                 "'TABLE public.a_rates LIMIT 1', true, true, '')::text <> ''));" + FILL,
@@ -55,13 +62,9 @@ CREATED = {
     "nested-domain": CHECKED + "CREATE TYPE pair AS (x d[]); CREATE TABLE b (pad text, v pair);"
                                f"INSERT INTO b VALUES ('', '({{1}})'), ({PAD}, NULL);",
     "partition-key": "CREATE TABLE p (k int, pad text) PARTITION BY LIST (rate(k));"
-                     "CREATE TABLE b PARTITION OF p FOR VALUES IN (200000);" + FILL,
-    "cast": "CREATE TYPE e AS ENUM ('x'); CREATE FUNCTION to_int(e) RETURNS int LANGUAGE sql"
-            " IMMUTABLE AS 'SELECT public.rate(1)'; CREATE CAST (e AS int) WITH FUNCTION to_int(e);"
-            "CREATE TABLE b (k int, pad text, x e DEFAULT 'x',"
-            " v int GENERATED ALWAYS AS (x::int) STORED);" + FILL,
+                     "CREATE TABLE b PARTITION OF p FOR VALUES IN (20000);" + FILL,
     "index": "CREATE TABLE b (k int, pad text); " + FILL
-             + "CREATE TABLE z AS TABLE a_rates;"
+             + "CREATE TABLE z AS SELECT 1 FROM generate_series(1, 300000);"
                "CREATE FUNCTION share(int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS $$DECLARE"
                " n int; BEGIN EXECUTE 'SELECT 1 / count(*) FROM public.' || chr(122) INTO n;"
                " RETURN n; END$$; CREATE INDEX ON b (share(k));",
@@ -72,8 +75,18 @@ CREATED = {
 def test_load_that_reads_a_table(server: Server, name: str) -> None:
     archive = server.archive_of(LOOKUP + CREATED[name])
     server.compare(archive)
-    if name == "generated":
-        server.compare(archive, pipe=True)
+
+
+@either_input
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_column_that_reads_a_table(server: Server, name: str, pipe: bool) -> None:
+    """pg_dump leaves such columns out, so compare() would not see them."""
+    archive = server.archive_of(LOOKUP + GENERATED[name] + FILL)
+    for stock in True, False:
+        with server.database() as database:
+            jobs = "-j1" if stock else "-j3"
+            assert server.restore(archive, database, jobs, stock=stock, pipe=pipe).status == 0
+            assert server.psql("SELECT DISTINCT v FROM b", database) == "20000"
 
 
 def test_plain_tables_are_still_batched(server: Server) -> None:
@@ -89,7 +102,7 @@ def test_plain_tables_are_still_batched(server: Server) -> None:
         assert server.psql("SELECT a.xmin = b.xmin FROM a, b", database) == "t"
 
 
-EMPTY_LOOKUP = LOOKUP + "TRUNCATE a_rates, c_later;"
+EMPTY_LOOKUP = LOOKUP + "TRUNCATE a_first, a_rates, c_later;"
 TRIGGER = """
     CREATE TABLE b (k int, pad text);
     CREATE FUNCTION t() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN {}; END';
@@ -117,9 +130,11 @@ def test_load_into_an_existing_table(server: Server, rows: Path, name: str) -> N
 
 @either_input
 def test_data_only_archive_with_foreign_keys(server: Server, pipe: bool) -> None:
-    schema = "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int REFERENCES a, pad text);"
-    archive = server.archive_of(schema + "INSERT INTO a SELECT generate_series(1, 100000);"
-                                f"INSERT INTO b VALUES (100000, {PAD})", "-a")
+    schema = """CREATE TABLE "0" (pad text); CREATE TABLE a (id int PRIMARY KEY);
+        CREATE TABLE b (id int REFERENCES a, pad text);"""
+    archive = server.archive_of(schema + "INSERT INTO a SELECT generate_series(1, 20000);"
+                                f'INSERT INTO "0" VALUES ({PAD});'
+                                f"INSERT INTO b VALUES (20000, {PAD})", "-a")
     server.compare(archive, "-e", before=schema, pipe=pipe)
 
 
