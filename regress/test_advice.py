@@ -1,12 +1,17 @@
 """The last lines of a failed run are followed to the letter, so they must rest on proof."""
 
+import os
 import re
+import signal
+import time
 
 import pytest
 
+from harness import majors
 from harness.cluster import discard
 from harness.upgrade import Outcome
-from rig import WITH_TABLESPACES, MakeRig, Rig, assert_replayed, assert_rows, slow
+from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, assert_rows, slow,
+                 wait_until)
 
 HARMFUL = re.compile(r"\brename\b|\bempty\b|also remove|is intact", re.IGNORECASE)
 
@@ -90,3 +95,59 @@ def test_tables_count_even_if_the_oid_counter_is_low(make_rig: MakeRig) -> None:
     assert_rows(rig.new)
     rig.new.command("pg_resetwal", "-o", "14000", rig.new.data).run()
     assert "has been used" in advice(rig.run(check=False))
+
+
+def test_tablespace_of_a_live_cluster_is_not_the_cause_to_mend(make_rig: MakeRig) -> None:
+    rig = make_rig(WITH_TABLESPACES)
+    upgrade_and_write(rig)
+    rig.add("--initdb", "-D", rig.root / "second")
+    assert "may be the live one. Do not remove it" in advice(rig.run(check=False))
+
+
+def test_disabled_cluster_is_named_when_initdb_cannot_read_it(make_rig: MakeRig) -> None:
+    rig = make_rig(args=["--link"])
+    rig.run()
+    rig.add("--initdb", "-D", rig.root / "second")
+    assert "An earlier upgrade has disabled" in advice(rig.run(check=False))
+
+
+@pytest.mark.parametrize("mismatch", [True, False])
+def test_directory_with_other_files_is_not_to_be_emptied(make_rig: MakeRig, mismatch: bool) -> None:
+    rig = make_rig()
+    (rig.new.data / "backup.dump").touch()
+    if mismatch:
+        rig.new.command("pg_checksums", "--disable", rig.new.data).run()
+    else:
+        rig.bin.before("psql", "exit 1")
+    text = advice(rig.run(check=False))
+    assert "Remove nothing" in text and "empty" not in text.lower()
+
+
+def test_swapped_options_are_named(make_rig: MakeRig) -> None:
+    rig = make_rig(pair=(majors.find(15), majors.find(18)))
+    rig.add("-d", rig.new.data, "-D", rig.old.data)
+    text = advice(rig.run(check=False))
+    assert "swapped" in text and not HARMFUL.search(text)
+
+
+@pytest.mark.slow
+def test_used_cluster_that_is_slow_to_stop_is_not_crashed(make_rig: MakeRig) -> None:
+    rig = make_rig()
+    with rig.new.running():
+        rig.new.psql("CREATE UNLOGGED TABLE u AS SELECT 1")
+    gate = rig.bin.gate("start")
+    rig.bin.after("pg_ctl", gate.shell, "*start")
+    running = rig.start()
+    gate.wait(running)
+    server = Server.of(rig.new)
+    writer = int(server.psql("SELECT pid FROM pg_stat_activity"
+                             " WHERE backend_type = 'checkpointer'"))
+    os.kill(writer, signal.SIGSTOP)
+    gate.open()
+    wait_until(lambda: "stopping" in (rig.new.data / "postmaster.pid").read_text(), "the stop")
+
+    # Longer than the clean-up waits for a server that it may kill.
+    time.sleep(3)
+    os.kill(writer, signal.SIGCONT)
+    assert "has been used" in advice(running.wait(check=False))
+    assert rig.new.controldata()["Database cluster state"] == "shut down"

@@ -38,3 +38,17 @@ def test_start_for_logical_slots_archives_nothing(make_rig: MakeRig) -> None:
         rig.old.psql("SELECT pg_create_logical_replication_slot('kept', 'pgoutput')")
     assert "Restoring logical replication slots" in rig.run().output
     assert list(archive.iterdir()) == []
+
+
+@pytest.mark.parametrize("tool", ["hoist", slow("wrap")])
+def test_used_cluster_keeps_what_it_has_yet_to_archive(make_rig: MakeRig, tool: Tool) -> None:
+    """pg_upgrade starts it before it refuses it."""
+    rig = make_rig(tool=tool)
+    configure(rig.new, {"archive_mode": "on", "archive_command": "false"})
+    with rig.new.running():
+        rig.new.psql("CREATE TABLE a (); SELECT pg_switch_wal();"
+                     "CREATE TABLE b (); SELECT pg_switch_wal()")
+    waiting = [path.stem for path in rig.new.data.glob("pg_wal/archive_status/*.ready")]
+    assert len(waiting) >= 2
+    assert rig.run(check=False).status == 1
+    assert all((rig.new.data / "pg_wal" / name).exists() for name in waiting)

@@ -21,6 +21,9 @@ UNUSUAL = Source("unusual", r"""
     GRANT ALL ON LARGE OBJECT 5002 TO PUBLIC; REVOKE ALL ON LARGE OBJECT 5002 FROM PUBLIC;
 
     CREATE MATERIALIZED VIEW m AS SELECT attndims FROM pg_attribute WITH NO DATA;
+    CREATE MATERIALIZED VIEW nil AS SELECT attndims FROM pg_attribute WHERE false;
+    CREATE TABLE information_schema.mine (a int, b int);
+    CREATE STATISTICS public.s ON a, b FROM information_schema.mine;
     CREATE TABLE kid (z int) INHERITS (information_schema.sql_parts);
     CREATE TABLE t (a int PRIMARY KEY, b int UNIQUE, c int4range, EXCLUDE USING gist (c WITH &&));
     UPDATE pg_index SET indisvalid = false WHERE indrelid = 't'::regclass AND NOT indisprimary;
@@ -49,6 +52,13 @@ def test_unusual_catalogs_pass(make_rig: MakeRig) -> None:
     with rig.new.running():
         assert rig.new.psql("SET ROLE reader; SELECT lo_get(5000); RESET ROLE;"
                             "SELECT encode(lo_get(5003), 'escape')", "app") == "\\x\nhello"
+
+
+def test_rows_that_would_be_misread_do_not_pass(make_rig: MakeRig) -> None:
+    """That column became shorter in 16."""
+    source = Source("misread", "CREATE MATERIALIZED VIEW m AS SELECT attndims FROM pg_attribute")
+    outcome = make_rig(source, pair=(majors.find(15), majors.find(18))).run(check=False)
+    assert "public.m.attndims" in outcome.report["error"] and "Refresh the view" in outcome.output
 
 
 def test_role_that_10_quotes_differently(make_rig: MakeRig) -> None:

@@ -59,7 +59,7 @@ def test_retained_files_name_no_temporary_path(make_rig: MakeRig, args: list[str
     listings = [rig.new.command("pg_restore", "--list", path).run().stdout for path in archives]
     assert sum("TABLE public items" in listing for listing in listings) == 2
     for path in archives:
-        assert Path(f"{path}.survey").read_bytes().startswith(b"pg_hoist survey\t1")
+        assert Path(f"{path}.survey").read_bytes().startswith(b"pg_hoist survey\t2")
     assert [path for path in archives[0].parents[1].rglob("*") if path.stat().st_mode & 0o77] == []
 
 

@@ -132,6 +132,7 @@ def test_new_cluster_is_refused_while_dumps_run(make_rig: MakeRig) -> None:
         rig.new.psql("CREATE TABLE squatter ()")
     rig.bin.hold_dump("app")
     outcome = rig.start().wait(False, 30)
-    assert "is not empty" in outcome.output
-    rig.assert_failed_safely(outcome)
+    assert outcome.status == 1
+    assert "is not empty" in outcome.output and "has been used" in outcome.output
+    rig.assert_nothing_left()
     rig.assert_old_shut_down()

@@ -165,7 +165,7 @@ def test_staged_files_owe_nothing_to_the_scratch_cluster(store: Store, shop: Sta
         assert all(xmax == 0 and (mask & 0x300 == 0x300 or xmin in (1, 2))
                    for xmin, xmax, mask in rows)
     manifest = (stage / "manifest").read_text()
-    assert manifest.startswith("pg_hoist stage\t1\n")
+    assert manifest.startswith("pg_hoist stage\t2\n")
     assert re.findall(r"^program\t\d+\t.*/(.*)", manifest, re.M) == ["postgres", "hstore.so"]
     assert stage.stat().st_mode & 0o077 == 0
 
@@ -498,7 +498,7 @@ UNUSABLE: dict[str, tuple[Callable[[Rig, Path], object], str]] = {
     "absent": (lambda rig, stage: discard(stage), "could not open directory"),
     "unfinished": (lambda rig, stage: (stage / "manifest").unlink(), "could not read file"),
     "edited": (lambda rig, stage: edit_manifest(stage, "database\t", "database\t1"), "is damaged"),
-    "later_format": (lambda rig, stage: edit_manifest(stage, "\t1\n", "\t2\n"), "format"),
+    "later_format": (lambda rig, stage: edit_manifest(stage, "\t2\n", "\t9\n"), "format"),
     "shared": (lambda rig, stage: stage.chmod(0o770), "can write to"),
     "read_only": (lambda rig, stage: stage.chmod(0o500), "writ"),
     "checksums": (drop_checksums, "it was made with data checksums on"),

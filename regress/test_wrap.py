@@ -49,7 +49,7 @@ def test_new_side_alone_by_variable(make_rig: MakeRig) -> None:
     archives = list(rig.new.data.glob("pg_upgrade_output.d/*/dump/*.custom"))
     assert len(archives) == 4
     for path in archives:
-        assert Path(f"{path}.survey").read_bytes().startswith(b"pg_hoist survey\t1")
+        assert Path(f"{path}.survey").read_bytes().startswith(b"pg_hoist survey\t2")
         assert "STATISTICS DATA" not in rig.new.command("pg_restore", "-l", path).run().stdout
     rig.assert_nothing_left()
     rig.assert_equals_stock()
@@ -59,7 +59,7 @@ def test_new_side_alone_by_variable(make_rig: MakeRig) -> None:
 
 @pytest.mark.parametrize("damage", [
     pytest.param('rm "$survey"', id="missing"),
-    pytest.param("sed -i '1s/\t1/\t999/' \"$survey\"", id="later_version"),
+    pytest.param("sed -i '1s/\t2/\t999/' \"$survey\"", id="later_version"),
     pytest.param('truncate -s "$(($(wc -c < "$survey") / 2))" "$survey"', id="cut"),
     pytest.param("sed -i '$d' \"$survey\"", id="cut_at_a_line", marks=pytest.mark.slow),
 ])

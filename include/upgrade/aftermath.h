@@ -29,4 +29,7 @@ void aftermath_read_prior(const Site *site, PriorState *prior);
  */
 void aftermath_explain(const Site *site, const PriorState *prior, bool accepted, Error *error);
 
+/* The same for a failure before pg_upgrade was started. */
+void aftermath_explain_refusal(const Site *site, Error *error);
+
 #endif

@@ -18,6 +18,7 @@ typedef struct FactScope {
     int old_version;
     bool sequence_values; /* --swap moves the sequences' files and restores no value */
     bool none;            /* they could not be read, which --verify=warn allows */
+    bool restored;        /* the one difference: this is the new server, whose tables are empty */
 } FactScope;
 
 /* A row is the tag, a key, the object's name, and then the fields; in the order of the keys. */
@@ -30,6 +31,7 @@ typedef struct FactClass {
 } FactClass;
 
 #define FACTS_OF_COLUMNS 'a'
+#define FACTS_OF_VIEW_COLUMNS 'm'
 #define FACTS_OF_LARGE_OBJECTS 'l'
 
 extern const FactClass fact_classes[];

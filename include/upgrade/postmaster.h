@@ -16,9 +16,11 @@ bool postmaster_has_served(const char *datadir, time_t since);
 
 /*
  * Stops the servers in these data directories that were started in upgrade mode since the given
- * time, and waits for them.  No other server is touched.  The old one is only ever stopped in
- * fast mode, which leaves it cleanly shut down.  False if one is still running.
+ * time, and waits for them.  No other server is touched.  They are stopped in fast mode, which
+ * leaves them cleanly shut down; only a "disposable" new one is killed if it hangs.  False if one
+ * is still running.
  */
-bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, time_t since);
+bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, bool disposable,
+                          time_t since);
 
 #endif

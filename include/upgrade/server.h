@@ -32,8 +32,11 @@
  * For every start of the new cluster.  Its configuration may be a copy of the old one's, and its
  * segments would then overwrite production's in the archive, or collide with a later attempt's.
  * The old server keeps archiving, or its archive would have a gap after a rollback.
+ *
+ * archive_mode stays as it is until pg_upgrade has accepted the cluster: -D may be a live one, and
+ * with that setting off, a checkpoint would recycle the segments that are not archived yet.
  */
-#define SERVER_NO_ARCHIVING "-c archive_mode=off"
+#define SERVER_NO_ARCHIVING "-c archive_command= -c archive_library="
 
 typedef struct ServerNeeds {
     bool is_old;

@@ -46,6 +46,13 @@ void site_hide_paths(const Site *site, Span text, Buf *out);
 bool site_mark_restored(const Site *site, Error *error) MUST_CHECK;
 bool site_is_restored(const char *run_directory);
 
+/* Tells the clean-up that the new cluster has passed pg_upgrade's checks, and so has no table. */
+void site_mark_accepted(const Site *site);
+
+/* Whether emptying the new data directory would remove more than a cluster and its configuration.
+ */
+bool site_new_holds_other_files(const Site *site);
+
 void site_remove_socket_link(const Site *site);
 
 /* Adds the directories of the new cluster's major in the old cluster's tablespaces. */

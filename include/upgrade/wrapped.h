@@ -13,9 +13,9 @@
 /* Whether the call is one for the functions below, and not for the real program as it is. */
 bool wrapped_takes(const Wrap *wrap, const Call *call);
 
-/* Builds the real command for a CALL_START. */
+/* Builds the real command for a CALL_START, and says whether it has the server's tuning. */
 bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings, Args *command,
-                   Error *error) MUST_CHECK;
+                   bool *tuned, Error *error) MUST_CHECK;
 
 /* Does the work of a CALL_DUMP or a CALL_RESTORE. */
 bool wrapped_serve(const Wrap *wrap, const Call *call, const Major *major, const Settings *settings,

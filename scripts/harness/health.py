@@ -30,7 +30,7 @@ DECLARE
     template text;
 BEGIN
     FOR target IN
-        SELECT CASE relkind WHEN 'r' THEN 'ONLY ' ELSE '' END || oid::regclass FROM pg_class c
+        SELECT concat(CASE relkind WHEN 'r' THEN 'ONLY ' END, oid::regclass) FROM pg_class c
         WHERE oid >= 16384 AND relkind IN ('r', 'p') AND NOT EXISTS (
             SELECT FROM pg_partition_tree(c.oid) JOIN pg_foreign_table ON ftrelid = relid)
         ORDER BY relkind, oid LIMIT 200

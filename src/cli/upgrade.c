@@ -122,6 +122,14 @@ static bool is_understood(const Options *options, Site *site)
 static int run(Invocation *invocation, RunSpec *spec)
 {
     const Options *options = &invocation->options;
+
+    /* Stock pg_upgrade, which might know the option, cannot make the cluster. */
+    if (options->values[OPTION_INITDB] != NULL && error_is_set(&options->problem)) {
+        error_copy(&invocation->error, &options->problem);
+        error_hint(&invocation->error, "Try \"pg_hoist upgrade --help\" for more information.");
+        return EXIT_FAILURE;
+    }
+
     bool understood = is_understood(options, &spec->site);
 
     spec->check_only = options->values[OPTION_CHECK] != NULL;

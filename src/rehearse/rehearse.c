@@ -45,6 +45,7 @@ typedef struct Rehearsal {
     Call restore_call;
     uv_timer_t sampler;
     size_t restored;
+    bool refused; /* by pg_upgrade's checks */
     Args files;
     Error error; /* what ended the rehearsal early */
 } Rehearsal;
@@ -151,13 +152,13 @@ static void check_names(Rehearsal *rehearsal)
     error_clear(&error);
 }
 
-/* A database that lacks an object differs in many ways, and has been reported. */
+/* A database that lacks an object, or that pg_upgrade refuses, differs for a known reason. */
 static bool confirm_differences(Rehearsal *rehearsal)
 {
     vec_each (each, &rehearsal->engine.databases) {
         Database *database = *each;
 
-        if (database->incomplete)
+        if (database->incomplete || rehearsal->refused)
             continue;
         if (!verify_confirm(&database->doubts, &rehearsal->live.endpoint, database->survey_path,
                             &rehearsal->error))
@@ -193,6 +194,7 @@ static bool prepare_scratch(Rehearsal *rehearsal)
                             &refusal)) {
         buf_add_text(&refusal.message, ": its checks refuse this cluster");
         note_failure(rehearsal, NULL, &refusal);
+        rehearsal->refused = true;
         error_clear(&refusal);
     }
     start = report_add_phase(report, "checks", start);

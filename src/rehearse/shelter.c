@@ -46,7 +46,7 @@ static bool clean_up(const void *context)
     Manifest manifest = {0};
     Error unfinished = {0};
     bool stopped =
-        postmaster_stop_both(shelter->socket_directory, shelter->datadir, shelter->started);
+        postmaster_stop_both(shelter->socket_directory, shelter->datadir, true, shelter->started);
 
     file_remove_tree(shelter->directory);
     file_remove_tree(shelter->socket_directory);

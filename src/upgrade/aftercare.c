@@ -41,6 +41,7 @@ bool aftercare_init(Aftercare *care, Error *error)
 
     if (!survey_load(&care->survey, care->database->survey_path, error))
         return false;
+    care->survey.scope.restored = true;
     render_session(NULL, major, &care->import_session);
     buf_add_text(&care->import_session, "SET jit = off; SET enable_seqscan = off;"
                                         "SET enable_hashjoin = off; SET enable_mergejoin = off;");

@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/quote.h"
+#include "upgrade/bindir.h"
 #include "upgrade/postmaster.h"
+#include "upgrade/server.h"
 
 /* A quicker object is not worth the operator's attention. */
 #define NOTABLE_SECONDS 1.0
@@ -105,28 +107,6 @@ static bool has_changed_new(const Site *site, const PriorState *prior)
     return !same;
 }
 
-static bool lies_in(Arena *arena, const char *path, const char *directory)
-{
-    const char *resolved = path_resolve(arena, directory);
-
-    return resolved != NULL &&
-           text_starts_with(path_resolve(arena, path), arena_format(arena, "%s/", resolved));
-}
-
-static bool holds_old_files(const Site *site, Arena *arena)
-{
-    const char *tablespaces = path_join(arena, site->old.datadir, "pg_tblspc");
-    Args links = {0};
-    bool found = lies_in(arena, site->old.datadir, site->new.datadir) ||
-                 lies_in(arena, path_join(arena, site->old.datadir, "pg_wal"), site->new.datadir);
-
-    (void)!file_list(tablespaces, &links);
-    vec_each (link, &links)
-        found |= lies_in(arena, path_join(arena, tablespaces, *link), site->new.datadir);
-    args_free(&links);
-    return found;
-}
-
 static void list_tablespace_directories(const Site *site, Error *error)
 {
     Args directories = {0};
@@ -144,13 +124,13 @@ static void list_tablespace_directories(const Site *site, Error *error)
     args_free(&directories);
 }
 
-static void advise_retry(const Site *site, const PriorState *prior, Arena *arena, Error *error)
+static void advise_retry(const Site *site, const PriorState *prior, Error *error)
 {
     if (prior->new_absent || !has_changed_new(site, prior))
         error_hint(error,
                    "Mend the cause and try again. Nothing was restored into the new cluster, "
                    "so it needs no new initdb unless its settings were the cause.");
-    else if (prior->new_pristine && !holds_old_files(site, arena))
+    else if (prior->new_pristine && !site_new_holds_other_files(site))
         error_hint(error,
                    "To try again, keep the logs and your configuration files, empty \"%s\" and "
                    "run initdb there again.",
@@ -161,6 +141,12 @@ static void advise_retry(const Site *site, const PriorState *prior, Arena *arena
                    "run. To try again, run initdb in another directory.",
                    site->new.datadir);
     list_tablespace_directories(site, error);
+    if (site->earlier_tablespace_directories.count > 0)
+        error_hint(error,
+                   "\"%s\" was there before this run, and belongs to another new cluster, which "
+                   "may be the live one. Do not remove it until you know which cluster has the "
+                   "latest commits.",
+                   site->earlier_tablespace_directories.items[0]);
 }
 
 static void describe_old(const Site *site, Error *error)
@@ -179,9 +165,52 @@ static void describe_old(const Site *site, Error *error)
     control_free(&control);
 }
 
-/* After a run in an earlier outage, either cluster may be production's. */
-static void advise_nothing(const Site *site, const PriorState *prior, bool used, Error *error)
+static void advise_nothing(Error *error)
 {
+    error_hint(error, "Touch nothing in either data directory, and start no server, until you "
+                      "know which cluster has the latest commits. If the upgrade has succeeded "
+                      "before, there is nothing to repeat.");
+}
+
+static void describe_disabled(const char *culprit, Error *error)
+{
+    error_detail(error,
+                 "%s has disabled the old cluster. Its files are shared with the upgraded one, or "
+                 "were moved there; once that has run, the old one is corrupt.",
+                 culprit);
+}
+
+/* pg_upgrade refuses these before it starts either server. */
+static bool explain_mixed_options(const Site *site, Error *error)
+{
+    int old = server_version(site->old.datadir);
+    int new = server_version(site->new.datadir);
+
+    if (old == bindir_version(site->old.bindir) &&
+        (new == 0 || (new >= old &&new == bindir_version(site->new.bindir))))
+        return false;
+    error_detail(error, "The versions of the programs and of the data directories do not fit.");
+    error_hint(error, "Remove nothing. -b and -d are for the old cluster, -B and -D for the new: "
+                      "see whether two of them are swapped.");
+    return true;
+}
+
+void aftermath_explain_refusal(const Site *site, Error *error)
+{
+    if (site->old.datadir == NULL || site->new.datadir == NULL ||
+        explain_mixed_options(site, error))
+        return;
+    if (is_disabled(site->old.datadir)) {
+        describe_disabled("An earlier upgrade", error);
+        advise_nothing(error);
+    }
+}
+
+/* After a run in an earlier outage, either cluster may be production's. */
+static void explain_earlier_run(const Site *site, const PriorState *prior, bool used, Error *error)
+{
+    if (explain_mixed_options(site, error))
+        return;
     if (used && !prior->new_absent && !prior->new_read)
         error_detail(error, "The new cluster in \"%s\" could not be read, and may have been used.",
                      site->new.datadir);
@@ -189,13 +218,8 @@ static void advise_nothing(const Site *site, const PriorState *prior, bool used,
         error_detail(error, "The new cluster in \"%s\" has been used, and may be the live one.",
                      site->new.datadir);
     if (is_disabled(site->old.datadir))
-        error_detail(error,
-                     "%s has disabled the old cluster. Its files are shared with the upgraded "
-                     "one, or were moved there; once that has run, the old one is corrupt.",
-                     prior->old_disabled ? "An earlier upgrade" : "pg_upgrade");
-    error_hint(error, "Touch nothing in either data directory, and start no server, until you "
-                      "know which cluster has the latest commits. If the upgrade has succeeded "
-                      "before, there is nothing to repeat.");
+        describe_disabled(prior->old_disabled ? "An earlier upgrade" : "pg_upgrade", error);
+    advise_nothing(error);
 }
 
 void aftermath_explain(const Site *site, const PriorState *prior, bool accepted, Error *error)
@@ -210,10 +234,10 @@ void aftermath_explain(const Site *site, const PriorState *prior, bool accepted,
     if (logs != NULL)
         error_detail(error, "The logs are in \"%s\".", logs);
     if (used || prior->old_disabled) {
-        advise_nothing(site, prior, used, error);
+        explain_earlier_run(site, prior, used, error);
     } else if (!is_disabled(site->old.datadir)) {
         describe_old(site, error);
-        advise_retry(site, prior, &arena, error);
+        advise_retry(site, prior, error);
     } else if (site->link) {
         error_detail(error, "The old cluster has all its data, but pg_upgrade has disabled it, "
                             "because the two clusters share files.");
@@ -221,7 +245,7 @@ void aftermath_explain(const Site *site, const PriorState *prior, bool accepted,
                    "Do not start the new cluster. To use the old one, rename \"%s.old\" to "
                    "\"%s\".",
                    control, control);
-        advise_retry(site, prior, &arena, error);
+        advise_retry(site, prior, error);
     } else {
         error_detail(error,
                      "The old cluster is no longer usable: --swap had begun to move its files.");

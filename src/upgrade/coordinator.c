@@ -253,6 +253,8 @@ static void on_stop(Coordinator *coordinator, Request *request)
         site_remove_socket_link(coordinator->site);
     else if (after_dumps)
         coordinator->new_cluster_changed = true;
+    if (coordinator->new_cluster_changed)
+        site_mark_accepted(coordinator->site);
 
     /* pg_upgrade is about to exit.  The clean-up copes with a server that hangs; pg_ctl does not.
      */

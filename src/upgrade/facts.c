@@ -74,10 +74,14 @@ static void query_toast(const FactScope *scope, Buf *out)
                since(scope, 90300, "t.relminmxid", "0"));
 }
 
+/* initdb numbers the types from 10000 on, those of information_schema among them, anew in each
+ * major. */
+#define COLUMN_TYPE                                                                                \
+    "CASE WHEN atttypid < 10000 OR atttypid NOT IN (SELECT t.oid FROM pg_type t"                   \
+    " JOIN pg_namespace s ON s.oid = t.typnamespace"                                               \
+    " WHERE s.nspname IN ('pg_catalog', 'information_schema')) THEN atttypid END"
+
 /*
- * initdb numbers the types from 10000 on, those of information_schema among them, anew in each
- * major.  A materialized view takes its types from its query, which matters only if it has rows.
- *
  * A missing value only has to be there if it may print differently: any of 11, for its floats, and
  * those of "char", aclitem and jsonpath.
  */
@@ -85,22 +89,29 @@ static void query_columns(const FactScope *scope, Buf *out)
 {
     buf_format(out,
                "c.oid::int8 * 2048 + attnum, concat(" RELATION_NAME ", '.', CASE WHEN attisdropped"
-               " THEN concat('(dropped ', attnum, ')') ELSE attname::text END),"
-               " CASE WHEN atttypid < 10000 OR atttypid NOT IN (SELECT t.oid FROM pg_type t"
-               " JOIN pg_namespace s ON s.oid = t.typnamespace"
-               " WHERE s.nspname IN ('pg_catalog', 'information_schema')) THEN atttypid END,"
+               " THEN concat('(dropped ', attnum, ')') ELSE attname::text END), " COLUMN_TYPE ","
                " CASE WHEN c.relkind = 'r' AND NOT attisdropped THEN atttypmod END,"
-               " CASE WHEN c.relkind IN ('r', 'm') THEN attlen END,"
-               " CASE WHEN c.relkind IN ('r', 'm') THEN attalign END,"
+               " CASE WHEN c.relkind = 'r' THEN attlen END,"
+               " CASE WHEN c.relkind = 'r' THEN attalign END,"
                " CASE WHEN c.relkind = 'r' AND NOT attisdropped AND %s THEN %s END"
                " FROM pg_attribute" OF_RELATION "attrelid WHERE " USER_COLUMN
-               " AND c.relkind IN ('r', 'm', 'p', 'f', 'c') AND %s ORDER BY 2",
+               " AND c.relkind IN ('r', 'p', 'f', 'c') ORDER BY 2",
                since(scope, 110000, "atthasmissing", "false"),
                since(scope, 120000,
                      "CASE WHEN atttypid IN (18, 1002, 1033, 1034, 4072, 4073) THEN 'present'"
                      " ELSE concat(attmissingval) END",
-                     "'present'"),
-               since(scope, 90300, "c.relispopulated", "true"));
+                     "'present'"));
+}
+
+/* These take their types from the query anew, which matters only where there are rows. */
+static void query_view_columns(const FactScope *scope, Buf *out)
+{
+    buf_format(out,
+               "c.oid::int8 * 2048 + attnum, concat(" RELATION_NAME ", '.', attname), " COLUMN_TYPE
+               ", attlen, attalign FROM pg_attribute" OF_RELATION "attrelid"
+               " WHERE attnum > 0 AND attrelid = ANY (ARRAY(SELECT oid FROM pg_class"
+               " WHERE CASE WHEN relkind = 'm' THEN %s END)) ORDER BY 2",
+               scope->restored ? "true" : "pg_relation_size(oid) > 0");
 }
 
 /* Domains have arrays from 11 on; multiranges came, and sequences lost their row type, in 14. */
@@ -271,7 +282,9 @@ static void query_counts(const FactScope *scope, Buf *out)
         {"event triggers", 90300, "pg_event_trigger"},
         {"policies", 90500, "pg_policy" OF_RELATION "polrelid"},
         {"extended statistics", 100000,
-         "pg_statistic_ext" IN_SCHEMA "stxnamespace WHERE stxrelid >= 16384"},
+         "pg_statistic_ext" IN_SCHEMA
+         "stxnamespace WHERE stxrelid IN (SELECT c.oid FROM pg_class c" IN_SCHEMA
+         "c.relnamespace)"},
         {"publications", 100000, "pg_publication"},
         {"published tables", 100000, "pg_publication_rel" OF_RELATION "prrelid"},
         {"subscriptions", 100000,
@@ -323,6 +336,7 @@ const FactClass fact_classes[] = {
     {'l', COMPARE_EQUAL, "large object", "owner,privileges", query_large_objects},
     {'a', COMPARE_EQUAL, "column", "type,type modifier,length,alignment,missing value",
      query_columns},
+    {'m', COMPARE_SUBSET, "materialized view's column", "", query_view_columns},
     {'r', COMPARE_EQUAL, "relation",
      "kind,persistence,file number,tablespace,TOAST table,frozen XID,oldest multixact,populated",
      query_relations},

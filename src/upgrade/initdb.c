@@ -106,8 +106,16 @@ bool initdb_check(const Site *site, const Cluster *old, Error *error)
             buf_separate(&text, " ");
             quote_shell(&text, *word);
         }
-        error_hint(error, "Empty \"%s\", and then either use --initdb or run:\n%s",
-                   site->new.datadir, text.data);
+        if (site_new_holds_other_files(site))
+            error_hint(error,
+                       "Remove nothing from \"%s\", which holds more than initdb's files. "
+                       "Name another directory with -D, and use --initdb.",
+                       site->new.datadir);
+        else
+            error_hint(error,
+                       "Keep your configuration files, empty \"%s\", and then either use "
+                       "--initdb or run:\n%s",
+                       site->new.datadir, text.data);
     }
     args_free(&command);
     buf_free(&text);

@@ -114,7 +114,8 @@ static pid_t find_postmaster(const char *datadir, time_t since)
     return ours ? pid : 0;
 }
 
-bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, time_t since)
+bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, bool disposable,
+                          time_t since)
 {
     double began = clock_now();
 
@@ -128,8 +129,8 @@ bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, time
         if (old != 0)
             kill(old, SIGINT);
         if (new != 0 && new != old)
-            kill(new, waited < FAST_STOP_SECONDS        ? SIGINT
-                      : waited < IMMEDIATE_STOP_SECONDS ? SIGQUIT
-                                                        : SIGKILL);
+            kill(new, !disposable || waited < FAST_STOP_SECONDS ? SIGINT
+                      : waited < IMMEDIATE_STOP_SECONDS         ? SIGQUIT
+                                                                : SIGKILL);
     }
 }

@@ -275,6 +275,8 @@ static int conclude(Run *run, bool ran)
     }
     if (ran && site->old.datadir != NULL && site->new.datadir != NULL && !spec->check_only)
         aftermath_explain(site, &run->prior, run->coordinator.new_cluster_changed, &run->error);
+    if (!ran)
+        aftermath_explain_refusal(site, &run->error);
     if (ran && spec->settings.stage != NULL && manifest_is_spent(spec->settings.stage))
         error_hint(&run->error, "The stage is spent: rehearse again, or leave out --stage.");
     return status;

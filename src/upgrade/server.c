@@ -96,6 +96,10 @@ static void add_tuning(const Call *call, const char *bindir, const ServerNeeds *
 
 static void add_precautions(const ServerNeeds *needs, Buf *out)
 {
+    /* The restore's segments must not pile up until they are archived. */
+    if (!needs->is_old)
+        buf_add_text(out, " -c archive_mode=off");
+
     /* Before 17 a subscriber applies changes even in upgrade mode, and uses XIDs for them. */
     if (needs->is_old && needs->version >= 100000)
         buf_add_text(out, " -c max_logical_replication_workers=0");

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,7 @@
 #include "upgrade/server.h"
 
 #define RESTORED_MARK "restored"
+#define ACCEPTED_MARK "accepted"
 #define OUTPUT_DIRECTORY "pg_upgrade_output.d"
 
 /* A socket's path has room for 107 bytes, of which "/pg_hoist.XXXXXX/s/.s.PGSQL.65535" takes 33. */
@@ -142,6 +144,61 @@ bool site_is_restored(const char *run_directory)
     return file_exists_in(run_directory, RESTORED_MARK);
 }
 
+void site_mark_accepted(const Site *site)
+{
+    char *path = mem_format("%s/" ACCEPTED_MARK, site->run_directory);
+
+    file_append(path, span_of(""));
+    free(path);
+}
+
+static bool lies_in(Arena *arena, const char *path, const char *directory)
+{
+    const char *resolved = path_resolve(arena, directory);
+
+    return resolved != NULL &&
+           text_starts_with(path_resolve(arena, path), arena_format(arena, "%s/", resolved));
+}
+
+static bool is_servers_own(const char *name)
+{
+    static const char *const patterns[] = {"base",         "global",       "log",
+                                           "PG_VERSION",   "postmaster.*", "current_logfiles",
+                                           "lost+found",   "*.conf",       "conf.d",
+                                           "*.crt",        "*.key",        "pg_commit_ts",
+                                           "pg_dynshmem",  "pg_logical",   "pg_multixact",
+                                           "pg_notify",    "pg_replslot",  "pg_serial",
+                                           "pg_snapshots", "pg_stat",      "pg_stat_tmp",
+                                           "pg_subtrans",  "pg_tblspc",    "pg_twophase",
+                                           "pg_wal",       "pg_xact",      OUTPUT_DIRECTORY};
+
+    for (size_t i = 0; i < lengthof(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+bool site_new_holds_other_files(const Site *site)
+{
+    Arena arena = {0};
+    const char *tablespaces = path_join(&arena, site->old.datadir, "pg_tblspc");
+    Args links = {0};
+    Args names = {0};
+    bool found = !file_list(site->new.datadir, &names) ||
+                 lies_in(&arena, path_join(&arena, site->old.datadir, "base"), site->new.datadir) ||
+                 lies_in(&arena, path_join(&arena, site->old.datadir, "pg_wal"), site->new.datadir);
+
+    vec_each (name, &names)
+        found |= !is_servers_own(*name);
+    (void)!file_list(tablespaces, &links);
+    vec_each (link, &links)
+        found |= lies_in(&arena, path_join(&arena, tablespaces, *link), site->new.datadir);
+    args_free(&links);
+    args_free(&names);
+    arena_free(&arena);
+    return found;
+}
+
 void site_remove_socket_link(const Site *site)
 {
     char target[PATH_MAX] = "";
@@ -215,7 +272,9 @@ bool site_clean_up(const Site *site)
     if (site->old.datadir != NULL && site->new.datadir != NULL) {
         const char *log_directory = site_log_directory(site, &arena);
 
-        stopped = postmaster_stop_both(site->old.datadir, site->new.datadir, site->started);
+        stopped =
+            postmaster_stop_both(site->old.datadir, site->new.datadir,
+                                 file_exists_in(site->run_directory, ACCEPTED_MARK), site->started);
         hide_paths_in_file(site, path_join(&arena, site->old.datadir, "postmaster.opts"));
         hide_paths_in_file(site, path_join(&arena, site->new.datadir, "postmaster.opts"));
         if (log_directory != NULL && file_list(log_directory, &logs))

@@ -42,10 +42,8 @@ static bool ask_parent(const Wrap *wrap, const Call *call, Launch *launch, Error
 static bool act_alone(const Wrap *wrap, const Call *call, const Settings *settings, Launch *launch,
                       Error *error)
 {
-    if (call->type == CALL_START) {
-        launch->tentative = !call->repeated && !call->probing;
-        return wrapped_start(wrap, call, settings, &launch->command, error);
-    }
+    if (call->type == CALL_START)
+        return wrapped_start(wrap, call, settings, &launch->command, &launch->tentative, error);
 
     int version = bindir_version(wrap->bindir);
     const Major *major = major_find(version / 10000);
@@ -98,7 +96,8 @@ int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_
     call_parse(&call, arguments, getenv("PGOPTIONS"));
 
     /* A parent has put this into pg_upgrade's -O. */
-    if (call.type == CALL_START && !wrap->is_old && wrap->run_directory == NULL)
+    if (call.type == CALL_START && !wrap->is_old && wrap->run_directory == NULL &&
+        major_find(bindir_version(wrap->bindir) / 10000) != NULL)
         call_prepend_options(&call, SERVER_NO_ARCHIVING);
 
     bool ok = act(wrap, &call, load_settings, &arena, &launch, &error);

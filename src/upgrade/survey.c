@@ -58,7 +58,7 @@ static bool parse_header(Survey *survey, const char *line)
     for (size_t i = 0; i < lengthof(numbers); i++)
         if (!span_split(&rest, '\t', &field) || !span_to_uint(field, INT32_MAX, &numbers[i]))
             return false;
-    survey->scope = (FactScope){(int)numbers[0], numbers[1] != 0, numbers[2] != 0};
+    survey->scope = (FactScope){(int)numbers[0], numbers[1] != 0, numbers[2] != 0, false};
     if (span_split(&rest, '\n', &field))
         copy_text_decode(&name, field);
 

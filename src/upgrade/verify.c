@@ -80,6 +80,10 @@ static void blame_missing(Check *check)
 
     if (error != NULL)
         error_detail(error, "It is missing or different in the new cluster.");
+    if (error != NULL && check->class->tag == FACTS_OF_VIEW_COLUMNS)
+        error_hint(error,
+                   "Its stored rows may be misread. Refresh the view WITH NO DATA before the "
+                   "upgrade, or refresh it right afterwards.");
     survey_advance(&check->expected);
 }
 

@@ -17,6 +17,9 @@
 /* Its presence also says that the restores have begun, so that any later start is the last. */
 #define RESTORE_LEASES "pg_hoist.restore-leases"
 
+/* Its presence says that the new server has had the start that serves pg_upgrade's checks. */
+#define CHECKED_MARK "pg_hoist.checked"
+
 typedef struct Host {
     Engine engine;
     Error *error;
@@ -32,8 +35,20 @@ bool wrapped_takes(const Wrap *wrap, const Call *call)
            !file_exists_in(call->dump_directory, RESTORE_LEASES);
 }
 
+/* Until it has passed those checks, the new cluster may be a live one. */
+static bool is_first_start(const Call *call)
+{
+    char *path = mem_format("%s/" CHECKED_MARK, call->dump_directory);
+    bool first = !file_exists(path);
+
+    if (!call->probing)
+        file_append(path, span_of(""));
+    free(path);
+    return first;
+}
+
 bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings, Args *command,
-                   Error *error)
+                   bool *tuned, Error *error)
 {
     Arena arena = {0};
     Control control = {0};
@@ -51,7 +66,8 @@ bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings,
         error_print(&warning, "warning");
         error_clear(&warning);
     }
-    if (needs.version == 0 || (!wrap->is_old && major_find(needs.version / 10000) == NULL)) {
+    if (needs.version == 0 ||
+        (!wrap->is_old && (major_find(needs.version / 10000) == NULL || is_first_start(call)))) {
         call_real_arguments(call, wrap->bindir, command);
     } else if (wrap->is_old) {
         /* No stand-in is told pg_upgrade's -j, and each of its dumps gets a connection. */
@@ -61,6 +77,7 @@ bool wrapped_start(const Wrap *wrap, const Call *call, const Settings *settings,
     } else if ((ok = control_load(&control, dumps, error))) {
         needs.locks = server_restore_locks(census_all_locks(control.datadir), settings->jobs);
     }
+    *tuned = command->count == 0 && !needs.untuned;
     if (ok && command->count == 0)
         free(server_start_arguments(call, wrap->bindir, &needs, command));
     control_free(&control);
