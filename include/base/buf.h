@@ -17,6 +17,9 @@ Span span_of(const char *text);
 bool span_equal(Span a, Span b);
 bool span_is(Span span, const char *text);
 
+/* Without those at its end. */
+Span span_without_newlines(Span span);
+
 /* Strict decimal parsing: digits only, and no more than "max". */
 bool span_to_uint(Span span, uint64_t max, uint64_t *value) MUST_CHECK;
 

@@ -26,8 +26,4 @@ void error_clear(Error *error);
 /* Renders the error as "pg_hoist: LEVEL: ..." lines that are safe on a terminal. */
 void error_render(const Error *error, const char *level, Buf *out);
 
-/* Write to stderr.  A closed stderr is ignored: there is nowhere left to complain. */
-void error_print(const Error *error, const char *level);
-void log_line(const char *format, ...) PRINTF_LIKE(1, 2);
-
 #endif

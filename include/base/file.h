@@ -22,17 +22,11 @@ bool file_exists_in(const char *directory, const char *name);
 /* The size in bytes, or 0 if the file cannot be examined. */
 uint64_t file_size(const char *path);
 
-/* The same for all the files below a directory. */
-uint64_t file_tree_size(const char *directory);
-
 /* Copies to a new file that is private to the user. */
 bool file_copy(const char *from, const char *to, Error *error) MUST_CHECK;
 
 /* Adds the names in a directory, without "." and "..", sorted. */
 bool file_list(const char *directory, Args *names) MUST_CHECK;
-
-/* Removes a file or a tree, following no symbolic link.  A missing one is a success. */
-bool file_remove_tree(const char *path);
 
 /* These return text in the arena.  path_absolute() resolves no symbolic link. */
 char *path_join(Arena *arena, const char *directory, const char *name);

@@ -1,30 +1,77 @@
-/* What differs between the PostgreSQL majors that pg_hoist restores into. */
+/*
+ * What differs between PostgreSQL's majors.  No other file compares versions: it asks for a
+ * feature, and the table in major.c says which major brought it.
+ */
 #ifndef BASE_MAJOR_H
 #define BASE_MAJOR_H
 
 #include <stdbool.h>
 
-typedef struct Major {
-    int number;
-    bool transaction_timeout;   /* has the setting of that name */
-    bool login_triggers;        /* has them, and the event_triggers setting */
-    bool checksums_by_default;  /* initdb turns data checksums on unless told not to */
-    bool copies_locale;         /* pg_upgrade gives the new templates the old encoding and locale */
-    bool named_not_null;        /* NOT NULL is a pg_constraint row with a generated name */
-    bool statistics;            /* pg_upgrade transfers planner statistics */
-    bool partitioned_not_valid; /* a partitioned table's foreign key may be NOT VALID */
-} Major;
+/* server_version_num with the minor left out, such as 180000 or 90600; 0 if unknown. */
+typedef int Major;
 
-/* The row of a tested major, or NULL: any other is left to the stock programs. */
-const Major *major_find(int number);
+typedef enum Feature {
+    FEATURE_NONE,
 
-/* The newest tested major. */
-const Major *major_newest(void);
+    /* Of the catalogs. */
+    FEATURE_ALL_FROZEN_COUNT, /* pg_class.relallfrozen */
+    FEATURE_DOMAIN_ARRAYS,
+    FEATURE_EVENT_TRIGGERS,
+    FEATURE_EXTENDED_STATISTICS,
+    FEATURE_LOGICAL_REPLICATION,
+    FEATURE_LOGIN_TRIGGERS, /* and the event_triggers setting */
+    FEATURE_MATERIALIZED_VIEWS,
+    FEATURE_MISSING_VALUES,
+    FEATURE_MULTIRANGES,
+    FEATURE_MULTIXACT_AGES, /* relminmxid, and multixacts that an upgrade carries over */
+    FEATURE_NAMED_NOT_NULL, /* NOT NULL is a pg_constraint row with a generated name */
+    FEATURE_PARTITIONED_KEYS,
+    FEATURE_PARTITIONED_NOT_VALID, /* a partitioned table's foreign key may be NOT VALID */
+    FEATURE_PARTITIONS,
+    FEATURE_POLICIES,
+    FEATURE_RANGE_STATISTICS,  /* pg_stats shows them */
+    FEATURE_SEQUENCE_CATALOG,  /* a sequence's own row holds only its state */
+    FEATURE_SHORTEST_FLOATS,   /* in their text */
+    FEATURE_UNKNOWN_ROW_COUNT, /* reltuples is -1 for that, and no longer 0 */
+    FEATURE_UNLOGGED_SEQUENCES,
 
-/* "18.1" or "9.6" as server_version_num with the minor left out: 180000, 90600.  0 if neither. */
-int major_parse(const char *version);
+    /* Of the server and its settings. */
+    FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */
+    FEATURE_CONNECTION_CHECK, /* client_connection_check_interval */
+    FEATURE_HUGE_PAGES,
+    FEATURE_IDLE_SESSION_TIMEOUT,
+    FEATURE_IO_METHOD,
+    FEATURE_JIT,
+    FEATURE_PARALLEL_QUERY,
+    FEATURE_RESERVED_CONNECTIONS,
+    FEATURE_SENDER_SLOTS, /* WAL senders have backend slots of their own */
+    FEATURE_TRANSACTION_TIMEOUT,
+    FEATURE_XACT_DIRECTORY, /* pg_xact, where pg_clog was */
 
-/* The setting that reserves autovacuum slots, in any server version that pg_upgrade accepts. */
-const char *major_autovacuum_slots_setting(int version_number);
+    /* Of its initdb and its pg_upgrade. */
+    FEATURE_CHECKSUMS_BY_DEFAULT,
+    FEATURE_COPIES_LOCALE,       /* the new templates get the old encoding and locale */
+    FEATURE_STATISTICS_TRANSFER, /* planner statistics come along */
+} Feature;
+
+/* A major later than those in the table has all that they have. */
+bool major_has(Major major, Feature feature);
+
+/* Whether pg_hoist restores into it.  Any other is left to the stock programs. */
+bool major_is_accelerated(Major major);
+Major major_oldest_accelerated(void);
+Major major_newest_accelerated(void);
+
+/* From text such as "18.1", "19rc1" or "9.6", and from a whole server_version_num. */
+Major major_parse(const char *version);
+Major major_of_version(int version_number);
+
+/* Use it as major_name(major).text, which lasts until the end of the statement. */
+typedef struct MajorName {
+    char text[16];
+} MajorName;
+
+/* As in PG_VERSION: "18" or "9.6". */
+MajorName major_name(Major major);
 
 #endif

@@ -7,6 +7,7 @@
 #ifndef BASE_MEM_H
 #define BASE_MEM_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -25,6 +26,7 @@ void *mem_alloc(size_t count, size_t size) NEVER_NULL;
 char *mem_strdup(const char *text) NEVER_NULL;
 char *mem_strndup(const char *text, size_t length) NEVER_NULL;
 char *mem_format(const char *format, ...) PRINTF_LIKE(1, 2) NEVER_NULL;
+char *mem_vformat(const char *format, va_list arguments) PRINTF_LIKE(1, 0) NEVER_NULL;
 
 /* Returns items, moved if need be, with room for at least "needed" elements. */
 void *mem_grow(void *items, size_t *capacity, size_t needed, size_t size) NEVER_NULL;

@@ -13,6 +13,10 @@
 #ifndef BASE_SQL_H
 #define BASE_SQL_H
 
+/* initdb's objects have lower OIDs, and so have those made in single-user mode right after it. */
+#define FIRST_USER_OID 16384
+#define SQL_FIRST_USER_OID "'16384'"
+
 /* An expression of type text, as a number. */
 #define SQL_NUMBER(text) "int8in(textout(" text "))"
 #define SQL_SETTING(name) SQL_NUMBER("current_setting('" name "')")

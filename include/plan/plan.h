@@ -1,7 +1,7 @@
 /*
  * Turns an archive into steps and the order between them.  No I/O.
  *
- * docs/architecture.md lists the hazards of parallel replay and the claim that prevents each.
+ * docs/internals/hazards.md lists the hazards of parallel replay and the claim that prevents each.
  */
 #ifndef PLAN_PLAN_H
 #define PLAN_PLAN_H
@@ -12,7 +12,7 @@
 
 typedef struct Plan {
     const Archive *archive; /* borrowed */
-    const Major *major;     /* of the server to restore into */
+    Major major;            /* of the server to restore into */
     Relations relations;
     Graph graph;
     uint64_t weight; /* of all steps */
@@ -22,7 +22,7 @@ typedef struct Plan {
  * The plan has a step for every entry but DATABASE and DATABASE PROPERTIES, and at most one
  * pause: the last moment at which column statistics can be imported as pg_restore would.
  */
-Plan *plan_build(const Archive *archive, const Major *major) NEVER_NULL;
+Plan *plan_build(const Archive *archive, Major major) NEVER_NULL;
 
 /* What is known of the data of an ordinary archive. */
 typedef struct PlanData {
@@ -33,8 +33,7 @@ typedef struct PlanData {
 } PlanData;
 
 /* The plan for an archive that is not an upgrade's.  It has no pause. */
-Plan *plan_build_ordinary(const Archive *archive, const Major *major,
-                          const PlanData *data) NEVER_NULL;
+Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *data) NEVER_NULL;
 
 /* The weight of loading so many stored bytes. */
 uint32_t plan_data_weight(const Archive *archive, uint64_t size);

@@ -17,9 +17,6 @@ void render_mark(uint32_t step, Buf *out);
 /* The step of a mark, or NULL. */
 const Step *render_find_mark(const Plan *plan, const char *mark);
 
-/* The settings for a new connection.  Without an archive, the encoding is the database's. */
-void render_session(const Archive *archive, const Major *major, Buf *out);
-
 /* Changes the default tablespace and access method from "previous", which is NULL if unknown. */
 void render_settings(const Step *step, const Step *previous, Buf *out);
 

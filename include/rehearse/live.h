@@ -2,13 +2,13 @@
 #ifndef REHEARSE_LIVE_H
 #define REHEARSE_LIVE_H
 
-#include "upgrade/engine.h"
-#include "upgrade/identity.h"
+#include "cluster/identity.h"
+#include "engine/engine.h"
 
 typedef struct Live {
     Endpoint endpoint;
     const char *datadir;
-    int version;
+    Major major;
     Rows databases; /* OID and name of each that pg_upgrade would dump */
 
     Identity identity;
@@ -36,7 +36,7 @@ typedef struct Live {
  * Fails unless the server runs, and is the one of the cluster's directory.  "major" is the new
  * cluster's.  Call live_free() either way.
  */
-bool live_open(Live *live, Cluster cluster, const Major *major, Error *error) MUST_CHECK;
+bool live_open(Live *live, Cluster cluster, Major major, Error *error) MUST_CHECK;
 
 /* Refuses if the dumps would leave production too little of its lock table. */
 bool live_check_locks(Live *live, size_t jobs, Error *error) MUST_CHECK;

@@ -3,7 +3,7 @@
 #define REHEARSE_REHEARSE_H
 
 #include "base/settings.h"
-#include "upgrade/cluster.h"
+#include "cluster/cluster.h"
 
 /* Paths are absolute. */
 typedef struct RehearsalSpec {

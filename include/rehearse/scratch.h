@@ -14,7 +14,7 @@ typedef struct Scratch {
     const char *datadir;
     const char *socket_directory;
     const char *bindir;
-    const Major *major;
+    Major major;
     const char *options; /* the caller's -O, as shell text */
     const Live *live;
 

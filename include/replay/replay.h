@@ -7,8 +7,8 @@
 #ifndef REPLAY_REPLAY_H
 #define REPLAY_REPLAY_H
 
+#include "io/pool.h"
 #include "plan/schedule.h"
-#include "replay/pool.h"
 #include "report/report.h"
 #include "shortcut/shortcut.h"
 

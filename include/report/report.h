@@ -1,4 +1,4 @@
-/* What a run did and when, and the files that say so. */
+/* What a run did and when. */
 #ifndef REPORT_REPORT_H
 #define REPORT_REPORT_H
 
@@ -65,8 +65,9 @@ typedef struct RehearsalReport {
 
 typedef struct Report {
     double started;
-    Settings settings;
-    int fd; /* -1 without a file */
+    const Settings *settings; /* borrowed */
+    bool pipelined;           /* as asked for, until the run finds that it cannot be */
+    int fd;                   /* -1 without a file */
     Trace trace;
     const char *phase; /* the one that report_enter_phase() began, or NULL */
     double phase_start;
@@ -87,18 +88,11 @@ typedef struct Report {
 /* Starts the clock, for a run that writes no file whatever its settings say. */
 void report_init(Report *report, const Settings *settings);
 
-/*
- * Starts the clock and opens the files now, so that they cannot be what fails at the end.  The
- * report says "failed" until it is written again.  Call report_free() either way.
- */
-bool report_open(Report *report, const Settings *settings, Error *error) MUST_CHECK;
-
 double report_now(const Report *report);
 DatabaseReport *report_add_database(Report *report, const char *name) NEVER_NULL;
 
-void report_add_failure(Report *report, const char *database, const Error *error);
-
-/* Prints a warning and records it.  "database" may be NULL. */
+/* Each prints the message and records it.  "database" may be NULL. */
+void report_fail(Report *report, const char *database, const Error *error);
 void report_warn(Report *report, const char *database, const Error *warning);
 
 /* Adds a phase that ends now, and returns that time.  The name is borrowed. */
@@ -120,12 +114,6 @@ double report_phase_seconds(const Report *report, const char *name);
 
 /* Of this process, in bytes. */
 uint64_t report_peak_memory(void);
-
-/* "failure" is NULL for a run that succeeded. */
-bool report_write(Report *report, const Error *failure, Error *error) MUST_CHECK;
-
-/* For a command that fails before it has begun, so that no earlier "ok" survives it. */
-void report_refusal(const Settings *settings, const Error *failure);
 
 void report_free(Report *report);
 

@@ -2,8 +2,8 @@
 #ifndef RESTORE_COMPOSE_H
 #define RESTORE_COMPOSE_H
 
+#include "data/feed.h"
 #include "plan/plan.h"
-#include "restore/feed.h"
 
 typedef struct Composer {
     Plan *plan;
@@ -15,7 +15,7 @@ typedef struct Composer {
     bool has_method;    /* and that has not failed */
 } Composer;
 
-/* Without "may_ask", which is whether choices_trial() succeeded, no table is truncated. */
+/* Without "may_ask", which is whether freezes_trial() succeeded, no table is truncated. */
 void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal, bool may_ask);
 void composer_free(Composer *composer);
 

@@ -3,7 +3,8 @@
 #define RESTORE_TARGET_H
 
 #include "archive/archive.h"
-#include "replay/connection.h"
+#include "base/major.h"
+#include "io/connection.h"
 
 typedef enum Prompt {
     PROMPT_IF_NEEDED,
@@ -14,7 +15,7 @@ typedef enum Prompt {
 typedef struct Target {
     Endpoint endpoint;
     const char *database;
-    int version;
+    Major major;
     bool minimal_wal;
     size_t free_connections;
     uint64_t free_locks;

@@ -11,6 +11,6 @@
 #include "base/major.h"
 
 /* Edits the definitions of an upgrade's archive, and adds entries.  It must precede the plan. */
-void not_null_defer(Archive *archive, const Major *major);
+void not_null_defer(Archive *archive, Major major);
 
 #endif

@@ -1,8 +1,14 @@
-/* The interface that each shortcut implements.  Private to src/shortcut. */
+/* The interface that each shortcut implements. */
 #ifndef SHORTCUT_REWRITE_H
 #define SHORTCUT_REWRITE_H
 
-#include "shortcut/shortcut.h"
+#include "plan/plan.h"
+
+typedef struct RenderOptions {
+    bool shortcuts;
+    const char *current_user; /* as the archive would spell it; NULL if unknown */
+    bool marks;               /* see RENDER_MARK_COLUMN */
+} RenderOptions;
 
 /* One entry on its way to the server. */
 typedef struct Rewrite {

@@ -2,20 +2,14 @@
  * Turns batches into SQL, with slow command patterns replaced by set-based ones.
  *
  * A shortcut acts only on an exact match of lexed SQL.  Whatever no shortcut matches runs as
- * pg_dump wrote it.  docs/shortcuts.md says why each one gives the same result.
+ * pg_dump wrote it.  docs/internals/shortcuts.md says why each one gives the same result.
  */
 #ifndef SHORTCUT_SHORTCUT_H
 #define SHORTCUT_SHORTCUT_H
 
-#include "plan/plan.h"
+#include "shortcut/rewrite.h"
 
 typedef struct Renderer Renderer;
-
-typedef struct RenderOptions {
-    bool shortcuts;
-    const char *current_user; /* as the archive would spell it; NULL if unknown */
-    bool marks;               /* see RENDER_MARK_COLUMN */
-} RenderOptions;
 
 /* The plan must outlive the renderer. */
 Renderer *renderer_create(Plan *plan, RenderOptions options) NEVER_NULL;

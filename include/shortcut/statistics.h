@@ -9,15 +9,16 @@
 #define SHORTCUT_STATISTICS_H
 
 #include "base/buf.h"
+#include "base/major.h"
 
 #define STATISTICS_OF_TABLE_COLUMNS 'T'
 #define STATISTICS_OF_INDEX_COLUMNS 'I'
 #define STATISTICS_OF_RELATIONS 'R'
 
 /* Appends the queries for the old server.  "dumped" selects, as (oid), the dumped relations. */
-void statistics_export(int old_version, const char *dumped, Buf *out);
+void statistics_export(Major old_major, const char *dumped, Buf *out);
 
 /* Appends the statement that imports these rows, which are lines of one section. */
-void statistics_import(int old_version, char section, Span rows, Buf *out);
+void statistics_import(Major old_major, char section, Span rows, Buf *out);
 
 #endif

@@ -30,6 +30,6 @@ bool drift_is_refreshed(const ArchiveEntry *entry);
 const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char *desc);
 
 /* Why a database like this can never be adopted, as a clause; or NULL. */
-const char *drift_obstacle(const Archive *archive, const Major *major);
+const char *drift_obstacle(const Archive *archive, Major major);
 
 #endif

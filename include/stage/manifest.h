@@ -1,5 +1,5 @@
 /*
- * A stage on disk.  docs/stage.md describes the formats.
+ * A stage on disk.  docs/internals/formats.md describes the formats.
  *
  *     manifest       written last; what the stage was built with, and a checksum for each database
  *     SPENT          there once an upgrade has begun to take the files
@@ -19,10 +19,10 @@
 #define STAGE_SPENT "SPENT"
 #define STAGE_MANIFEST "manifest"
 
-typedef struct Fingerprint {
+typedef struct FileChecksum {
     const char *name; /* the path of a program or library, or the OID of a database */
     uint32_t checksum;
-} Fingerprint;
+} FileChecksum;
 
 /* All zeroes is an empty manifest. */
 typedef struct Manifest {
@@ -30,8 +30,8 @@ typedef struct Manifest {
     const char *bindir;   /* with symbolic links resolved */
     const char *template; /* the result of manifest_template_query */
     bool data_checksums;
-    VEC(Fingerprint) programs;
-    VEC(Fingerprint) databases;
+    VEC(FileChecksum) programs;
+    VEC(FileChecksum) databases;
     Arena arena;
 } Manifest;
 
@@ -45,9 +45,6 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
 bool manifest_read(Manifest *manifest, const char *directory, Error *error) MUST_CHECK;
 void manifest_free(Manifest *manifest);
 
-/* Of a file's contents, or of the names and contents of all below a directory.  Thread-safe. */
-bool manifest_checksum(const char *path, uint32_t *checksum) MUST_CHECK;
-
 /* Whether the directory has a manifest of any format, finished or not. */
 bool manifest_is_present(const char *directory);
 
@@ -55,8 +52,5 @@ bool manifest_is_spent(const char *directory);
 
 /* Writes a manifest that marks the directory as a stage, but one that is not finished. */
 bool manifest_write_unfinished(const char *directory, Error *error) MUST_CHECK;
-
-/* Takes the stage for this process, until the descriptor is closed.  -1 on failure. */
-int manifest_lock(const char *directory, Error *error);
 
 #endif

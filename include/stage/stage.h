@@ -6,14 +6,14 @@
 #define STAGE_STAGE_H
 
 #include "base/map.h"
-#include "replay/query.h"
+#include "io/query.h"
 #include "stage/drift.h"
 #include "stage/manifest.h"
 
 typedef struct Stage {
     const char *directory;
     const char *new_datadir;
-    const Major *major;
+    Major major;
     Error problem; /* if set, no database is adopted */
 
     /* The caller sets these before the first adoption.  See Refresh. */
@@ -39,7 +39,7 @@ void stage_begin_checks(Stage *stage, uv_loop_t *loop, void (*checked)(void *con
 void stage_cancel_checks(Stage *stage);
 
 /* Reads the roles and tablespaces from a server; with "is_new", also compares its template1. */
-void stage_meet_server(Stage *stage, const Endpoint *endpoint, bool is_new);
+void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new);
 
 /* Whether stage_judge() can be asked about this database yet. */
 bool stage_is_checked(const Stage *stage, uint32_t oid);

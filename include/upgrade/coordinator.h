@@ -10,11 +10,11 @@
 #define UPGRADE_COORDINATOR_H
 
 #include "base/settings.h"
-#include "upgrade/census.h"
-#include "upgrade/channel.h"
-#include "upgrade/control.h"
-#include "upgrade/engine.h"
-#include "upgrade/site.h"
+#include "cluster/control.h"
+#include "cluster/relation_count.h"
+#include "engine/engine.h"
+#include "standin/channel.h"
+#include "upgrade/run_context.h"
 
 typedef enum OldServer {
     OLD_IN_USE,
@@ -30,28 +30,26 @@ typedef struct Waiter {
 
 typedef struct Coordinator {
     /* Set by the caller before coordinator_open(). */
-    const Site *site;
+    const RunContext *context;
     const Settings *settings;
 
     /* At most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
     void (*failed)(struct Coordinator *coordinator, const Error *error, bool told);
 
     /* For the caller to read. */
-    bool new_cluster_changed;
-    bool restored; /* the last restore has been answered */
+    bool new_cluster_changed; /* it has passed pg_upgrade's checks */
+    bool restored;            /* the last restore has been answered */
 
     Engine engine;
     Channel *channel;
     Stage stage;
-    Census census;
+    RelationCounts counts;
     Control control;
-    bool pipeline;
-    Map by_archive;
+    Map by_oid;
     VEC(Waiter) waiters;
     size_t dumps_finished;
     size_t restores_asked;
     size_t restores_finished;
-    Call first_restore;
     OldServer old_server;
     Args stop_arguments;
     Process *stopper;

@@ -3,21 +3,21 @@
 #define UPGRADE_INITDB_H
 
 #include "report/report.h"
-#include "upgrade/site.h"
+#include "upgrade/run_context.h"
 
 /*
  * Runs initdb, unless a cluster is there already: a run may follow its own --check.  Where the
- * site has no user, the new cluster's superuser becomes that of both endpoints.
+ * context has no user, the new cluster's superuser becomes that of both endpoints.
  */
-bool initdb_provide(Site *site, Report *report, Error *error) MUST_CHECK;
+bool initdb_provide(RunContext *context, Report *report, Error *error) MUST_CHECK;
 
 /*
  * False, with the command that would be right, if the new cluster does not match "old".  A
  * cluster that cannot be read, or a new one that has been used, is left for pg_upgrade to judge.
  */
-bool initdb_check(const Site *site, const Cluster *old, Error *error) MUST_CHECK;
+bool initdb_check(const RunContext *context, const Cluster *old, Error *error) MUST_CHECK;
 
 /* After pg_upgrade has failed before its dumps: replaces the error if a mismatch may be why. */
-void initdb_diagnose(const Site *site, Error *error);
+void initdb_diagnose(const RunContext *context, Error *error);
 
 #endif

@@ -3,10 +3,10 @@
 #define UPGRADE_RELAY_H
 
 #include "report/progress.h"
-#include "upgrade/site.h"
+#include "upgrade/run_context.h"
 
 typedef struct Relay {
-    const Site *site;
+    const RunContext *context;
     Progress *progress; /* or NULL */
 
     Buf unprinted[2]; /* by stream: text that may be the start of a temporary path */

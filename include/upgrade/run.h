@@ -3,13 +3,13 @@
 #define UPGRADE_RUN_H
 
 #include "base/settings.h"
-#include "upgrade/site.h"
+#include "upgrade/run_context.h"
 
 /* Set for pg_upgrade, in case that is a script which calls pg_hoist. */
 #define RUN_MARK_VARIABLE "PG_HOIST_IS_PARENT"
 
 typedef struct RunSpec {
-    Site site; /* the caller's part of it */
+    RunContext context; /* the caller's part of it */
     Settings settings;
     Args arguments;  /* the real pg_upgrade, and the options that were meant for it */
     bool accelerate; /* through stand-ins */

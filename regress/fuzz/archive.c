@@ -5,9 +5,10 @@
 #include <unistd.h>
 
 #include "archive/reader.h"
+#include "data/unpack.h"
 #include "plan/render.h"
 #include "plan/schedule.h"
-#include "restore/unpack.h"
+#include "plan/session.h"
 
 #define WIDTH 3
 
@@ -58,7 +59,7 @@ static void render_batch(const Plan *plan, const Batch *batch, unsigned *runs)
     const Step *previous = NULL;
     Buf sql = {0};
 
-    render_session(plan->archive, plan->major, &sql);
+    session_for_restore(plan->archive, plan->major, &sql);
     for (size_t i = 0; i < batch->steps.count; i++) {
         const Step *step = &plan->graph.steps.items[batch->steps.items[i]];
 
@@ -77,7 +78,8 @@ static void render_batch(const Plan *plan, const Batch *batch, unsigned *runs)
 
 static void replay(const Archive *archive, size_t choice)
 {
-    Plan *plan = plan_build(archive, major_find(choice % 2 ? 15 : 18));
+    Plan *plan =
+        plan_build(archive, choice % 2 ? major_oldest_accelerated() : major_newest_accelerated());
     unsigned *runs = mem_alloc(archive->entries.count, sizeof(*runs));
     Batch running[WIDTH];
     size_t count = 0;

@@ -161,5 +161,5 @@ void toc_depend(Archive *archive, uint32_t id, uint32_t needed)
 Plan *toc_plan(Archive *archive, int major)
 {
     assert_int_equal(archive_index(archive), 0);
-    return plan_build(archive, major_find(major));
+    return plan_build(archive, major * 10000);
 }

@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "plan/render.h"
+#include "plan/session.h"
 
 static Buf out;
 
@@ -61,14 +62,14 @@ static void the_session_follows_the_archive_and_the_major(void **state)
 {
     Archive archive = {.encoding = "LATIN1", .search_path_sql = "SELECT 'path';"};
 
-    render_session(&archive, major_find(16), &out);
+    session_for_restore(&archive, 160000, &out);
     assert_non_null(strstr(out.data, "SET client_encoding = 'LATIN1';"));
     assert_non_null(strstr(out.data, "SET standard_conforming_strings = off;"));
     assert_non_null(strstr(out.data, "SET check_function_bodies = false;"));
     assert_non_null(strstr(out.data, "SELECT 'path';"));
     assert_null(strstr(out.data, "SET transaction_timeout"));
     buf_free(&out);
-    render_session(NULL, major_find(17), &out);
+    session_for_restore(NULL, 170000, &out);
     assert_non_null(strstr(out.data, "SET transaction_timeout = 0;"));
     assert_non_null(strstr(out.data, "getdatabaseencoding"));
     buf_free(&out);

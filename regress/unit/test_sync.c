@@ -4,7 +4,7 @@
 
 #include <cmocka.h>
 
-#include "upgrade/sync.h"
+#include "cluster/sync.h"
 
 static void test_kernels_that_hide_a_failed_journal_commit(void **state)
 {

@@ -20,6 +20,13 @@ bool span_is(Span span, const char *text)
     return span_equal(span, span_of(text));
 }
 
+Span span_without_newlines(Span span)
+{
+    while (span.length > 0 && span.start[span.length - 1] == '\n')
+        span.length--;
+    return span;
+}
+
 bool span_to_uint(Span span, uint64_t max, uint64_t *value)
 {
     *value = 0;

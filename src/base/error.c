@@ -5,21 +5,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/file.h"
 #include "base/quote.h"
-#include "base/terminal.h"
 
 /* Formats first, so that the arguments may point into the buffer's owner. */
 PRINTF_LIKE(1, 0) static char *format_line(const char *format, va_list arguments)
 {
-    char *text;
+    char *text = mem_vformat(format, arguments);
 
-    if (vasprintf(&text, format, arguments) < 0)
-        return mem_strdup(format);
-    for (size_t n = strlen(text); n > 0 && text[n - 1] == '\n'; n--)
-        text[n - 1] = '\0';
+    text[span_without_newlines(span_of(text)).length] = '\0';
     return text;
 }
 
@@ -107,35 +101,4 @@ void error_render(const Error *error, const char *level, Buf *out)
     render_part(out, level, &error->message);
     render_part(out, "detail", &error->detail);
     render_part(out, "hint", &error->hint);
-}
-
-static void print_and_free(Buf *text)
-{
-    if (terminal_is_capable(STDERR_FILENO))
-        (void)!file_write_all(STDERR_FILENO, TERMINAL_ERASE_BELOW, strlen(TERMINAL_ERASE_BELOW));
-    (void)!file_write_all(STDERR_FILENO, text->data, text->length);
-    buf_free(text);
-}
-
-void error_print(const Error *error, const char *level)
-{
-    Buf out = {0};
-
-    error_render(error, level, &out);
-    print_and_free(&out);
-}
-
-void log_line(const char *format, ...)
-{
-    va_list arguments;
-    Buf out = {0};
-
-    va_start(arguments, format);
-    char *line = format_line(format, arguments);
-    va_end(arguments);
-    buf_add_text(&out, "pg_hoist: ");
-    quote_printable(&out, span_of(line));
-    buf_add_char(&out, '\n');
-    free(line);
-    print_and_free(&out);
 }

@@ -3,8 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
-#include <ftw.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
@@ -12,7 +10,6 @@
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
-
 #include <unistd.h>
 
 bool file_write_all(int fd, const void *bytes, size_t length)
@@ -108,20 +105,6 @@ uint64_t file_size(const char *path)
     return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-uint64_t file_tree_size(const char *directory)
-{
-    FTS *walk = fts_open((char *[]){(char *)directory, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    const FTSENT *entry;
-    uint64_t size = 0;
-
-    while (walk != NULL && (entry = fts_read(walk)) != NULL)
-        if (entry->fts_info == FTS_F)
-            size += (uint64_t)entry->fts_statp->st_size;
-    if (walk != NULL)
-        fts_close(walk);
-    return size;
-}
-
 bool file_copy(const char *from, const char *to, Error *error)
 {
     int source = open(from, O_RDONLY | O_CLOEXEC);
@@ -161,16 +144,6 @@ bool file_list(const char *directory, Args *names)
         qsort(names->items, names->count, sizeof(*names->items), compare_names);
     errno = cause;
     return cause == 0;
-}
-
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    return remove(path) == 0 || errno == ENOENT ? 0 : -1;
-}
-
-bool file_remove_tree(const char *path)
-{
-    return nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS) == 0 || errno == ENOENT;
 }
 
 char *path_join(Arena *arena, const char *directory, const char *name)

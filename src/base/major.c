@@ -1,37 +1,78 @@
 #include "base/major.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/mem.h"
 
-static const Major majors[] = {
-    {.number = 15},
-    {.number = 16, .copies_locale = true},
-    {.number = 17, .copies_locale = true, .transaction_timeout = true, .login_triggers = true},
-    {.number = 18,
-     .transaction_timeout = true,
-     .login_triggers = true,
-     .checksums_by_default = true,
-     .copies_locale = true,
-     .named_not_null = true,
-     .statistics = true,
-     .partitioned_not_valid = true},
+#define FIRST_WITH_TWO_PARTS 100000
+#define MOST_FEATURES 12
+
+typedef struct Row {
+    Major major;
+    bool accelerated;
+    Feature brought[MOST_FEATURES];
+} Row;
+
+static const Row rows[] = {
+    {90300, false, {FEATURE_EVENT_TRIGGERS, FEATURE_MATERIALIZED_VIEWS, FEATURE_MULTIXACT_AGES}},
+    {90400, false, {FEATURE_HUGE_PAGES}},
+    {90500, false, {FEATURE_POLICIES}},
+    {90600, false, {FEATURE_PARALLEL_QUERY}},
+    {100000,
+     false,
+     {FEATURE_EXTENDED_STATISTICS, FEATURE_LOGICAL_REPLICATION, FEATURE_PARTITIONS,
+      FEATURE_SEQUENCE_CATALOG, FEATURE_XACT_DIRECTORY}},
+    {110000,
+     false,
+     {FEATURE_DOMAIN_ARRAYS, FEATURE_JIT, FEATURE_MISSING_VALUES, FEATURE_PARTITIONED_KEYS}},
+    {120000, false, {FEATURE_SENDER_SLOTS, FEATURE_SHORTEST_FLOATS}},
+    {140000,
+     false,
+     {FEATURE_CONNECTION_CHECK, FEATURE_IDLE_SESSION_TIMEOUT, FEATURE_MULTIRANGES,
+      FEATURE_UNKNOWN_ROW_COUNT}},
+    {150000, true, {FEATURE_UNLOGGED_SEQUENCES}},
+    {160000, true, {FEATURE_COPIES_LOCALE, FEATURE_RESERVED_CONNECTIONS}},
+    {170000, true, {FEATURE_LOGIN_TRIGGERS, FEATURE_RANGE_STATISTICS, FEATURE_TRANSACTION_TIMEOUT}},
+    {180000,
+     true,
+     {FEATURE_ALL_FROZEN_COUNT, FEATURE_AUTOVACUUM_SLOTS, FEATURE_CHECKSUMS_BY_DEFAULT,
+      FEATURE_IO_METHOD, FEATURE_NAMED_NOT_NULL, FEATURE_PARTITIONED_NOT_VALID,
+      FEATURE_STATISTICS_TRANSFER}},
 };
 
-const Major *major_find(int number)
+bool major_has(Major major, Feature feature)
 {
-    for (size_t i = 0; i < lengthof(majors); i++)
-        if (majors[i].number == number)
-            return &majors[i];
-    return NULL;
+    for (const Row *row = rows; row < rows + lengthof(rows) && row->major <= major; row++)
+        for (size_t i = 0; i < MOST_FEATURES; i++)
+            if (row->brought[i] == feature)
+                return true;
+    return feature == FEATURE_NONE;
 }
 
-const Major *major_newest(void)
+bool major_is_accelerated(Major major)
 {
-    return &majors[lengthof(majors) - 1];
+    for (size_t i = 0; i < lengthof(rows); i++)
+        if (rows[i].major == major)
+            return rows[i].accelerated;
+    return false;
 }
 
-int major_parse(const char *version)
+Major major_oldest_accelerated(void)
+{
+    const Row *row = rows;
+
+    while (!row->accelerated)
+        row++;
+    return row->major;
+}
+
+Major major_newest_accelerated(void)
+{
+    return rows[lengthof(rows) - 1].major;
+}
+
+Major major_parse(const char *version)
 {
     char *end;
     long first = strtol(version, &end, 10);
@@ -39,10 +80,21 @@ int major_parse(const char *version)
 
     if (first < 1 || first > 9999 || second < 0 || second > 99)
         return 0;
-    return (int)(first * 10000 + second * 100);
+    return (Major)(first * 10000 + second * 100);
 }
 
-const char *major_autovacuum_slots_setting(int version_number)
+Major major_of_version(int version_number)
 {
-    return version_number >= 180000 ? "autovacuum_worker_slots" : "autovacuum_max_workers";
+    return version_number - version_number % (version_number < FIRST_WITH_TWO_PARTS ? 100 : 10000);
+}
+
+MajorName major_name(Major major)
+{
+    MajorName name;
+
+    if (major < FIRST_WITH_TWO_PARTS)
+        (void)snprintf(name.text, sizeof(name.text), "%d.%d", major / 10000, major / 100 % 100);
+    else
+        (void)snprintf(name.text, sizeof(name.text), "%d", major / 10000);
+    return name;
 }

@@ -36,15 +36,21 @@ char *mem_strndup(const char *text, size_t length)
     return memcpy(mem_alloc(length + 1, 1), text, length);
 }
 
+char *mem_vformat(const char *format, va_list arguments)
+{
+    char *text;
+
+    return checked(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
 char *mem_format(const char *format, ...)
 {
     va_list arguments;
-    char *text;
 
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = mem_vformat(format, arguments);
     va_end(arguments);
-    return checked(length < 0 ? NULL : text);
+    return text;
 }
 
 void *mem_grow(void *items, size_t *capacity, size_t needed, size_t size)
@@ -100,13 +106,12 @@ char *arena_strdup(Arena *arena, const char *text)
 char *arena_format(Arena *arena, const char *format, ...)
 {
     va_list arguments;
-    char *text;
 
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = mem_vformat(format, arguments);
     va_end(arguments);
 
-    char *copy = arena_strdup(arena, checked(length < 0 ? NULL : text));
+    char *copy = arena_strdup(arena, text);
     free(text);
     return copy;
 }

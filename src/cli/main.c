@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "cli/commands.h"
 #include "cli/configure.h"
-#include "cli/init.h"
+#include "cli/pid1.h"
 #include "report/report.h"
-#include "upgrade/standin.h"
+#include "report/report_file.h"
+#include "standin/standin.h"
 
 typedef struct CommandEntry {
     const char *name;
@@ -156,13 +158,13 @@ int main(int argc, char **argv)
     occupy_standard_descriptors();
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
-    if (argc < 1 || init_serve(&status))
+    if (argc < 1 || pid1_serve(&status))
         return status;
 
     Invocation invocation = {.program = argv[0]};
     status = dispatch(&invocation, argv);
     if (error_is_set(&invocation.error))
-        error_print(&invocation.error, "error");
+        log_error(&invocation.error, "error");
     error_clear(&invocation.error);
     options_free(&invocation.options);
     arena_free(&invocation.arena);

@@ -84,7 +84,7 @@ static void describe_batches(const Plan *plan, Buf *out)
 
 static void describe(const Archive *archive, Buf *out)
 {
-    const Major *major = major_find(major_parse(archive->dump_version) / 10000);
+    Major major = major_parse(archive->dump_version);
     const char *refusal = plan_refusal(archive);
 
     buf_add_text(out, "Database:       ");
@@ -98,7 +98,8 @@ static void describe(const Archive *archive, Buf *out)
         return;
     }
 
-    Plan *plan = plan_build(archive, major ? major : major_newest());
+    Plan *plan =
+        plan_build(archive, major_is_accelerated(major) ? major : major_newest_accelerated());
     describe_batches(plan, out);
     plan_free(plan);
 }
@@ -126,8 +127,10 @@ int command_plan(Invocation *invocation)
         if (reader.error.detail.length > 0)
             error_detail(&invocation->error, "%s", reader.error.detail.data);
         if (reader.status == READ_UNSUPPORTED)
-            error_hint(&invocation->error, "pg_hoist reads what \"pg_dump --format=custom\" of "
-                                           "PostgreSQL 12 to 18 writes.");
+            error_hint(
+                &invocation->error,
+                "pg_hoist reads what \"pg_dump --format=custom\" of PostgreSQL 12 to %s writes.",
+                major_name(major_newest_accelerated()).text);
     }
     reader_free(&reader);
     return status;

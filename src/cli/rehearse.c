@@ -5,10 +5,9 @@
 
 #include "base/file.h"
 #include "base/major.h"
-
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
 #include "rehearse/rehearse.h"
-#include "upgrade/bindir.h"
-#include "upgrade/server.h"
 
 static bool describe_live(Invocation *invocation, Cluster *old)
 {
@@ -18,7 +17,7 @@ static bool describe_live(Invocation *invocation, Cluster *old)
 
     old->bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
     old->directory = path_absolute(arena, values[OPTION_OLD_DATADIR]);
-    old->datadir = server_data_directory(arena, old->bindir, old->directory);
+    old->datadir = datadir_find(arena, old->bindir, old->directory);
     old->options = "";
     old->endpoint =
         (Endpoint){.host = socket_directory ? path_absolute(arena, socket_directory) : NULL,
@@ -48,10 +47,11 @@ int command_rehearse(Invocation *invocation)
         return EXIT_FAILURE;
     }
     spec.new_bindir = bindir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
-    if (major_find(bindir_version(spec.new_bindir) / 10000) == NULL ||
+    if (!major_is_accelerated(bindir_major(spec.new_bindir)) ||
         bindir_find_pg_upgrade(&invocation->arena, spec.new_bindir) == NULL) {
-        error_set(error, "\"%s\" is not a bin directory of PostgreSQL 15 to %d", spec.new_bindir,
-                  major_newest()->number);
+        error_set(error, "\"%s\" is not a bin directory of PostgreSQL %s to %s", spec.new_bindir,
+                  major_name(major_oldest_accelerated()).text,
+                  major_name(major_newest_accelerated()).text);
         return EXIT_FAILURE;
     }
     if (!describe_live(invocation, &spec.old))

@@ -3,12 +3,13 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/major.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "io/process.h"
 #include "rehearse/rehearse.h"
-#include "replay/process.h"
-#include "upgrade/bindir.h"
 #include "upgrade/run.h"
-#include "upgrade/server.h"
 
 #define DEFAULT_PORT 50432
 
@@ -18,19 +19,19 @@ static const char *default_bindir(Invocation *invocation)
     Arena *arena = &invocation->arena;
     const char *datadir = invocation->options.values[OPTION_NEW_DATADIR];
     const char *own = bindir_of_command(arena, invocation->program);
-    int version = datadir ? server_version(datadir) : 0;
+    Major version = datadir ? datadir_major(datadir) : 0;
     const char *const candidates[] = {
         own ? bindir_unwrap(arena, own) : NULL,
         bindir_search_path(arena),
-        arena_format(arena, "/usr/lib/postgresql/%d/bin", version / 10000),
-        arena_format(arena, "/usr/pgsql-%d/bin", version / 10000),
+        arena_format(arena, "/usr/lib/postgresql/%s/bin", major_name(version).text),
+        arena_format(arena, "/usr/pgsql-%s/bin", major_name(version).text),
     };
     const char *fallback = NULL;
 
     for (size_t i = 0; i < lengthof(candidates); i++) {
         if (candidates[i] == NULL || bindir_find_pg_upgrade(arena, candidates[i]) == NULL)
             continue;
-        if (version == 0 || bindir_version(candidates[i]) == version)
+        if (version == 0 || bindir_major(candidates[i]) == version)
             return candidates[i];
         fallback = fallback ? fallback : candidates[i];
     }
@@ -41,18 +42,20 @@ static bool find_programs(Invocation *invocation, RunSpec *spec)
 {
     Arena *arena = &invocation->arena;
     const char *const *values = invocation->options.values;
-    Site *site = &spec->site;
+    RunContext *context = &spec->context;
     const char *pg_upgrade = NULL;
 
     if (values[OPTION_OLD_BINDIR] != NULL)
-        site->old.bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
-    site->new.bindir = values[OPTION_NEW_BINDIR] ? bindir_unwrap(arena, values[OPTION_NEW_BINDIR])
-                                                 : default_bindir(invocation);
-    if (site->new.bindir != NULL)
-        pg_upgrade = bindir_find_pg_upgrade(arena, site->new.bindir);
+        context->old.bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
+    context->new.bindir = values[OPTION_NEW_BINDIR]
+                              ? bindir_unwrap(arena, values[OPTION_NEW_BINDIR])
+                              : default_bindir(invocation);
+    if (context->new.bindir != NULL)
+        pg_upgrade = bindir_find_pg_upgrade(arena, context->new.bindir);
     if (pg_upgrade == NULL) {
-        if (site->new.bindir != NULL)
-            error_set(&invocation->error, "could not find pg_upgrade in \"%s\"", site->new.bindir);
+        if (context->new.bindir != NULL)
+            error_set(&invocation->error, "could not find pg_upgrade in \"%s\"",
+                      context->new.bindir);
         else
             error_set(&invocation->error, "could not find the new version's pg_upgrade");
         return error_hint(&invocation->error, "Name the new version's bin directory with -B.");
@@ -73,50 +76,50 @@ static void describe_cluster(Invocation *invocation, OptionId directory, const B
     if (cluster->bindir == NULL || values[directory] == NULL)
         return;
     cluster->directory = path_absolute(&invocation->arena, values[directory]);
-    cluster->datadir =
-        server_data_directory(&invocation->arena, cluster->bindir, cluster->directory);
+    cluster->datadir = datadir_find(&invocation->arena, cluster->bindir, cluster->directory);
 }
 
-static void describe_site(Invocation *invocation, Site *site)
+static void describe_run(Invocation *invocation, RunContext *context)
 {
     Arena *arena = &invocation->arena;
     const Options *options = &invocation->options;
     const char *const *values = options->values;
 
-    describe_cluster(invocation, OPTION_OLD_DATADIR, &options->old_options, &site->old);
-    describe_cluster(invocation, OPTION_NEW_DATADIR, &options->new_options, &site->new);
-    site->new.disposable = true;
-    if (site->new.datadir == NULL && values[OPTION_INITDB] != NULL)
-        site->new.datadir = site->new.directory;
+    describe_cluster(invocation, OPTION_OLD_DATADIR, &options->old_options, &context->old);
+    describe_cluster(invocation, OPTION_NEW_DATADIR, &options->new_options, &context->new);
+    context->new.disposable = true;
+    if (context->new.datadir == NULL && values[OPTION_INITDB] != NULL)
+        context->new.datadir = context->new.directory;
     if (values[OPTION_SOCKETDIR] != NULL)
-        site->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
-    site->old_port = values[OPTION_OLD_PORT] ? (uint16_t)strtol(values[OPTION_OLD_PORT], NULL, 10)
-                                             : DEFAULT_PORT;
-    site->link = text_is(values[OPTION_TRANSFER], "link");
-    site->swap = text_is(values[OPTION_TRANSFER], "swap");
-    site->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
+        context->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
+    context->old_port = values[OPTION_OLD_PORT]
+                            ? (uint16_t)strtol(values[OPTION_OLD_PORT], NULL, 10)
+                            : DEFAULT_PORT;
+    context->link = text_is(values[OPTION_TRANSFER], "link");
+    context->swap = text_is(values[OPTION_TRANSFER], "swap");
+    context->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
 }
 
 /* A command line that is wrong or incomplete is for pg_upgrade to explain. */
-static bool is_understood(const Options *options, Site *site)
+static bool is_understood(const Options *options, RunContext *context)
 {
     if (error_is_set(&options->problem)) {
         log_line("this run goes to stock pg_upgrade untouched: %s", options->problem.message.data);
         return false;
     }
-    if (options->operands.count > 0 || site->old.datadir == NULL || site->new.datadir == NULL ||
-        !file_exists(site->old.bindir))
+    if (options->operands.count > 0 || context->old.datadir == NULL ||
+        context->new.datadir == NULL || !file_exists(context->old.bindir))
         return false;
 
-    int version = server_version(site->new.datadir);
+    Major version = datadir_major(context->new.datadir);
     if (version == 0 && options->values[OPTION_INITDB] != NULL)
-        version = bindir_version(site->new.bindir);
-    site->major = major_find(version / 10000);
-    if (site->major == NULL)
-        log_line("this run goes to stock pg_upgrade untouched: a new cluster of PostgreSQL %d is "
+        version = bindir_major(context->new.bindir);
+    context->major = version;
+    if (!major_is_accelerated(version))
+        log_line("this run goes to stock pg_upgrade untouched: a new cluster of PostgreSQL %s is "
                  "not accelerated",
-                 version / 10000);
-    return site->major != NULL;
+                 major_name(version).text);
+    return major_is_accelerated(version);
 }
 
 static int run(Invocation *invocation, RunSpec *spec)
@@ -130,7 +133,7 @@ static int run(Invocation *invocation, RunSpec *spec)
         return EXIT_FAILURE;
     }
 
-    bool understood = is_understood(options, &spec->site);
+    bool understood = is_understood(options, &spec->context);
 
     spec->check_only = options->values[OPTION_CHECK] != NULL;
     spec->initdb = options->values[OPTION_INITDB] != NULL;
@@ -138,16 +141,17 @@ static int run(Invocation *invocation, RunSpec *spec)
     spec->untouched = !understood;
     if (spec->initdb && !understood) {
         error_set(&invocation->error,
-                  "--initdb needs -b, -D, an old cluster in -d, and a new version of 15 to %d",
-                  major_newest()->number);
+                  "--initdb needs -b, -D, an old cluster in -d, and a new version of %s to %s",
+                  major_name(major_oldest_accelerated()).text,
+                  major_name(major_newest_accelerated()).text);
         error_hint(&invocation->error, "Try \"pg_hoist upgrade --help\" for more information.");
         return EXIT_FAILURE;
     }
 
     /* Like pg_upgrade, this finds a running old server by its pid file and not by -p or -s. */
-    RehearsalSpec inquiry = {.old = spec->site.old,
-                             .new_bindir = spec->site.new.bindir,
-                             .new_datadir = spec->site.new.datadir,
+    RehearsalSpec inquiry = {.old = spec->context.old,
+                             .new_bindir = spec->context.new.bindir,
+                             .new_datadir = spec->context.new.datadir,
                              .settings = spec->settings};
     int status = run_upgrade(spec);
 
@@ -167,7 +171,7 @@ int command_upgrade(Invocation *invocation)
         error_set(&invocation->error, "the pg_upgrade that pg_hoist ran has called pg_hoist again");
         error_hint(&invocation->error, "Keep the real program beside it, as \"pg_upgrade.real\".");
     } else if (find_programs(invocation, &spec)) {
-        describe_site(invocation, &spec.site);
+        describe_run(invocation, &spec.context);
         status = run(invocation, &spec);
     }
     args_free(&spec.arguments);

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/log.h"
 #include "base/major.h"
-#include "upgrade/bindir.h"
+#include "cluster/bindir.h"
 
 int command_wrap(Invocation *invocation)
 {
@@ -22,7 +22,7 @@ int command_wrap(Invocation *invocation)
     const char *directory = options->operands.items[0];
     Wrap wrap = {.is_old = old != NULL,
                  .bindir = bindir_unwrap(&invocation->arena, old ? old : new)};
-    int version = bindir_version(wrap.bindir);
+    Major version = bindir_major(wrap.bindir);
     if (version == 0) {
         error_set(error, "\"%s\" is not a bin directory of PostgreSQL", wrap.bindir);
         error_detail(error, "Its pg_ctl is missing, or does not tell its version.");
@@ -30,9 +30,9 @@ int command_wrap(Invocation *invocation)
     }
     if (!bindir_write(directory, &wrap, error))
         return EXIT_FAILURE;
-    if (!wrap.is_old && major_find(version / 10000) == NULL)
+    if (!wrap.is_old && !major_is_accelerated(version))
         log_line(
-            "warning: PostgreSQL %d is not accelerated: its upgrades will go to the stock programs",
-            version / 10000);
+            "warning: PostgreSQL %s is not accelerated: its upgrades will go to the stock programs",
+            major_name(version).text);
     return EXIT_SUCCESS;
 }

@@ -1,5 +1,6 @@
 #include "plan/plan.h"
 
+#include <libpq-fe.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -246,7 +247,8 @@ static void claim_names(Builder *builder, const ArchiveEntry *entry, const Kind 
         claim_derived_names(builder);
     if (kind->flags & KIND_CONSTRAINS) {
         names_claim_constraints(&builder->names, entry->schema, false);
-        if (builder->plan->major->named_not_null || text_is(entry->desc, "DOMAIN"))
+        if (major_has(builder->plan->major, FEATURE_NAMED_NOT_NULL) ||
+            text_is(entry->desc, "DOMAIN"))
             names_claim_not_null(&builder->names, entry, &builder->script);
     }
 }
@@ -448,12 +450,12 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
         vec_push(&builder->loads.members, step);
 }
 
-Plan *plan_build(const Archive *archive, const Major *major)
+Plan *plan_build(const Archive *archive, Major major)
 {
     return plan_build_ordinary(archive, major, NULL);
 }
 
-Plan *plan_build_ordinary(const Archive *archive, const Major *major, const PlanData *data)
+Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *data)
 {
     Plan *plan = mem_alloc(1, sizeof(*plan));
 
@@ -522,13 +524,12 @@ void plan_free(Plan *plan)
 
 const char *plan_refusal(const Archive *archive)
 {
-    static const char *const client_only[] = {"SJIS",    "SHIFT_JIS_2004", "BIG5", "GBK",
-                                              "GB18030", "JOHAB",          "UHC"};
-
     if (archive->encoding == NULL)
         return "the archive does not state its encoding";
-    for (size_t i = 0; i < lengthof(client_only); i++)
-        if (text_is(archive->encoding, client_only[i]))
-            return "the archive is in a client-only encoding";
-    return NULL;
+
+    /* libpq does not know the names of server encodings that are newer than itself. */
+    int encoding = pg_char_to_encoding(archive->encoding);
+    return encoding >= 0 && !pg_valid_server_encoding_id(encoding)
+               ? "the archive is in a client-only encoding"
+               : NULL;
 }

@@ -28,30 +28,6 @@ const Step *render_find_mark(const Plan *plan, const char *mark)
     return &plan->graph.steps.items[step];
 }
 
-void render_session(const Archive *archive, const Major *major, Buf *out)
-{
-    /* pg_restore leaves idle_session_timeout alone, but then its connection is never idle. */
-    buf_add_text(out, "SET statement_timeout = 0; SET lock_timeout = 0;"
-                      "SET idle_in_transaction_session_timeout = 0; SET idle_session_timeout = 0;"
-                      "SET check_function_bodies = false; SET xmloption = content;"
-                      "SET client_min_messages = warning; SET row_security = off;\n");
-    if (major->transaction_timeout)
-        buf_add_text(out, "SET transaction_timeout = 0;\n");
-    if (archive == NULL) {
-        buf_add_text(out, "SELECT pg_catalog.set_config('search_path', '', false), pg_catalog."
-                          "set_config('client_encoding', pg_catalog.getdatabaseencoding(), false);"
-                          "SET standard_conforming_strings = on;\n");
-        return;
-    }
-    buf_add_text(out, "SET client_encoding = ");
-    quote_literal(out, span_of(archive->encoding));
-    buf_add_text(out, archive->standard_strings ? "; SET standard_conforming_strings = on;\n"
-                                                : "; SET standard_conforming_strings = off;"
-                                                  "SET escape_string_warning = off;\n");
-    if (archive->search_path_sql != NULL)
-        buf_format(out, "%s\n", archive->search_path_sql);
-}
-
 static void render_setting(const char *name, const char *value, Buf *out)
 {
     buf_format(out, "SET %s = ", name);

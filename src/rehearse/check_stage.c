@@ -5,24 +5,22 @@
 
 #include "archive/reader.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/quote.h"
+#include "cluster/datadir.h"
 #include "rehearse/live.h"
-#include "rehearse/shelter.h"
+#include "rehearse/scratch_guard.h"
 #include "stage/stage.h"
-#include "upgrade/server.h"
 
 typedef struct Inquiry {
     Engine engine;
-    Error error;
+    Live live;
+    Stage stage;
+    const char *directory;
 } Inquiry;
 
 static void on_checked(void *context)
 {
-}
-
-static void on_failed(Engine *engine, const Error *error)
-{
-    error_copy(&container_of(engine, Inquiry, engine)->error, error);
 }
 
 static void judge(const Stage *stage, const Database *database)
@@ -48,64 +46,54 @@ static void judge(const Stage *stage, const Database *database)
     reader_free(&reader);
 }
 
-static void inquire(Inquiry *inquiry, const RehearsalSpec *spec, Live *live, const char *directory)
+static bool begin(Engine *engine, Error *error)
 {
-    Engine *engine = &inquiry->engine;
-    uv_loop_t loop;
-    Report report;
-    Stage stage;
+    Inquiry *inquiry = container_of(engine, Inquiry, engine);
 
-    if (!pool_open_loop(&loop, &inquiry->error))
-        return;
-    report_init(&report, &spec->settings);
-    report.settings.shortcuts = true;
-    stage_open(&stage, spec->settings.stage, spec->new_bindir, spec->new_datadir);
-    stage_meet_server(&stage, &live->endpoint, false);
-    stage_begin_checks(&stage, &loop, on_checked, NULL);
-    *engine = (Engine){.loop = &loop,
-
-                       .major = stage.major,
-                       .bindir = spec->new_bindir,
-
-                       .report = &report,
-
-                       .failed = on_failed,
-                       .live = true};
-    engine_open(engine, NULL);
-    if (live_start_dumps(live, engine, directory, &inquiry->error))
-        uv_run(&loop, UV_RUN_DEFAULT);
-    live_end_dumps(live);
-    engine_close_loop(engine);
-    if (!error_is_set(&inquiry->error))
-        vec_each (database, &engine->databases)
-            judge(&stage, *database);
-    engine_free(engine);
-    stage_close(&stage);
-    report_free(&report);
+    stage_read_principals(&inquiry->stage, &inquiry->live.endpoint, false);
+    stage_begin_checks(&inquiry->stage, engine->loop, on_checked, NULL);
+    return live_start_dumps(&inquiry->live, engine, inquiry->directory, error);
 }
 
-static int work(const Shelter *shelter, const void *context)
+static void end(Engine *engine)
+{
+    live_end_dumps(&container_of(engine, Inquiry, engine)->live);
+}
+
+static int work(const ScratchGuard *guard, const void *context)
 {
     const RehearsalSpec *spec = context;
-    Inquiry inquiry = {0};
-    Live live;
+    Report report;
+    Error error = {0};
+    Inquiry inquiry = {.directory = guard->directory,
+                       .engine = {.mode = ENGINE_INQUIRY,
+                                  .major = datadir_major(spec->new_datadir),
+                                  .bindir = spec->new_bindir,
+                                  .settings = &spec->settings,
+                                  .report = &report}};
 
-    if (live_open(&live, spec->old, major_find(server_version(spec->new_datadir) / 10000),
-                  &inquiry.error) &&
-        live_check_locks(&live, spec->settings.jobs, &inquiry.error))
-        inquire(&inquiry, spec, &live, shelter->directory);
+    report_init(&report, &spec->settings);
+    stage_open(&inquiry.stage, spec->settings.stage, spec->new_bindir, spec->new_datadir);
 
-    bool ok = !error_is_set(&inquiry.error);
-    if (!ok) {
-        error_hint(&inquiry.error, "The stage is checked against the running old server.");
-        error_print(&inquiry.error, "error");
+    bool ok = live_open(&inquiry.live, spec->old, inquiry.engine.major, &error) &&
+              live_check_locks(&inquiry.live, spec->settings.jobs, &error) &&
+              engine_run(&inquiry.engine, NULL, begin, end, &error);
+    if (ok) {
+        vec_each (database, &inquiry.engine.databases)
+            judge(&inquiry.stage, *database);
+    } else {
+        error_hint(&error, "The stage is checked against the running old server.");
+        log_error(&error, "error");
     }
-    error_clear(&inquiry.error);
-    live_free(&live);
+    engine_free(&inquiry.engine);
+    stage_close(&inquiry.stage);
+    live_free(&inquiry.live);
+    report_free(&report);
+    error_clear(&error);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int rehearse_check_stage(const RehearsalSpec *spec)
 {
-    return shelter_run(&(Shelter){0}, work, spec);
+    return scratch_guard_run(&(ScratchGuard){0}, work, spec);
 }

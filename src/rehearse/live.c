@@ -6,10 +6,10 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
-#include "base/quote.h"
-#include "upgrade/dump.h"
-#include "upgrade/postmaster.h"
-#include "upgrade/server.h"
+#include "cluster/datadir.h"
+#include "cluster/postmaster.h"
+#include "cluster/relation_count.h"
+#include "engine/dump.h"
 
 /* A dump that waits behind someone's DDL holds its other locks meanwhile. */
 #define LOCK_TIMEOUT_MS "10000"
@@ -20,76 +20,88 @@
 #define SPARE_LOCKS 25
 
 static const char settings_query[] =
-    "SELECT current_setting('server_version_num'), "
-    " current_setting('wal_level'), (SELECT setting FROM pg_settings WHERE name = 'max_replication_slots'),"
-    " current_setting('shared_preload_libraries'), (SELECT count(*) FROM pg_locks)," SQL_SETTING(
-        "max_locks_per_transaction") " * " SERVER_LOCK_SLOTS_SQL
-                                     ", (SELECT count(*) FROM pg_tablespace WHERE spcname !~ '^pg_')";
+    "SELECT current_setting('wal_level'),"
+    " (SELECT setting FROM pg_settings WHERE name = 'max_replication_slots'),"
+    " current_setting('shared_preload_libraries'), (SELECT count(*) FROM pg_locks),"
+    " (SELECT count(*) FROM pg_tablespace WHERE spcname !~ '^pg_')";
+
+static bool read_lock_capacity(Live *live, Error *error)
+{
+    LockTable table = {.major = live->major};
+    Rows rows = {0};
+    Buf sql = {0};
+
+    locks_add_query(&sql);
+
+    bool ok = query_one(&live->endpoint, "template1", sql.data, &rows, error);
+    for (size_t i = 0; i < rows.count; i++)
+        locks_note(&table, span_of(rows_text(&rows, i, 0)), span_of(rows_text(&rows, i, 1)));
+    live->lock_capacity = locks_capacity(&table);
+    rows_free(&rows);
+    buf_free(&sql);
+    return ok;
+}
 
 static const char *kept(Live *live, const Rows *rows, size_t column)
 {
     return arena_strdup(&live->arena, rows_text(rows, 0, column));
 }
 
-bool live_open(Live *live, Cluster cluster, const Major *major, Error *error)
+bool live_open(Live *live, Cluster cluster, Major major, Error *error)
 {
     const char *datadir = cluster.datadir;
     const char *options = getenv("PGOPTIONS");
     Rows rows = {0};
 
-    *live = (Live){.endpoint = cluster.endpoint, .datadir = datadir};
+    *live =
+        (Live){.endpoint = cluster.endpoint, .datadir = datadir, .major = datadir_major(datadir)};
     live->endpoint.options = arena_format(
         &live->arena,
         "%s -c default_transaction_read_only=on -c lock_timeout=" LOCK_TIMEOUT_MS "%s%s",
         options ? options : "",
-        server_version(datadir) >= 140000 ? " -c client_connection_check_interval=1000" : "",
-        server_version(datadir) >= 170000 ? " -c event_triggers=off" : "");
+        major_has(live->major, FEATURE_CONNECTION_CHECK)
+            ? " -c client_connection_check_interval=1000"
+            : "",
+        major_has(live->major, FEATURE_LOGIN_TRIGGERS) ? " -c event_triggers=off" : "");
     if (!postmaster_find_endpoint(&live->arena, datadir, &live->endpoint))
         return error_set(error, "no server is running in \"%s\"", datadir);
     if (!query_one(&live->endpoint, "template1", settings_query, &rows, error))
         return false;
 
-    live->version = (int)rows_number(&rows, 0, 0);
-    live->wal_level = kept(live, &rows, 1);
-    live->replication_slots = rows_number(&rows, 0, 2);
-    live->preloaded_libraries = kept(live, &rows, 3);
-    live->locks_held = rows_number(&rows, 0, 4);
-    live->lock_capacity = rows_number(&rows, 0, 5);
-    live->tablespaces = rows_number(&rows, 0, 6);
+    live->wal_level = kept(live, &rows, 0);
+    live->replication_slots = rows_number(&rows, 0, 1);
+    live->preloaded_libraries = kept(live, &rows, 2);
+    live->locks_held = rows_number(&rows, 0, 3);
+    live->tablespaces = rows_number(&rows, 0, 4);
     rows_free(&rows);
     cluster.endpoint = live->endpoint;
-    return identity_read(&live->identity, &cluster, major, &live->arena, error) &&
+    return read_lock_capacity(live, error) &&
+           identity_read(&live->identity, &cluster, major, &live->arena, error) &&
            query_one(
                &live->endpoint, "template1",
                "SELECT oid, datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1",
                &live->databases, error);
 }
 
-static int largest_first(const void *a, const void *b)
-{
-    uint64_t left = *(const uint64_t *)a;
-    uint64_t right = *(const uint64_t *)b;
-
-    return (left < right) - (left > right);
-}
-
 bool live_check_locks(Live *live, size_t jobs, Error *error)
 {
-    size_t count = live->databases.count;
-    uint64_t *sorted = arena_alloc(&live->arena, (count + 1) * sizeof(uint64_t));
+    RelationCounts counts = {0};
     Rows rows = {0};
+    bool ok = true;
 
-    live->relations = arena_alloc(&live->arena, (count + 1) * sizeof(uint64_t));
-    for (size_t i = 0; i < count; i++) {
-        if (!query_one(&live->endpoint, rows_text(&live->databases, i, 1),
-                       "SELECT " SERVER_DUMP_LOCKS_SQL, &rows, error))
-            return false;
-        sorted[i] = live->relations[i] = rows_number(&rows, 0, 0);
+    live->relations = arena_alloc(&live->arena, (live->databases.count + 1) * sizeof(uint64_t));
+    for (size_t i = 0; ok && i < live->databases.count; i++) {
+        ok = query_one(&live->endpoint, rows_text(&live->databases, i, 1),
+                       "SELECT " LOCKS_OF_DUMP_SQL, &rows, error);
+        live->relations[i] = rows_number(&rows, 0, 0);
+        vec_push(&counts, (DatabaseCount){.relations = live->relations[i]});
         rows_free(&rows);
     }
-    qsort(sorted, count, sizeof(uint64_t), largest_first);
-    for (size_t i = 0; i < MIN_OF(jobs, count); i++)
-        live->locks_needed += sorted[i];
+    relation_counts_sort(&counts);
+    live->locks_needed = relation_counts_locks(&counts, jobs);
+    free(counts.items);
+    if (!ok)
+        return false;
 
     uint64_t wanted = (live->locks_needed + live->locks_held) * 100 / (100 - SPARE_LOCKS);
     if (wanted <= live->lock_capacity)
@@ -143,11 +155,8 @@ static void on_watcher_done(void *context, Outcome outcome, const Error *cause)
     Error error = {0};
 
     if (outcome == OUTCOME_OK && !live->asked) {
-        char *sql = mem_format("%s; %s", connection_plain_session, end_waits);
-
         live->asked = true;
-        connection_send(live->watcher, sql);
-        free(sql);
+        connection_send_plain(live->watcher, end_waits);
         return;
     }
     close_watcher(live);
@@ -186,7 +195,7 @@ void live_end_dumps(Live *live)
 bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *error)
 {
     Arena *arena = &engine->arena;
-    const Endpoint *endpoint = &live->endpoint;
+    DumpRequest request;
 
     uv_timer_init(engine->loop, &live->watch);
     live->engine = engine;
@@ -197,37 +206,19 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
     if (mkdir(path_join(arena, directory, "dump"), 0700) != 0 ||
         mkdir(path_join(arena, directory, "log"), 0700) != 0)
         return error_file(error, "create a directory in", directory);
-    engine->old_server = *endpoint;
+    engine_set_old_server(engine, &live->endpoint);
+    request_default_dump(&request, engine->major);
+    args_add_all(&request.options,
+                 (char *[]){"--no-password", "--lock-wait-timeout=" LOCK_TIMEOUT_MS, NULL});
     for (size_t i = 0; i < live->databases.count; i++) {
-        Args words = {0};
-        Buf conninfo = {0};
-        Call call;
+        Database *database = engine_add(engine, rows_text(&live->databases, i, 1),
+                                        (uint32_t)rows_number(&live->databases, i, 0), directory);
 
-        args_add_all(&words,
-                     (char *[]){"pg_dump", "--host", (char *)endpoint->host, "--port",
-                                (char *)endpoint->port, "--username",
-                                (char *)live->identity.superuser, "--quote-all-identifiers",
-                                "--binary-upgrade", "--format=custom", "--no-password",
-                                arena_strdup(arena, "--lock-wait-timeout=" LOCK_TIMEOUT_MS), NULL});
-        if (engine->major->statistics)
-            args_add_all(&words, (char *[]){"--no-data", "--sequence-data", "--statistics", NULL});
-        else
-            args_add(&words, "--schema-only");
-        args_add(&words, arena_format(arena, "--file=%s/dump/pg_upgrade_dump_%s.custom", directory,
-                                      rows_text(&live->databases, i, 0)));
-        buf_add_text(&conninfo, "dbname=");
-        quote_conninfo(&conninfo, rows_text(&live->databases, i, 1));
-        args_add(&words, conninfo.data);
-        call_parse(&call, words.items, NULL);
-
-        Database *database = engine_add(engine, call.database, call.archive);
         database->size = live->relations[i];
-        dump_prepare(database, &call);
+        dump_prepare(database, &request);
         dump_start(database);
-        call_free(&call);
-        buf_free(&conninfo);
-        args_free(&words);
     }
+    request_free_dump(&request);
     return true;
 }
 

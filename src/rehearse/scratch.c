@@ -9,10 +9,10 @@
 #include "base/file.h"
 #include "base/lexer.h"
 #include "base/quote.h"
-#include "upgrade/bindir.h"
-#include "upgrade/census.h"
-#include "upgrade/server.h"
-#include "upgrade/sync.h"
+#include "cluster/bindir.h"
+#include "cluster/relation_count.h"
+#include "cluster/sync.h"
+#include "engine/server_settings.h"
 
 /* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
 #define PORT "50432"
@@ -68,14 +68,14 @@ static void compose_options(Scratch *scratch)
 static bool has_room(const Scratch *scratch, Error *error)
 {
     uint64_t needed = FIXED_BYTES;
-    Census census = {0};
+    RelationCounts counts = {0};
     struct statvfs space;
 
-    census_take(&census, scratch->live->datadir);
-    vec_each (database, &census)
+    relation_counts_read(&counts, scratch->live->datadir);
+    vec_each (database, &counts)
         needed +=
             database->bytes * BYTES_PER_CATALOG_BYTE + database->relations * BYTES_PER_RELATION;
-    free(census.items);
+    free(counts.items);
     if (statvfs(scratch->directory, &space) != 0 ||
         (uint64_t)space.f_bavail * space.f_frsize >= needed)
         return true;
@@ -94,7 +94,7 @@ bool scratch_create(Scratch *scratch, Error *error)
         (Endpoint){.host = scratch->socket_directory,
                    .port = text_is(live->endpoint.port, PORT) ? OTHER_PORT : PORT,
                    .user = live->identity.superuser,
-                   .options = scratch->major->login_triggers
+                   .options = major_has(scratch->major, FEATURE_LOGIN_TRIGGERS)
                                   ? "-c default_transaction_read_only=false -c event_triggers=off"
                                   : "-c default_transaction_read_only=false"};
     compose_options(scratch);
@@ -137,7 +137,7 @@ bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *ol
     Endpoint both = live->endpoint;
 
     /* The real run has JIT off, and this one is timed for the estimate. */
-    if (live->version >= 110000)
+    if (major_has(live->major, FEATURE_JIT))
         both.options = arena_format(&scratch->arena, "%s -c jit=off", both.options);
 
     bool ok = run(scratch, &both,
@@ -180,30 +180,27 @@ bool scratch_start(Scratch *scratch, uint64_t locks, Error *error)
                      " -c max_wal_size=" WAL_SIZE " %s -b -p %s"
                      " -c unix_socket_directories=%s",
                      scratch->server_options, scratch->endpoint.port, scratch->socket_directory);
-    Args arguments = {0};
     Buf text = {0};
-    Call call;
-
-    call_parse(&call,
-               (char *[]){"pg_ctl", "-w", "-l", log, "-D", (char *)scratch->datadir, "-o", options,
-                          "start", NULL},
-               NULL);
-
     bool ok = false;
-    for (int attempt = 0; !ok && attempt < 2; attempt++) {
-        ServerNeeds needs = {
-            .version = scratch->major->number * 10000, .locks = locks, .untuned = attempt > 0};
 
+    for (int attempt = 0; !ok && attempt < 2; attempt++) {
         error_clear(error);
-        args_free(&arguments);
-        free(server_start_arguments(&call, scratch->bindir, &needs, &arguments));
-        ok = run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+        server_settings_compose(&(ServerStart){.bindir = scratch->bindir,
+                                               .directory = scratch->datadir,
+                                               .options = options,
+                                               .major = scratch->major,
+                                               .locks = locks,
+                                               .untuned = attempt > 0},
+                                &text);
+        ok = run(scratch, &scratch->endpoint,
+                 (const char *[]){"pg_ctl", "-w", "-l", log, "-D", scratch->datadir, "-o",
+                                  text.data, "start", NULL},
+                 error);
+        buf_free(&text);
     }
     if (!ok && file_read(log, &text))
         error_detail(error, "%s", buf_text(&text));
     buf_free(&text);
-    args_free(&arguments);
-    call_free(&call);
     return ok;
 }
 

@@ -122,7 +122,8 @@ static void tell_progress(Replay *replay)
 }
 
 /* Reports a failure, and returns whether the replay goes on without the step. */
-static bool survive(Replay *replay, const Step *step, Outcome outcome, const Error *cause)
+static bool report_step_failure(Replay *replay, const Step *step, Outcome outcome,
+                                const Error *cause)
 {
     const ArchiveEntry *entry = step ? step->entry : NULL;
     Error error = {0};
@@ -173,7 +174,7 @@ static void on_batch_done(Job *job, Outcome outcome, const Error *cause)
     /* The fate of a lost commit is unknown, and what runs alone may not be repeatable. */
     if (replay->stopped ||
         (outcome != OUTCOME_OK &&
-         !survive(replay, outcome == OUTCOME_FAILED ? first : NULL, outcome, cause))) {
+         !report_step_failure(replay, outcome == OUTCOME_FAILED ? first : NULL, outcome, cause))) {
         free(batch.steps.items);
         return;
     }
@@ -191,7 +192,8 @@ static void on_suspect_done(Job *job, Outcome outcome, const Error *cause)
     free(batch_job);
     replay->running--;
     if (outcome != OUTCOME_OK &&
-        !survive(replay, step_of(replay, batch, replay->suspect_position), outcome, cause))
+        !report_step_failure(replay, step_of(replay, batch, replay->suspect_position), outcome,
+                             cause))
         return;
     replay->suspect_part = ends_step ? 0 : replay->suspect_part + 1;
     if (ends_step && ++replay->suspect_position == batch->steps.count) {

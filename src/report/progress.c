@@ -29,7 +29,7 @@ void progress_init(Progress *progress, const Report *report)
     *progress = (Progress){
         .report = report,
         .on_terminal =
-            report->settings.progress == PROGRESS_AUTO && terminal_is_capable(STDERR_FILENO),
+            report->settings->progress == PROGRESS_AUTO && terminal_is_capable(STDERR_FILENO),
         .coloured = text_is_empty(getenv("NO_COLOR")),
         .last_line = report_now(report),
     };
@@ -170,7 +170,7 @@ void progress_show(Progress *progress, const Args *notes)
     Args parts = {0};
     Buf out = {0};
 
-    if (progress->report->settings.progress == PROGRESS_OFF ||
+    if (progress->report->settings->progress == PROGRESS_OFF ||
         (!progress->on_terminal && now < progress->last_line + LINE_SECONDS))
         return;
     list_parts(progress, now, &parts);

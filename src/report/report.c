@@ -1,56 +1,18 @@
 #include "report/report.h"
 
-#include <fcntl.h>
-
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/file.h"
-#include "report/json.h"
+#include "base/log.h"
 
 #define SLOWEST_KEPT 10
 
-static bool is_regular(int fd)
-{
-    struct stat status;
-
-    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
-}
-
 void report_init(Report *report, const Settings *settings)
 {
-    *report = (Report){.started = clock_now(), .settings = *settings, .fd = -1};
-}
-
-static bool open_report_file(Report *report, Error *error)
-{
-    const char *path = report->settings.report;
-    Error unfinished = {0};
-
-    if (path == NULL)
-        return true;
-    report->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-    if (report->fd < 0)
-        return error_file(error, "open report file", path);
-    error_set(&unfinished, "the run has not finished");
-
-    bool ok = !is_regular(report->fd) || report_write(report, &unfinished, error);
-    error_clear(&unfinished);
-    if (!ok) {
-        close(report->fd);
-        report->fd = -1;
-    }
-    return ok;
-}
-
-bool report_open(Report *report, const Settings *settings, Error *error)
-{
-    report_init(report, settings);
-    return open_report_file(report, error) &&
-           (settings->trace == NULL || trace_open(&report->trace, settings->trace, error));
+    *report = (Report){
+        .started = clock_now(), .settings = settings, .pipelined = settings->pipeline, .fd = -1};
 }
 
 double report_now(const Report *report)
@@ -77,14 +39,15 @@ static FailureReport keep(Report *report, const char *database, const Error *err
                            arena_strdup(arena, buf_text(&error->detail))};
 }
 
-void report_add_failure(Report *report, const char *database, const Error *error)
+void report_fail(Report *report, const char *database, const Error *error)
 {
+    log_error(error, "error");
     vec_push(&report->failures, keep(report, database, error));
 }
 
 void report_warn(Report *report, const char *database, const Error *warning)
 {
-    error_print(warning, "warning");
+    log_error(warning, "warning");
     vec_push(&report->warnings, keep(report, database, warning));
 }
 
@@ -177,38 +140,6 @@ uint64_t report_peak_memory(void)
 
     getrusage(RUSAGE_SELF, &usage);
     return (uint64_t)usage.ru_maxrss * 1024;
-}
-
-bool report_write(Report *report, const Error *failure, Error *error)
-{
-    if (report->fd < 0)
-        return true;
-
-    json_t *root = json_of_report(report, failure);
-    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
-    bool ok = text != NULL &&
-              (!is_regular(report->fd) ||
-               (ftruncate(report->fd, 0) == 0 && lseek(report->fd, 0, SEEK_SET) == 0)) &&
-              file_write_all(report->fd, text, span_of(text).length) &&
-              file_write_all(report->fd, "\n", 1);
-
-    if (!ok)
-        error_file(error, "write report file", report->settings.report);
-    free(text);
-    json_decref(root);
-    return ok;
-}
-
-void report_refusal(const Settings *settings, const Error *failure)
-{
-    Report report;
-    Error trouble = {0};
-
-    report_init(&report, settings);
-    if (!open_report_file(&report, &trouble) || !report_write(&report, failure, &trouble))
-        error_print(&trouble, "warning");
-    error_clear(&trouble);
-    report_free(&report);
 }
 
 void report_free(Report *report)

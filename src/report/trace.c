@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "report/json.h"
+#include "base/json.h"
+#include "base/log.h"
 
 static void write_text(Trace *trace, const char *text)
 {
@@ -64,7 +65,7 @@ void trace_add(Trace *trace, TraceSpan span)
                 json_pack("{ss ss si sI sI sI s{so so}}", "ph", "X", "name", span.name, "pid", 1,
                           "tid", (json_int_t)lane, "ts", start, "dur",
                           (json_int_t)(span.end * 1e6) - start, "args", "database",
-                          json_of_text(span.database), "detail", json_of_text(span.detail)));
+                          json_text(span.database), "detail", json_text(span.detail)));
 }
 
 void trace_close(Trace *trace)
@@ -73,7 +74,7 @@ void trace_close(Trace *trace)
         return;
     write_text(trace, "]\n");
     close(trace->fd);
-    error_print(&trace->error, "warning");
+    log_error(&trace->error, "warning");
     error_clear(&trace->error);
     args_free(&trace->lanes);
     *trace = (Trace){0};

@@ -105,7 +105,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     const Plan *plan = composer->plan;
     const Step *previous = NULL;
     Buf *sql = &job->sql;
-    Choices choices = {0};
+    Freezes freezes = {0};
     IndexVec loads = {0};
     unsigned flags = 0;
     bool objects = false;
@@ -120,7 +120,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
             flags = (step->alone ? FEED_ONCE : 0U) | (step->runs_code ? FEED_MAY_SKIP : 0U);
             objects = blocks_holds_objects(entry);
             if (!objects && is_emptied(composer, entry))
-                sql = choices_add(&choices, entry, sql);
+                sql = freezes_add(&freezes, entry, sql);
             else if (!objects)
                 buf_add_text(sql, entry->copy);
         } else if (entry != NULL && entry->defn[0] != '\0') {
@@ -136,7 +136,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     if (!objects)
         buf_add_text(sql, ";COMMIT");
     if (loads.count > 0)
-        feed_attach(composer->feeds, job, &loads, choices, flags);
+        feed_attach(composer->feeds, job, &loads, freezes, flags);
     free(loads.items);
 }
 

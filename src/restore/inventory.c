@@ -2,9 +2,8 @@
 
 #include <string.h>
 
+#include "base/sql.h"
 #include "plan/effects.h"
-
-#define FIRST_USER_OID "'16384'::oid"
 
 /* Nothing records a dependency on a built-in operator class. */
 #define HAS_OWN_CLASS(relation)                                                                    \
@@ -24,12 +23,12 @@ const char inventory_sql[] =
     "  AND (i.indexprs IS NOT NULL OR i.indpred IS NOT NULL OR " HAS_OWN_CLASS("i.indexrelid") "))"
     " AND NOT EXISTS (SELECT FROM pg_attribute a JOIN pg_type own ON own.oid = a.atttypid"
     "  JOIN pg_type e ON e.oid = CASE WHEN own.typelem = '0' THEN own.oid ELSE own.typelem END"
-    "  WHERE a.attrelid = c.oid AND e.oid >= " FIRST_USER_OID " AND e.typtype <> 'b' AND e.typtype <> 'e')"
+    "  WHERE a.attrelid = c.oid AND e.oid >= " SQL_FIRST_USER_OID " AND e.typtype <> 'b' AND e.typtype <> 'e')"
     " THEN (SELECT count(*) FROM pg_attribute a"
     "  WHERE a.attrelid = c.oid AND a.attnum > '0' AND NOT a.attisdropped) END"
     " FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace"
     " LEFT JOIN pg_class c ON c.oid = t.typrelid"
-    " WHERE t.oid >= " FIRST_USER_OID " AND t.typtype <> 'b' AND t.typtype <> 'e') TO STDOUT";
+    " WHERE t.oid >= " SQL_FIRST_USER_OID " AND t.typtype <> 'b' AND t.typtype <> 'e') TO STDOUT";
 /* clang-format on */
 
 /* Undoes the escapes that COPY writes. */

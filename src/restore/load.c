@@ -3,10 +3,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/quote.h"
+#include "engine/create_database.h"
+#include "io/monitor.h"
 #include "plan/render.h"
-#include "replay/monitor.h"
+#include "plan/session.h"
 #include "replay/replay.h"
+#include "report/report_file.h"
 #include "restore/compose.h"
 #include "restore/inventory.h"
 
@@ -62,7 +66,7 @@ static void stop(Load *load, const Error *error)
     if (load->stopped)
         return;
     load->stopped = true;
-    error_print(error, "error");
+    log_error(error, "error");
     pool_stop(load->pool);
     if (load->feeds.spool != NULL)
         spool_close(&load->spool);
@@ -74,7 +78,7 @@ static void note_error(Load *load, const Error *error)
     if (load->spec->exit_on_error)
         stop(load, error);
     else
-        error_print(error, "error");
+        log_error(error, "error");
 }
 
 static void on_refused(Replay *replay, const ArchiveEntry *entry, const Error *error)
@@ -232,15 +236,20 @@ static void plan_preliminaries(Load *load)
         }
         args_free(&drops);
     }
-    vec_each (entry, &archive->entries) {
-        if (kind_of(entry)->lane != LANE_DATABASE || entry->defn[0] == '\0')
-            continue;
-        buf_add_text(&sql, entry->defn);
-        add_preliminary(load, entry, load->database, &sql);
-        render_owner(entry, &sql);
-        add_preliminary(load, entry, load->database, &sql);
-        load->database = entry->tag;
+
+    const ArchiveEntry *definition = archive_first(archive, "DATABASE");
+    if (definition == NULL || definition->defn[0] == '\0')
+        return;
+
+    Creation creation = {
+        .archive = archive, .database = definition->tag, .maintenance_database = first};
+    create_database_plan(&creation);
+    vec_each (command, &creation.commands) {
+        buf_add_text(&sql, command->sql);
+        add_preliminary(load, command->entry, command->database, &sql);
     }
+    create_database_free(&creation);
+    load->database = definition->tag;
 }
 
 static void on_inventory_row(Job *job, Span line)
@@ -276,7 +285,7 @@ static void plan_questions(Load *load)
         add_question(load, &sql, &load->has_inventory, on_inventory_row);
     }
     if (tables) {
-        choices_trial(&sql);
+        freezes_trial(&sql);
         add_question(load, &sql, &load->may_ask, NULL);
     }
     if (objects) {
@@ -311,7 +320,7 @@ static void drop_missing_tablespaces(Load *load)
     map_free(&reported);
 }
 
-static void make_plan(Load *load, const Major *major)
+static void make_plan(Load *load, Major major)
 {
     const LoadSpec *spec = load->spec;
     const Archive *archive = spec->archive;
@@ -375,7 +384,7 @@ static void run_preliminaries(Load *load)
                             .compose = compose,
                             .completed = on_completed};
     load->replay.database->restore.start = report_now(&load->report);
-    render_session(spec->archive, major_find(spec->target->version / 10000), &load->setup);
+    session_for_restore(spec->archive, spec->target->major, &load->setup);
     render_role(spec, &load->setup);
     load->source = (Source){
         .endpoint = &spec->target->endpoint, .demand = demand, .next = next, .notice = on_notice};
@@ -387,7 +396,7 @@ static void replay_archive(Load *load)
 {
     const LoadSpec *spec = load->spec;
 
-    make_plan(load, major_find(spec->target->version / 10000));
+    make_plan(load, spec->target->major);
     replay_init(&load->replay, load->plan, (RenderOptions){0});
     render_role(spec, &load->replay.setup);
     pool_set_budget(load->pool, fit_to_server(load));
@@ -438,7 +447,7 @@ int load_run(const LoadSpec *spec)
     if (!report_open(&load.report, spec->settings, &error) || fd < 0 ||
         !pool_open_loop(&load.loop, &error)) {
         report_free(&load.report);
-        error_print(&error, "error");
+        log_error(&error, "error");
         error_clear(&error);
         return EXIT_FAILURE;
     }

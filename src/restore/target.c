@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/quote.h"
+#include "cluster/locks.h"
 
 #define INVALID_PARAMETER_VALUE "22023"
 
@@ -62,16 +63,16 @@ static void measure_room(Target *target, PGconn *pq)
     uint64_t connections = ask_number(target, pq, "SHOW max_connections");
     uint64_t taken = ask_number(target, pq, "SHOW superuser_reserved_connections") +
                      ask_number(target, pq, "SELECT count(datid) FROM pg_stat_activity");
-    uint64_t slots = connections + 1 + ask_number(target, pq, "SHOW max_worker_processes") +
-                     ask_number(target, pq, "SHOW max_prepared_transactions") +
-                     ask_number(target, pq, "SHOW max_wal_senders") +
-                     ask_number(target, pq,
-                                target->version >= 180000 ? "SHOW autovacuum_worker_slots"
-                                                          : "SHOW autovacuum_max_workers");
-    uint64_t locks = slots * ask_number(target, pq, "SHOW max_locks_per_transaction");
+    LockTable table = {.major = target->major};
+
+    for (const char *const *name = locks_settings; *name != NULL; name++)
+        locks_note(&table, span_of(*name),
+                   span_of(ask(target, pq, arena_format(&target->arena, "SHOW %s", *name))));
+
+    uint64_t locks = locks_capacity(&table);
     uint64_t held = ask_number(target, pq, "SELECT count(*) FROM pg_locks");
 
-    if (target->version >= 160000)
+    if (major_has(target->major, FEATURE_RESERVED_CONNECTIONS))
         taken += ask_number(target, pq, "SHOW reserved_connections");
 
     /* This connection is among those taken, and is given back. */
@@ -106,7 +107,7 @@ static bool examine(Target *target, PGconn *pq, const char *role, const Archive 
 
     PQsetNoticeProcessor(pq, ignore_notice, NULL);
     target->database = arena_strdup(&target->arena, PQdb(pq));
-    target->version = PQserverVersion(pq);
+    target->major = major_of_version(PQserverVersion(pq));
     if (!execute(pq, "SET statement_timeout = 0; SET search_path = ''"))
         return false;
     target->minimal_wal = text_is(ask(target, pq, "SHOW wal_level"), "minimal");

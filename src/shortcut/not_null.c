@@ -255,13 +255,16 @@ static size_t find_place(const Archive *archive)
     return place;
 }
 
-void not_null_defer(Archive *archive, const Major *major)
+void not_null_defer(Archive *archive, Major major)
 {
-    int old_version = major_parse(archive->server_version);
-    size_t place = major->named_not_null && old_version < 180000 ? find_place(archive) : 0;
+    Major old_major = major_parse(archive->server_version);
+    size_t place =
+        major_has(major, FEATURE_NAMED_NOT_NULL) && !major_has(old_major, FEATURE_NAMED_NOT_NULL)
+            ? find_place(archive)
+            : 0;
     Deferral deferral = {.archive = archive};
 
-    if (place == 0 || old_version == 0)
+    if (place == 0 || old_major == 0)
         return;
     relations_build(&deferral.relations, archive);
     deferral.contested = names_find_contested_not_null(archive);

@@ -2,6 +2,7 @@
 
 #include "base/copy_text.h"
 #include "base/quote.h"
+#include "base/sql.h"
 
 #define SLOTS 5
 #define KINDS "'r', 'p', 'm', 'f', 'i', 'I'"
@@ -13,38 +14,38 @@ typedef struct Argument {
     const char *source;    /* an expression, or with "kind" the name of a slot's column */
     const char *subscript; /* of that column */
     int kind;              /* of the slot */
-    int since;             /* the first version whose pg_stats shows it */
+    Feature needs;         /* for pg_stats to show it */
 } Argument;
 
 static const Argument arguments[] = {
-    {"schemaname", "text", "n.nspname", "", 0, 0},
-    {"relname", "text", "c.relname", "", 0, 0},
-    {"attnum", "int2", "staattnum", "", 0, 0},
-    {"inherited", "bool", "stainherit", "", 0, 0},
-    {"null_frac", "float4", "stanullfrac", "", 0, 0},
-    {"avg_width", "int4", "stawidth", "", 0, 0},
-    {"n_distinct", "float4", "stadistinct", "", 0, 0},
-    {"most_common_vals", "text", "stavalues", "", 1, 0},
-    {"most_common_freqs", "float4[]", "stanumbers", "", 1, 0},
-    {"histogram_bounds", "text", "stavalues", "", 2, 0},
-    {"correlation", "float4", "stanumbers", "[1]", 3, 0},
-    {"most_common_elems", "text", "stavalues", "", 4, 0},
-    {"most_common_elem_freqs", "float4[]", "stanumbers", "", 4, 0},
-    {"elem_count_histogram", "float4[]", "stanumbers", "", 5, 0},
-    {"range_length_histogram", "text", "stavalues", "", 6, 170000},
-    {"range_empty_frac", "float4", "stanumbers", "[1]", 6, 170000},
-    {"range_bounds_histogram", "text", "stavalues", "", 7, 170000},
+    {"schemaname", "text", "n.nspname", "", 0, FEATURE_NONE},
+    {"relname", "text", "c.relname", "", 0, FEATURE_NONE},
+    {"attnum", "int2", "staattnum", "", 0, FEATURE_NONE},
+    {"inherited", "bool", "stainherit", "", 0, FEATURE_NONE},
+    {"null_frac", "float4", "stanullfrac", "", 0, FEATURE_NONE},
+    {"avg_width", "int4", "stawidth", "", 0, FEATURE_NONE},
+    {"n_distinct", "float4", "stadistinct", "", 0, FEATURE_NONE},
+    {"most_common_vals", "text", "stavalues", "", 1, FEATURE_NONE},
+    {"most_common_freqs", "float4[]", "stanumbers", "", 1, FEATURE_NONE},
+    {"histogram_bounds", "text", "stavalues", "", 2, FEATURE_NONE},
+    {"correlation", "float4", "stanumbers", "[1]", 3, FEATURE_NONE},
+    {"most_common_elems", "text", "stavalues", "", 4, FEATURE_NONE},
+    {"most_common_elem_freqs", "float4[]", "stanumbers", "", 4, FEATURE_NONE},
+    {"elem_count_histogram", "float4[]", "stanumbers", "", 5, FEATURE_NONE},
+    {"range_length_histogram", "text", "stavalues", "", 6, FEATURE_RANGE_STATISTICS},
+    {"range_empty_frac", "float4", "stanumbers", "[1]", 6, FEATURE_RANGE_STATISTICS},
+    {"range_bounds_histogram", "text", "stavalues", "", 7, FEATURE_RANGE_STATISTICS},
 };
 
 /* One query gives both sections, because in a small database planning it is most of its cost. */
-static void export_columns(int old_version, const char *dumped, Buf *out)
+static void export_columns(Major old_major, const char *dumped, Buf *out)
 {
     buf_format(out,
                "COPY (SELECT CASE WHEN i.indrelid IS NULL THEN '%c' ELSE '%c' END,"
                " coalesce(i.indrelid, c.oid)",
                STATISTICS_OF_TABLE_COLUMNS, STATISTICS_OF_INDEX_COLUMNS);
     for (const Argument *a = arguments; a < arguments + lengthof(arguments); a++) {
-        if (old_version < a->since)
+        if (!major_has(old_major, a->needs))
             continue;
         buf_format(out, ", %s", a->kind ? "CASE" : a->source);
         for (int slot = 1; a->kind && slot <= SLOTS; slot++)
@@ -57,14 +58,15 @@ static void export_columns(int old_version, const char *dumped, Buf *out)
                " JOIN pg_namespace n ON n.oid = c.relnamespace"
                " JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = staattnum"
                " LEFT JOIN pg_index i ON i.indexrelid = c.oid"
-               " WHERE starelid >= 16384 AND a.attrelid >= 16384 AND NOT a.attisdropped"
+               " WHERE starelid >= " SQL_FIRST_USER_OID " AND a.attrelid >= " SQL_FIRST_USER_OID
+               " AND NOT a.attisdropped"
                " AND c.relkind IN (" KINDS ") AND c.oid IN (%s) ORDER BY 1, 2) TO STDOUT;\n",
                dumped);
 }
 
-void statistics_export(int old_version, const char *dumped, Buf *out)
+void statistics_export(Major old_major, const char *dumped, Buf *out)
 {
-    export_columns(old_version, dumped, out);
+    export_columns(old_major, dumped, out);
 
     /* Before 14, zero rows also meant "unknown", and pg_dump takes it for that. */
     buf_format(out,
@@ -72,9 +74,10 @@ void statistics_export(int old_version, const char *dumped, Buf *out)
                " WHERE relkind IN (" KINDS ") AND oid IN (%s)"
                " ORDER BY 2) TO STDOUT;\n",
                STATISTICS_OF_RELATIONS,
-               old_version < 140000 ? "CASE WHEN reltuples = '0' THEN '-1' ELSE reltuples END"
-                                    : "reltuples",
-               old_version >= 180000 ? "relallfrozen" : "0", dumped);
+               !major_has(old_major, FEATURE_UNKNOWN_ROW_COUNT)
+                   ? "CASE WHEN reltuples = '0' THEN '-1' ELSE reltuples END"
+                   : "reltuples",
+               major_has(old_major, FEATURE_ALL_FROZEN_COUNT) ? "relallfrozen" : "0", dumped);
 }
 
 /* The first row gives the columns their types, so that no value passes through a cast. */
@@ -121,7 +124,7 @@ static void import_relations(Span rows, Buf *out)
                       " (column2, column3, column4, column5);\n");
 }
 
-void statistics_import(int old_version, char section, Span rows, Buf *out)
+void statistics_import(Major old_major, char section, Span rows, Buf *out)
 {
     const char *types[lengthof(arguments)];
     size_t count = 0;
@@ -133,8 +136,8 @@ void statistics_import(int old_version, char section, Span rows, Buf *out)
 
     /* The function ignores an argument whose value is NULL, as if pg_dump had left it out. */
     buf_format(out, "SELECT pg_catalog.count(pg_catalog.pg_restore_attribute_stats('version', %d",
-               old_version);
-    for (; count < lengthof(arguments) && arguments[count].since <= old_version; count++) {
+               old_major);
+    for (; count < lengthof(arguments) && major_has(old_major, arguments[count].needs); count++) {
         types[count] = arguments[count].type;
         buf_format(out, ", '%s', column%zu", arguments[count].name, count + 1);
     }

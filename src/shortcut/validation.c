@@ -31,7 +31,7 @@ static void skip_validation(void *context, Rewrite *rewrite)
     ForeignKey key;
 
     if (!foreign_key_match(plan, rewrite->entry, &rewrite->script, &key) || !key.validated ||
-        (key.partitioned && !plan->major->partitioned_not_valid) ||
+        (key.partitioned && !major_has(plan->major, FEATURE_PARTITIONED_NOT_VALID)) ||
         state->mergeable[relations_index(&plan->relations, key.table)])
         return;
 

@@ -8,11 +8,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "archive/reader.h"
 #include "base/file.h"
 #include "base/sql.h"
-#include "replay/process.h"
+#include "base/tree.h"
+#include "cluster/datadir.h"
+#include "io/process.h"
+#include "stage/checksum.h"
+#include "stage/drift.h"
 #include "stage/pages.h"
-#include "upgrade/server.h"
 
 /*
  * Large objects come from the real dump.  Frozen XIDs from the old cluster mean nothing here and
@@ -25,7 +29,8 @@ static const char strip[] =
     "DELETE FROM pg_description WHERE classoid = 'pg_largeobject'::regclass;"
     "DELETE FROM pg_seclabel WHERE classoid = 'pg_largeobject'::regclass;"
     "UPDATE pg_class SET (relfrozenxid, relminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
-    " WHERE datname = 'template0') WHERE relkind IN ('r', 'm', 't') AND (oid >= 16384 OR oid = 2613);"
+    " WHERE datname = 'template0') WHERE relkind IN ('r', 'm', 't') AND (oid >= " SQL_FIRST_USER_OID
+    " OR oid = 2613);"
     "UPDATE pg_database SET (datfrozenxid, datminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
     " WHERE datname = 'template0')";
 
@@ -36,7 +41,7 @@ static const char strip[] =
 static const char vacuum_commands[] =
     "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"
     " FROM (SELECT string_agg(concat(oid::regclass), ',') AS list FROM pg_class"
-    " WHERE oid < 16384 AND relkind = 'r' AND NOT relisshared) catalogs";
+    " WHERE oid < " SQL_FIRST_USER_OID " AND relkind = 'r' AND NOT relisshared) catalogs";
 
 static const char shdepend_command[] =
     "SELECT format('INSERT INTO pg_catalog.pg_shdepend SELECT %L, * FROM ROWS FROM ("
@@ -47,11 +52,12 @@ static const char shdepend_command[] =
 
 static const char catalog_heaps[] =
     "SELECT concat(" SQL_THIS_DATABASE ", '/', pg_relation_filenode(oid)) FROM pg_class"
-    " WHERE oid < 16384 AND relkind IN ('r', 't') AND NOT relisshared";
+    " WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 't') AND NOT relisshared";
 
 /* Every file that the server might load for a function, wherever its search path leads. */
 static const char libraries[] =
-    "SELECT DISTINCT path FROM (SELECT DISTINCT probin FROM pg_proc WHERE oid >= 16384) p, pg_config(),"
+    "SELECT DISTINCT path FROM (SELECT DISTINCT probin FROM pg_proc WHERE oid >= " SQL_FIRST_USER_OID
+    ") p, pg_config(),"
     " unnest(string_to_array('$libdir:' || current_setting('dynamic_library_path'), ':')) directory,"
     " unnest('{\"\", .so}'::text[]) suffix, concat(CASE WHEN probin ~ '^/' THEN probin"
     " ELSE replace(directory, '$libdir', setting) || '/' || regexp_replace(probin, '^[$]libdir/', '')"
@@ -61,12 +67,12 @@ static bool add_program(StageBuild *build, const char *path, Error *error)
 {
     Manifest *manifest = &build->manifest;
     uint32_t *seen = map_slot(&build->libraries, span_of(path));
-    Fingerprint program = {arena_strdup(&manifest->arena, path), 0};
+    FileChecksum program = {arena_strdup(&manifest->arena, path), 0};
 
     if (*seen != MAP_NONE)
         return true;
     *seen = 1;
-    if (!manifest_checksum(program.name, &program.checksum))
+    if (!checksum_of_path(program.name, &program.checksum))
         return error_file(error, "read file", program.name);
     vec_push(&manifest->programs, program);
     return true;
@@ -93,7 +99,7 @@ bool build_begin(StageBuild *build, Error *error)
 }
 
 /* A file number is unique only within a tablespace, but a stage is renumbered as a whole. */
-bool build_find_obstacle(StageBuild *build, const char *name, const char **obstacle, Error *error)
+static bool find_obstacle(StageBuild *build, const char *name, const char **obstacle, Error *error)
 {
     Rows rows = {0};
     bool ok = query_one(build->endpoint, name,
@@ -122,12 +128,12 @@ static bool save_rows(StageBuild *build, const char *database, const char *sql, 
     return ok;
 }
 
-bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-                  Error *error)
+static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
+                   Error *error)
 {
     Arena *arena = &build->manifest.arena;
     const Endpoint *endpoint = build->endpoint;
-    Fingerprint database = {arena_format(arena, "%" PRIu32, oid), 0};
+    FileChecksum database = {arena_format(arena, "%" PRIu32, oid), 0};
     const char *directory = path_join(arena, build->directory, database.name);
     const char *principals = arena_format(
         arena,
@@ -157,6 +163,20 @@ bool build_freeze(StageBuild *build, uint32_t oid, const char *name, const char 
     return ok;
 }
 
+bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
+               const char **obstacle, Error *error)
+{
+    ArchiveReader reader = {0};
+
+    *obstacle = reader_read_file(&reader, archive) == READ_DONE
+                    ? drift_obstacle(reader.archive, build->major)
+                    : "its archive is not one that pg_hoist reads";
+    reader_free(&reader);
+    if (*obstacle == NULL && !find_obstacle(build, name, obstacle, error))
+        return false;
+    return *obstacle != NULL || freeze(build, oid, name, archive, error);
+}
+
 typedef bool Visitor(StageBuild *build, const char *database, const char *tablespace,
                      const char *directory, Error *error);
 
@@ -164,7 +184,7 @@ static bool each_directory(StageBuild *build, Visitor *visitor, Error *error)
 {
     vec_each (database, &build->manifest.databases) {
         vec_each (tablespace, &build->tablespaces) {
-            const char *directory = server_database_directory(
+            const char *directory = datadir_of_database(
                 &build->manifest.arena, build->datadir, (uint32_t)strtoul(*tablespace, NULL, 10),
                 (uint32_t)strtoul(database->name, NULL, 10));
 
@@ -182,7 +202,7 @@ static bool detach_directory(StageBuild *build, const char *database, const char
 {
     Arena arena = {0};
     Args names = {0};
-    bool ok = file_remove_tree(path_join(&arena, directory, "pg_internal.init")) &&
+    bool ok = tree_remove(path_join(&arena, directory, "pg_internal.init")) &&
               file_list(directory, &names);
 
     if (!ok)
@@ -246,7 +266,7 @@ bool build_finish(StageBuild *build, Error *error)
     vec_each (database, &manifest->databases) {
         const char *directory = path_join(&manifest->arena, build->directory, database->name);
 
-        if (!manifest_checksum(directory, &database->checksum))
+        if (!checksum_of_path(directory, &database->checksum))
             return error_file(error, "read directory", directory);
     }
     return manifest_write(manifest, build->directory, error) && sync_stage(build->directory, error);

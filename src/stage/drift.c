@@ -235,12 +235,12 @@ const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char 
 }
 
 /* These look at raw text, which is sound here: a false match only costs the ordinary path. */
-const char *drift_obstacle(const Archive *archive, const Major *major)
+const char *drift_obstacle(const Archive *archive, Major major)
 {
     vec_each (entry, &archive->entries) {
         if (text_is(entry->desc, "SUBSCRIPTION"))
             return "it has a subscription, which lives in shared catalogs";
-        if (text_is(entry->desc, "EVENT TRIGGER") && !major->login_triggers)
+        if (text_is(entry->desc, "EVENT TRIGGER") && !major_has(major, FEATURE_LOGIN_TRIGGERS))
             return "it has an event trigger, which the refresh would fire";
         if (text_is(entry->desc, "EVENT TRIGGER") && strstr(entry->defn, "login") != NULL)
             return "it may have a login trigger, which is recorded in a shared catalog";
@@ -251,7 +251,7 @@ const char *drift_obstacle(const Archive *archive, const Major *major)
     }
     if (drift_find_untransferred(archive, "SEQUENCE") != NULL)
         return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
-    if (major->statistics && statistics_run_code(archive))
+    if (major_has(major, FEATURE_STATISTICS_TRANSFER) && statistics_run_code(archive))
         return "importing its statistics would run a domain's late checks, or code that reads a table";
     return plan_refusal(archive);
 }

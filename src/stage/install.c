@@ -7,14 +7,15 @@
 
 #include "base/file.h"
 #include "base/signals.h"
-#include "upgrade/server.h"
+#include "base/tree.h"
+#include "cluster/datadir.h"
 
 /* rename() where it can, and a copy to another file system. */
 static bool move_directory(const char *from, const char *to, Arena *arena, Error *error)
 {
     Args names = {0};
 
-    if (!file_remove_tree(to))
+    if (!tree_remove(to))
         return error_file(error, "remove directory", to);
     if (rename(from, to) == 0)
         return true;
@@ -89,8 +90,8 @@ bool stage_install(const Stage *stage, const Adoption *adoption, Error *error)
         if (!ok || !span_to_uint(span_of(*name), UINT32_MAX, &tablespace))
             continue;
 
-        const char *place = server_database_directory(&arena, stage->new_datadir,
-                                                      (uint32_t)tablespace, adoption->oid);
+        const char *place =
+            datadir_of_database(&arena, stage->new_datadir, (uint32_t)tablespace, adoption->oid);
         ok = move_directory(path_join(&arena, staged, *name), place, &arena, error) &&
              renumber(place, &adoption->renumberings, &arena, error) &&
              match_permissions(stage->new_datadir, place, &arena, error);

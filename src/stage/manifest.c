@@ -1,22 +1,16 @@
 #include "stage/manifest.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-#include <zlib.h>
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "stage/checksum.h"
 
 #define SIGNATURE "pg_hoist stage\t"
 #define FORMAT "2"
 #define LAST_KEY "checksum\t"
-#define READ_SIZE ((size_t)256 * 1024)
 
 #define DIGEST(row, catalog)                                                                       \
     "(SELECT md5(string_agg(concat(" row "), ',' ORDER BY oid)) FROM " catalog " c), "
@@ -41,11 +35,6 @@ const char manifest_principals_query[] =
     " UNION ALL SELECT concat('tablespace ', oid, ' ', encode(namesend(spcname), 'hex')), oid"
     " FROM pg_tablespace";
 
-static uint32_t add_to_checksum(uint32_t checksum, Span bytes)
-{
-    return (uint32_t)crc32_z(checksum, (const unsigned char *)bytes.start, bytes.length);
-}
-
 bool manifest_write(const Manifest *manifest, const char *directory, Error *error)
 {
     char *path = mem_format("%s/" STAGE_MANIFEST, directory);
@@ -62,7 +51,7 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     }
     vec_each (database, &manifest->databases)
         buf_format(&text, "database\t%" PRIu32 "\t%s\n", database->checksum, database->name);
-    buf_format(&text, LAST_KEY "%" PRIu32 "\n", add_to_checksum(0, buf_span(&text)));
+    buf_format(&text, LAST_KEY "%" PRIu32 "\n", checksum_add(0, buf_span(&text)));
 
     bool ok = file_replace(path, buf_span(&text), 0600, error);
     buf_free(&text);
@@ -112,11 +101,11 @@ static void read_line(Manifest *manifest, Span key, Span value)
         !span_to_uint(number, UINT32_MAX, &checksum))
         return;
 
-    Fingerprint fingerprint = {text + number.length + 1, (uint32_t)checksum};
+    FileChecksum file = {text + number.length + 1, (uint32_t)checksum};
     if (span_is(key, "program"))
-        vec_push(&manifest->programs, fingerprint);
+        vec_push(&manifest->programs, file);
     else if (span_is(key, "database"))
-        vec_push(&manifest->databases, fingerprint);
+        vec_push(&manifest->databases, file);
 }
 
 bool manifest_read(Manifest *manifest, const char *directory, Error *error)
@@ -140,7 +129,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
             continue;
         if (span_is(key, "checksum"))
             intact = span_to_uint(line, UINT32_MAX, &checksum) &&
-                     checksum == add_to_checksum(0, before) && rest.length == 0;
+                     checksum == checksum_add(0, before) && rest.length == 0;
         else
             read_line(manifest, key, line);
     }
@@ -158,63 +147,4 @@ void manifest_free(Manifest *manifest)
     free(manifest->databases.items);
     arena_free(&manifest->arena);
     *manifest = (Manifest){0};
-}
-
-/* Adds a file's contents, or appends a directory's entries to the paths that are yet to visit. */
-static bool visit(const char *path, char *buffer, uint32_t *checksum, Args *paths)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    ssize_t length = -1;
-    Args names = {0};
-
-    while (fd >= 0 && (length = read(fd, buffer, READ_SIZE)) > 0)
-        *checksum = add_to_checksum(*checksum, (Span){buffer, (size_t)length});
-
-    bool ok = length == 0 || (errno == EISDIR && file_list(path, &names));
-    vec_each (name, &names) {
-        char *below = mem_format("%s/%s", path, *name);
-
-        args_add(paths, below);
-        free(below);
-    }
-    if (fd >= 0)
-        close(fd);
-    args_free(&names);
-    return ok;
-}
-
-bool manifest_checksum(const char *path, uint32_t *checksum)
-{
-    char *buffer = mem_alloc(READ_SIZE, 1);
-    Args paths = {0};
-    bool ok = true;
-
-    *checksum = 0;
-    args_add(&paths, path);
-    for (size_t i = 0; ok && i < paths.count; i++) {
-        *checksum = add_to_checksum(*checksum, span_of(paths.items[i] + strlen(path)));
-        ok = visit(paths.items[i], buffer, checksum, &paths);
-    }
-    args_free(&paths);
-    free(buffer);
-    return ok;
-}
-
-/* A stage becomes the new cluster's catalogs, so nobody else may have been able to write it. */
-int manifest_lock(const char *directory, Error *error)
-{
-    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct stat status;
-
-    if (fd < 0 || fstat(fd, &status) != 0)
-        error_file(error, "open directory", directory);
-    else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
-        error_set(error, "another user owns, or can write to, directory \"%s\"", directory);
-    else if (flock(fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        error_set(error, "another pg_hoist is using stage \"%s\"", directory);
-    else
-        return fd;
-    if (fd >= 0)
-        close(fd);
-    return -1;
 }

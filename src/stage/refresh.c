@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/lexer.h"
+#include "base/sql.h"
 #include "plan/kind.h"
 
 #define ROWS_BYTES ((size_t)32 * 1024)
@@ -36,7 +37,7 @@ static void add_prologue(Reduction *reduction, const Refresh *refresh)
 
     buf_format(&sql,
                "UPDATE pg_catalog.pg_class SET relfrozenxid = '%" PRIu32 "', relminmxid = '%" PRIu32
-               "' WHERE oid < 16384 AND relkind IN ('r', 'm', 't');\n",
+               "' WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 'm', 't');\n",
                refresh->frozen_xid, refresh->oldest_multixact);
     vec_each (each, refresh->renumberings)
         buf_format(&sql, "%s('%" PRIu32 "'::oid, '%" PRIu32 "'::oid)",

@@ -6,8 +6,10 @@
 
 #include "archive/reader.h"
 #include "base/file.h"
-#include "upgrade/control.h"
-#include "upgrade/server.h"
+#include "cluster/control.h"
+#include "cluster/datadir.h"
+#include "stage/checksum.h"
+#include "stage/directory.h"
 
 struct StageCheck {
     uv_work_t work;
@@ -28,7 +30,7 @@ static bool fits_build(Stage *stage, const char *new_bindir)
     if (!text_is(path_resolve(&manifest->arena, new_bindir), manifest->bindir))
         return error_set(problem, "it was made with the programs in \"%s\"", manifest->bindir);
     vec_each (program, &manifest->programs)
-        if (!manifest_checksum(program->name, &checksum) || checksum != program->checksum)
+        if (!checksum_of_path(program->name, &checksum) || checksum != program->checksum)
             return error_set(problem, "\"%s\" has changed since it was made", program->name);
 
     bool ok = control_read(&control, new_bindir, stage->new_datadir, problem);
@@ -42,10 +44,9 @@ static bool fits_build(Stage *stage, const char *new_bindir)
 void stage_open(Stage *stage, const char *directory, const char *new_bindir,
                 const char *new_datadir)
 {
-    *stage = (Stage){.directory = directory,
-                     .new_datadir = new_datadir,
-                     .major = major_find(server_version(new_datadir) / 10000)};
-    stage->lock = manifest_lock(directory, &stage->problem);
+    *stage = (Stage){
+        .directory = directory, .new_datadir = new_datadir, .major = datadir_major(new_datadir)};
+    stage->lock = stage_directory_lock(directory, &stage->problem);
     if (stage->lock >= 0 && manifest_is_spent(directory))
         error_set(&stage->problem, "it is spent: an earlier upgrade has taken its files");
     else if (stage->lock >= 0 && access(directory, W_OK) != 0)
@@ -72,7 +73,7 @@ static void check_in_thread(uv_work_t *work)
     struct StageCheck *check = container_of(work, struct StageCheck, work);
     uint32_t checksum;
 
-    check->intact = manifest_checksum(check->directory, &checksum) && checksum == check->expected;
+    check->intact = checksum_of_path(check->directory, &checksum) && checksum == check->expected;
 }
 
 static void on_checked(uv_work_t *work, int status)
@@ -89,7 +90,7 @@ void stage_begin_checks(Stage *stage, uv_loop_t *loop, void (*checked)(void *con
     stage->checked = checked;
     stage->context = context;
     for (size_t i = 0; i < stage->manifest.databases.count; i++) {
-        const Fingerprint *database = &stage->manifest.databases.items[i];
+        const FileChecksum *database = &stage->manifest.databases.items[i];
         struct StageCheck *check = &stage->checks[i];
 
         check->stage = stage;
@@ -106,7 +107,7 @@ void stage_cancel_checks(Stage *stage)
             uv_cancel((uv_req_t *)&stage->checks[i].work);
 }
 
-void stage_meet_server(Stage *stage, const Endpoint *endpoint, bool is_new)
+void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new)
 {
     Rows rows = {0};
 

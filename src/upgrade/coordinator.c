@@ -7,14 +7,25 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "upgrade/bindir.h"
-#include "upgrade/dump.h"
+#include "base/log.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "cluster/locks.h"
+#include "engine/dump.h"
+#include "engine/restore_database.h"
+#include "engine/server_settings.h"
 #include "upgrade/initdb.h"
-#include "upgrade/restore.h"
-#include "upgrade/server.h"
+#include "verify/counters.h"
 
-/* The oldest version that has the settings which a pipelined server is started with. */
-#define OLDEST_PIPELINED 90400
+static bool is_pipelined(const Coordinator *coordinator)
+{
+    return coordinator->engine.mode == ENGINE_PIPELINED;
+}
+
+static Span oid_key(const Call *call)
+{
+    return (Span){(const char *)&call->oid, sizeof(call->oid)};
+}
 
 static void fail(Coordinator *coordinator, Error *error)
 {
@@ -34,11 +45,11 @@ static bool refuse_waiters(Coordinator *coordinator, const Error *error)
     return any;
 }
 
-static void on_engine_failed(Engine *engine, const Error *error)
+static void on_engine_failed(Engine *engine)
 {
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
-    coordinator->failed(coordinator, error, refuse_waiters(coordinator, error));
+    coordinator->failed(coordinator, &engine->error, refuse_waiters(coordinator, &engine->error));
 }
 
 static bool is_all_done(const Coordinator *coordinator)
@@ -50,12 +61,12 @@ static bool is_all_done(const Coordinator *coordinator)
 /* The checks that must pass before pg_upgrade may go on to transfer files. */
 static bool pass_point_of_no_return(Coordinator *coordinator)
 {
-    const Site *site = coordinator->site;
+    const RunContext *context = coordinator->context;
     Error error = {0};
 
     coordinator->restored =
-        control_check_status(&coordinator->control, site->new.datadir, true, &error) &&
-        site_mark_restored(site, &error);
+        counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
+        channel_retire(context->run_directory, &error);
     if (coordinator->restored)
         report_enter_phase(coordinator->engine.report, "transfer");
     else
@@ -68,12 +79,12 @@ static bool may_answer(Coordinator *coordinator, const Waiter *waiter)
     const Database *database = waiter->database;
 
     if (database == NULL)
-        return coordinator->pipeline || coordinator->old_server == OLD_STOPPED;
+        return is_pipelined(coordinator) || coordinator->old_server == OLD_STOPPED;
     if (waiter->request->call.type == CALL_DUMP)
-        return coordinator->pipeline || (database->archived && database->surveyed);
+        return is_pipelined(coordinator) || (database->archived && database->surveyed);
     if (coordinator->restores_asked < coordinator->engine.databases.count ||
         coordinator->waiters.count > 1)
-        return coordinator->pipeline || database->restored;
+        return is_pipelined(coordinator) || database->restored;
     return is_all_done(coordinator) && pass_point_of_no_return(coordinator);
 }
 
@@ -108,7 +119,7 @@ static void on_stopper_exit(void *context, int status)
         error_set(&error, "could not stop the old server");
         error_detail(&error, "%s", buf_text(&coordinator->stopper_output));
         fail(coordinator, &error);
-    } else if (!control_check_counters(&coordinator->control, &error)) {
+    } else if (!counters_check_unmoved(&coordinator->control, &error)) {
         fail(coordinator, &error);
     } else {
         coordinator->old_server = OLD_STOPPED;
@@ -151,18 +162,17 @@ static void on_restored(Engine *engine, Database *database)
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
     coordinator->restores_finished++;
-    if (coordinator->pipeline && text_is(database->name, "template1"))
-        restore_start_others(database, &coordinator->first_restore);
     answer_waiters(coordinator);
 }
 
 static void run_real(const Coordinator *coordinator, Request *request)
 {
-    const Site *site = coordinator->site;
+    const RunContext *context = coordinator->context;
     Args arguments = {0};
 
     call_real_arguments(&request->call,
-                        request->from_old_side ? site->old.bindir : site->new.bindir, &arguments);
+                        request->from_old_side ? context->old.bindir : context->new.bindir,
+                        &arguments);
     channel_reply_exec(request, &arguments);
     args_free(&arguments);
 }
@@ -171,76 +181,77 @@ static void run_real(const Coordinator *coordinator, Request *request)
  * In a pipeline the old server listens in a directory of its own, and pg_upgrade reaches it
  * through a link.  Once the link is gone, the new server can have the same port and directory.
  */
-static bool link_old_socket(const Site *site)
+static bool link_old_socket(const RunContext *context)
 {
     char *target =
-        mem_format("%s/%s", site->old_socket_directory, path_name(site->old_socket_link));
+        mem_format("%s/%s", context->old_socket_directory, path_name(context->old_socket_link));
 
-    mkdir(site->old_socket_directory, 0700);
-    site_remove_socket_link(site);
+    mkdir(context->old_socket_directory, 0700);
+    run_context_remove_socket_link(context);
 
-    bool linked = symlink(target, site->old_socket_link) == 0;
+    bool linked = symlink(target, context->old_socket_link) == 0;
     free(target);
     return linked;
 }
 
-static bool prepare_old_start(Coordinator *coordinator, const Call *call, ServerNeeds *needs,
+/* A pipelined server is started with huge_pages=off, which the oldest majors do not know. */
+static bool prepare_old_start(Coordinator *coordinator, const Call *call, ServerStart *start,
                               Error *error)
 {
-    const Site *site = coordinator->site;
+    const RunContext *context = coordinator->context;
+    Major major = datadir_major(context->old.datadir);
+    bool pipelined = coordinator->settings->pipeline && !call->probing &&
+                     major_has(major, FEATURE_HUGE_PAGES) && link_old_socket(context);
 
-    needs->version = server_version(site->old.datadir);
-    coordinator->pipeline = coordinator->settings->pipeline && !call->probing &&
-                            needs->version >= OLDEST_PIPELINED && link_old_socket(site);
-    coordinator->engine.keep_archives = coordinator->pipeline;
-    coordinator->engine.report->settings.pipeline = coordinator->pipeline;
-    needs->private_socket = coordinator->pipeline ? site->old_socket_directory : NULL;
-    census_take(&coordinator->census, site->old.datadir);
-    needs->locks = census_locks(&coordinator->census, coordinator->settings->jobs);
+    coordinator->engine.mode = pipelined ? ENGINE_PIPELINED : ENGINE_SERIAL;
+    coordinator->engine.report->pipelined = pipelined;
+    relation_counts_read(&coordinator->counts, context->old.datadir);
+    *start = (ServerStart){
+        .bindir = context->old.bindir,
+        .major = major,
+        .is_old = true,
+        .locks = relation_counts_locks(&coordinator->counts, coordinator->settings->jobs),
+        .private_socket = pipelined ? context->old_socket_directory : NULL};
 
     /* A start after a stale pid file comes before pg_upgrade reads these, so the last counts. */
     control_free(&coordinator->control);
-    return control_read(&coordinator->control, site->old.bindir, site->old.datadir, error);
+    return control_read(&coordinator->control, context->old.bindir, context->old.datadir, error);
 }
 
 static void on_start(Coordinator *coordinator, Request *request)
 {
-    const Site *site = coordinator->site;
     Report *report = coordinator->engine.report;
     size_t jobs = coordinator->settings->jobs;
     const Call *call = &request->call;
-    ServerNeeds needs = {.is_old = request->from_old_side,
-                         .untuned = call->repeated || call->probing};
+    ServerStart start = {
+        .bindir = coordinator->context->new.bindir,
+        .major = coordinator->engine.major,
+        .locks = locks_for_restore(relation_counts_locks(&coordinator->counts, jobs), jobs)};
     Args arguments = {0};
     Error error = {0};
 
-    if (needs.is_old && !prepare_old_start(coordinator, call, &needs, &error)) {
+    if (request->from_old_side && !prepare_old_start(coordinator, call, &start, &error)) {
         vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
         fail(coordinator, &error);
         return;
     }
 
     /* The first start of the new server only serves pg_upgrade's checks. */
-    if (!needs.is_old && !coordinator->new_cluster_changed) {
+    if (!start.is_old && !coordinator->new_cluster_changed) {
         run_real(coordinator, request);
         return;
     }
-    if (!needs.is_old) {
-        needs.version = coordinator->engine.major->number * 10000;
-        needs.locks = server_restore_locks(census_locks(&coordinator->census, jobs), jobs);
-    }
     if (call->repeated) {
-        server_explain_untuned(needs.is_old, &error);
+        server_settings_explain_untuned(start.is_old, &error);
         report_warn(report, NULL, &error);
         error_clear(&error);
     }
 
-    char *own = server_start_arguments(call, needs.is_old ? site->old.bindir : site->new.bindir,
-                                       &needs, &arguments);
-    *(needs.is_old ? &report->old_server_options : &report->new_server_options) =
+    char *own = call_start_arguments(call, &start, &arguments);
+    *(start.is_old ? &report->old_server_options : &report->new_server_options) =
         arena_strdup(&report->arena, own);
     free(own);
-    (needs.untuned ? channel_reply_exec : channel_reply_try)(request, &arguments);
+    (start.untuned ? channel_reply_exec : channel_reply_try)(request, &arguments);
     args_free(&arguments);
 }
 
@@ -250,14 +261,13 @@ static void on_stop(Coordinator *coordinator, Request *request)
     bool after_dumps = request->call.smart && engine->databases.count > 0 && !engine->stopped;
 
     if (request->from_old_side)
-        site_remove_socket_link(coordinator->site);
+        run_context_remove_socket_link(coordinator->context);
     else if (after_dumps)
         coordinator->new_cluster_changed = true;
     if (coordinator->new_cluster_changed)
-        site_mark_accepted(coordinator->site);
+        run_context_mark_accepted(coordinator->context);
 
-    /* pg_upgrade is about to exit.  The clean-up copes with a server that hangs; pg_ctl does not.
-     */
+    /* pg_upgrade is giving up.  The clean-up stops the server, and copes if that hangs. */
     if (!request->call.smart) {
         channel_reply_exit(request, 0, "");
         return;
@@ -268,14 +278,14 @@ static void on_stop(Coordinator *coordinator, Request *request)
         run_real(coordinator, request);
         return;
     }
-    call_real_arguments(&request->call, coordinator->site->old.bindir,
+    call_real_arguments(&request->call, coordinator->context->old.bindir,
                         &coordinator->stop_arguments);
     coordinator->old_server = OLD_STOP_WANTED;
     report_enter_phase(engine->report, "prepare");
     vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
 
     /* Only now are all databases known, so that the largest can go first. */
-    if (coordinator->pipeline)
+    if (is_pipelined(coordinator))
         vec_each (database, &engine->databases)
             dump_start(*database);
     stop_old_server_when_unused(coordinator);
@@ -284,19 +294,19 @@ static void on_stop(Coordinator *coordinator, Request *request)
 /* Of some differences between the clusters, pg_upgrade would tell only after the dumps. */
 static void begin_dumps(Coordinator *coordinator, const Call *call)
 {
-    const Site *site = coordinator->site;
+    const RunContext *context = coordinator->context;
     Engine *engine = &coordinator->engine;
-    Cluster old = site->old;
+    Cluster old = context->old;
     Error error = {0};
 
-    engine_set_endpoint(engine, &engine->old_server, call);
-    if (coordinator->pipeline) {
+    engine_set_old_server(engine, &call->endpoint);
+    if (is_pipelined(coordinator)) {
         engine->old_server.password =
             connection_find_password(&engine->arena, &engine->old_server, call->database);
-        engine->old_server.host = site->old_socket_directory;
+        engine->old_server.host = context->old_socket_directory;
     }
     old.endpoint = engine->old_server;
-    if (!initdb_check(site, &old, &error))
+    if (!initdb_check(context, &old, &error))
         fail(coordinator, &error);
     report_enter_phase(engine->report, NULL);
 }
@@ -305,20 +315,19 @@ static void on_dump(Coordinator *coordinator, Request *request)
 {
     Engine *engine = &coordinator->engine;
     const Call *call = &request->call;
-    const char *file = path_name(call->archive);
     bool first = engine->databases.count == 0;
 
-    *map_slot(&coordinator->by_archive, span_of(file)) = (uint32_t)engine->databases.count;
+    *map_slot(&coordinator->by_oid, oid_key(call)) = (uint32_t)engine->databases.count;
 
-    Database *database = engine_add(engine, call->database, call->archive);
-    database->size = census_bytes(&coordinator->census, database->oid);
+    Database *database = engine_add(engine, call->database, call->oid, call->output_directory);
+    database->size = relation_counts_bytes(&coordinator->counts, database->oid);
     vec_push(&coordinator->waiters, ((Waiter){request, database}));
     if (first)
         begin_dumps(coordinator, call);
     if (engine->stopped)
         return;
-    dump_prepare(database, call);
-    if (!coordinator->pipeline)
+    dump_prepare(database, &call->dump);
+    if (!is_pipelined(coordinator))
         dump_start(database);
 }
 
@@ -329,7 +338,7 @@ static void prepare_stage(Coordinator *coordinator)
 
     stage->frozen_xid = control_next_xid(&coordinator->control);
     stage->oldest_multixact = control_next_multixact(&coordinator->control);
-    stage_meet_server(stage, &coordinator->engine.new_server, true);
+    stage_read_principals(stage, &coordinator->engine.new_server, true);
     if (error_is_set(&stage->problem))
         log_line(
             "every database is restored the ordinary way, because stage \"%s\" cannot be used: %s",
@@ -346,26 +355,28 @@ static void on_restore(Coordinator *coordinator, Request *request)
 {
     Engine *engine = &coordinator->engine;
     const Call *call = &request->call;
-    uint32_t index = map_get(&coordinator->by_archive, span_of(path_name(call->archive)));
+    uint32_t index = map_get(&coordinator->by_oid, oid_key(call));
     Database *database = index == MAP_NONE ? NULL : engine->databases.items[index];
     bool first = coordinator->restores_asked++ == 0;
     Error error = {0};
 
     vec_push(&coordinator->waiters, ((Waiter){request, database}));
     if (database == NULL || first != text_is(database->name, "template1")) {
-        error_set(&error, "pg_upgrade asked for archive \"%s\" out of turn", call->archive);
+        error_set(&error, "pg_upgrade asked for archive \"%s\" out of turn",
+                  call->arguments.items[call->arguments.count - 1]);
         fail(coordinator, &error);
         return;
     }
     if (first) {
         report_enter_phase(engine->report, NULL);
-        engine_set_endpoint(engine, &engine->new_server, call);
-        call_parse(&coordinator->first_restore, call->arguments.items, NULL);
+        engine_set_new_server(engine, &call->endpoint);
         if (engine->stage != NULL)
             prepare_stage(coordinator);
     }
-    if (first || !coordinator->pipeline)
-        restore_start(database, call);
+    if (!is_pipelined(coordinator))
+        restore_database_start(database, &call->restore);
+    else if (first)
+        restore_database_start_all(engine, &call->restore);
 }
 
 static void on_request(void *context, Request *request)
@@ -391,33 +402,33 @@ static void on_request(void *context, Request *request)
 bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *watcher,
                       Report *report, Error *error)
 {
-    const Site *site = coordinator->site;
-    Wrap old = {.is_old = true, .bindir = site->old.bindir, .run_directory = site->run_directory};
-    Wrap new = {.bindir = site->new.bindir,
-                .run_directory = site->run_directory,
-                .stock_sync = site->sync_method_given || !coordinator->settings->shortcuts};
+    const RunContext *context = coordinator->context;
+    Wrap old = {
+        .is_old = true, .bindir = context->old.bindir, .run_directory = context->run_directory};
+    Wrap new = {.bindir = context->new.bindir,
+                .run_directory = context->run_directory,
+                .stock_sync = context->sync_method_given || !coordinator->settings->shortcuts};
 
-    coordinator->engine = (Engine){.loop = loop,
-
-                                   .major = site->major,
-                                   .bindir = site->new.bindir,
-
+    coordinator->engine = (Engine){.mode = ENGINE_SERIAL,
+                                   .major = context->major,
+                                   .bindir = context->new.bindir,
+                                   .settings = coordinator->settings,
                                    .watcher = watcher,
                                    .report = report,
                                    .dumped = on_dumped,
                                    .restored = on_restored,
                                    .failed = on_engine_failed};
-    engine_open(&coordinator->engine, NULL);
+    engine_open(&coordinator->engine, loop, NULL);
     if (coordinator->settings->stage != NULL) {
         coordinator->engine.stage = &coordinator->stage;
-        stage_open(&coordinator->stage, coordinator->settings->stage, site->new.bindir,
-                   site->new.datadir);
+        stage_open(&coordinator->stage, coordinator->settings->stage, context->new.bindir,
+                   context->new.datadir);
         stage_begin_checks(&coordinator->stage, loop, on_stage_checked, coordinator);
     }
     coordinator->channel =
-        channel_listen(loop, site->run_directory, on_request, coordinator, error);
-    return coordinator->channel != NULL && bindir_write(site->old_standins, &old, error) &&
-           bindir_write(site->new_standins, &new, error);
+        channel_listen(loop, context->run_directory, on_request, coordinator, error);
+    return coordinator->channel != NULL && bindir_write(context->old_standins, &old, error) &&
+           bindir_write(context->new_standins, &new, error);
 }
 
 void coordinator_abort(Coordinator *coordinator, const Error *error)
@@ -444,11 +455,10 @@ void coordinator_free(Coordinator *coordinator)
     if (coordinator->engine.stage != NULL)
         stage_close(coordinator->engine.stage);
     engine_free(&coordinator->engine);
-    free(coordinator->census.items);
+    free(coordinator->counts.items);
     control_free(&coordinator->control);
-    map_free(&coordinator->by_archive);
+    map_free(&coordinator->by_oid);
     free(coordinator->waiters.items);
-    call_free(&coordinator->first_restore);
     args_free(&coordinator->stop_arguments);
     buf_free(&coordinator->stopper_output);
     buf_free(&coordinator->failure);

@@ -5,19 +5,21 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/quote.h"
-#include "replay/process.h"
-#include "upgrade/control.h"
-#include "upgrade/identity.h"
+#include "cluster/control.h"
+#include "cluster/identity.h"
+#include "io/process.h"
 
-static void build_command(const Site *site, const Identity *identity, Arena *arena, Args *out)
+static void build_command(const RunContext *context, const Identity *identity, Arena *arena,
+                          Args *out)
 {
-    args_add_all(out, (char *[]){path_join(arena, site->new.bindir, "initdb"), "-D",
-                                 (char *)site->new.datadir, NULL});
-    identity_initdb_options(identity, site->major, out);
+    args_add_all(out, (char *[]){path_join(arena, context->new.bindir, "initdb"), "-D",
+                                 (char *)context->new.datadir, NULL});
+    identity_initdb_options(identity, context->major, out);
 
     struct stat status;
-    if (stat(site->old.datadir, &status) == 0 && (status.st_mode & S_IRGRP))
+    if (stat(context->old.datadir, &status) == 0 && (status.st_mode & S_IRGRP))
         args_add(out, "--allow-group-access");
 }
 
@@ -37,7 +39,7 @@ static bool is_unused(const Cluster *cluster, Error *error)
     return ok;
 }
 
-static bool create(Site *site, const Identity *identity, Error *error)
+static bool create(RunContext *context, const Identity *identity, Error *error)
 {
     const struct passwd *account = getpwuid(geteuid());
     bool peer = account != NULL && text_is(account->pw_name, identity->superuser);
@@ -45,14 +47,14 @@ static bool create(Site *site, const Identity *identity, Error *error)
     Buf output = {0};
 
     /* pg_upgrade must get in without a password, but nobody over the network. */
-    build_command(site, identity, &site->arena, &command);
+    build_command(context, identity, &context->arena, &command);
     args_add(&command, peer ? "--auth-local=peer" : "--auth-local=trust");
     args_add(&command, "--auth-host=scram-sha-256");
 
-    bool ok = process_capture_sheltered(command.items, false, &output, error);
+    bool ok = process_capture_detached(command.items, false, &output, error);
     if (ok)
         log_line("created the new cluster in \"%s\", with initdb's configuration files",
-                 site->new.datadir);
+                 context->new.datadir);
     if (ok && !peer)
         log_line(
             "warning: the new cluster trusts every local connection until you replace its pg_hba.conf");
@@ -61,28 +63,28 @@ static bool create(Site *site, const Identity *identity, Error *error)
     return ok;
 }
 
-bool initdb_provide(Site *site, Report *report, Error *error)
+bool initdb_provide(RunContext *context, Report *report, Error *error)
 {
     double start = report_now(report);
     Identity identity;
 
-    if (file_exists_in(site->new.datadir, "PG_VERSION")) {
-        if (!is_unused(&site->new, error) ||
-            !identity_read(&identity, &site->new, site->major, &site->arena, error))
+    if (file_exists_in(context->new.datadir, "PG_VERSION")) {
+        if (!is_unused(&context->new, error) ||
+            !identity_read(&identity, &context->new, context->major, &context->arena, error))
             return false;
-        log_line("\"%s\" already holds a cluster, which is used as it is", site->new.datadir);
+        log_line("\"%s\" already holds a cluster, which is used as it is", context->new.datadir);
     } else {
-        if (!identity_read(&identity, &site->old, site->major, &site->arena, error) ||
-            !create(site, &identity, error))
+        if (!identity_read(&identity, &context->old, context->major, &context->arena, error) ||
+            !create(context, &identity, error))
             return false;
         report_add_phase(report, "initdb", start);
     }
-    if (site->new.endpoint.user == NULL)
-        site->old.endpoint.user = site->new.endpoint.user = identity.superuser;
+    if (context->new.endpoint.user == NULL)
+        context->old.endpoint.user = context->new.endpoint.user = identity.superuser;
     return true;
 }
 
-bool initdb_check(const Site *site, const Cluster *old, Error *error)
+bool initdb_check(const RunContext *context, const Cluster *old, Error *error)
 {
     Arena arena = {0};
     Error unreadable = {0};
@@ -91,31 +93,31 @@ bool initdb_check(const Site *site, const Cluster *old, Error *error)
     Args command = {0};
     Buf text = {0};
 
-    if (is_unused(&site->new, &unreadable) &&
-        identity_read(&wanted, old, site->major, &arena, &unreadable) &&
-        identity_read(&found, &site->new, site->major, &arena, &unreadable))
-        identity_compare(&wanted, &found, site->major, &arena, &text);
+    if (is_unused(&context->new, &unreadable) &&
+        identity_read(&wanted, old, context->major, &arena, &unreadable) &&
+        identity_read(&found, &context->new, context->major, &arena, &unreadable))
+        identity_compare(&wanted, &found, context->major, &arena, &text);
 
     bool same = text.length == 0;
     if (!same) {
         error_set(error, "the new cluster does not match the old one");
         error_detail(error, "%s", text.data);
         buf_truncate(&text, 0);
-        build_command(site, &wanted, &arena, &command);
+        build_command(context, &wanted, &arena, &command);
         vec_each (word, &command) {
             buf_separate(&text, " ");
             quote_shell(&text, *word);
         }
-        if (site_new_holds_other_files(site))
+        if (run_context_new_holds_other_files(context))
             error_hint(error,
                        "Remove nothing from \"%s\", which holds more than initdb's files. "
                        "Name another directory with -D, and use --initdb.",
-                       site->new.datadir);
+                       context->new.datadir);
         else
             error_hint(error,
                        "Keep your configuration files, empty \"%s\", and then either use "
                        "--initdb or run:\n%s",
-                       site->new.datadir, text.data);
+                       context->new.datadir, text.data);
     }
     args_free(&command);
     buf_free(&text);
@@ -124,22 +126,25 @@ bool initdb_check(const Site *site, const Cluster *old, Error *error)
     return same;
 }
 
-/* Unless the control files differ, a cluster that pg_upgrade has not started is not started. */
-void initdb_diagnose(const Site *site, Error *error)
+/*
+ * Reading a stopped cluster means starting it.  So the old one is read only if the control files
+ * differ, if its server runs, or if pg_upgrade has started it in this run anyway.
+ */
+void initdb_diagnose(const RunContext *context, Error *error)
 {
     Control old = {0};
     Control new = {0};
     Error unreadable = {0};
     struct stat options;
 
-    if (site_log_directory(site, &old.arena) != NULL &&
-        control_read(&old, site->old.bindir, site->old.datadir, &unreadable) &&
-        control_read(&new, site->new.bindir, site->new.datadir, &unreadable) &&
+    if (run_context_log_directory(context, &old.arena) != NULL &&
+        control_read(&old, context->old.bindir, context->old.datadir, &unreadable) &&
+        control_read(&new, context->new.bindir, context->new.datadir, &unreadable) &&
         (old.data_checksums != new.data_checksums ||
          old.wal_segment_bytes != new.wal_segment_bytes || !old.shut_down ||
          (stat(path_join(&old.arena, old.datadir, "postmaster.opts"), &options) == 0 &&
-          options.st_mtime >= site->started)))
-        (void)!initdb_check(site, &site->old, error);
+          options.st_mtime >= context->started)))
+        (void)!initdb_check(context, &context->old, error);
     error_clear(&unreadable);
     control_free(&old);
     control_free(&new);

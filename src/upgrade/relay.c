@@ -7,13 +7,13 @@
 #include "base/file.h"
 
 /* A path may be cut between two reads.  The longest that gets replaced is a stand-in's. */
-static size_t undecided_length(const Site *site, const Buf *text)
+static size_t undecided_length(const RunContext *context, const Buf *text)
 {
     size_t held = 0;
 
-    for (size_t n = 1; n <= MIN_OF(text->length, strlen(site->new_standins)); n++)
-        if (strncmp(text->data + text->length - n, site->run_directory,
-                    MIN_OF(n, strlen(site->run_directory))) == 0)
+    for (size_t n = 1; n <= MIN_OF(text->length, strlen(context->new_standins)); n++)
+        if (strncmp(text->data + text->length - n, context->run_directory,
+                    MIN_OF(n, strlen(context->run_directory))) == 0)
             held = n;
     return held;
 }
@@ -26,8 +26,8 @@ int relay_write(Relay *relay, int fd, Span bytes, bool last)
 
     buf_add_span(text, bytes);
 
-    size_t length = text->length - (last ? 0 : undecided_length(relay->site, text));
-    site_hide_paths(relay->site, (Span){buf_text(text), length}, &shown);
+    size_t length = text->length - (last ? 0 : undecided_length(relay->context, text));
+    run_context_hide_paths(relay->context, (Span){buf_text(text), length}, &shown);
     buf_drop_front(text, length);
     if (last)
         buf_free(text);

@@ -9,14 +9,16 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/signals.h"
-#include "upgrade/aftermath.h"
+#include "engine/server_settings.h"
+#include "io/guardian.h"
+#include "report/report_file.h"
+#include "upgrade/advice.h"
+#include "upgrade/check_summary.h"
 #include "upgrade/coordinator.h"
-#include "upgrade/forecast.h"
-#include "upgrade/guardian.h"
 #include "upgrade/initdb.h"
 #include "upgrade/relay.h"
-#include "upgrade/server.h"
 
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
 #define PATIENCE_MS 3000
@@ -25,6 +27,9 @@ typedef struct Run {
     RunSpec *spec;
     uv_loop_t loop;
     Report report;
+    bool guarded; /* the guardian has been started, or at least tried */
+    bool looping; /* the loop is open */
+    sigset_t stopping;
     Guardian guardian;
     Coordinator coordinator;
     PriorState prior;
@@ -88,7 +93,7 @@ static void on_signal(uv_poll_t *handle, int status, int events)
 
     if (signal_number == 0)
         return;
-    if (run->coordinator.restored && run->spec->site.swap) {
+    if (run->coordinator.restored && run->spec->context.swap) {
         log_line("warning: not stopping: --swap is moving the files, and to stop now would leave "
                  "neither cluster usable");
         return;
@@ -156,10 +161,10 @@ static void add_option(Args *arguments, const char *option, const char *value)
 /* Of repeated options, pg_upgrade takes the last. */
 static void build_command(const RunSpec *spec, Args *command)
 {
-    const Site *site = &spec->site;
+    const RunContext *context = &spec->context;
 
     /* If this process is killed, --swap is left to finish, and must survive losing its output. */
-    if (site->swap)
+    if (context->swap)
         args_add_all(command,
                      (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
     args_add(command, spec->arguments.items[0]);
@@ -169,18 +174,18 @@ static void build_command(const RunSpec *spec, Args *command)
         add_option(command, "-O", SERVER_NO_ARCHIVING);
     args_add_all(command, spec->arguments.items + 1);
     if (spec->accelerate) {
-        add_option(command, "-b", site->old_standins);
-        add_option(command, "-B", site->new_standins);
+        add_option(command, "-b", context->old_standins);
+        add_option(command, "-B", context->new_standins);
     }
     if (spec->initdb)
-        add_option(command, "-U", site->new.endpoint.user);
+        add_option(command, "-U", context->new.endpoint.user);
     if (!spec->untouched) {
         char *jobs = mem_format("%" PRIu64, spec->settings.jobs);
 
         add_option(command, "-j", jobs);
         free(jobs);
-        if (site->socket_directory == NULL)
-            add_option(command, "-s", site->run_directory);
+        if (context->socket_directory == NULL)
+            add_option(command, "-s", context->run_directory);
     }
 }
 
@@ -201,30 +206,24 @@ static bool watch_signals(Run *run)
     return true;
 }
 
-static void stop_watching_signals(Run *run)
-{
-    uv_close((uv_handle_t *)&run->signals, NULL);
-    uv_run(&run->loop, UV_RUN_DEFAULT);
-    close(run->signal_fd);
-}
-
-static void supervise(Run *run)
+static bool start_pg_upgrade(Run *run)
 {
     RunSpec *spec = run->spec;
     Args command = {0};
     Args environment = {0};
 
-    aftermath_read_prior(&spec->site, &run->prior);
-    if (!signals_check(&run->error) || !pool_open_loop(&run->loop, &run->error) ||
-        !watch_signals(run))
-        return;
+    advice_read_prior(&spec->context, &run->prior);
+    run->looping =
+        signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) && watch_signals(run);
+    if (!run->looping)
+        return false;
     report_enter_phase(&run->report, spec->untouched ? NULL : "checks");
     uv_timer_init(&run->loop, &run->patience);
     run->patience.data = run;
     run->coordinator = (Coordinator){
-        .site = &spec->site, .settings = &spec->settings, .failed = on_coordinator_failed};
+        .context = &spec->context, .settings = &spec->settings, .failed = on_coordinator_failed};
     run->relay =
-        (Relay){.site = &spec->site,
+        (Relay){.context = &spec->context,
                 .progress = spec->accelerate ? &run->coordinator.engine.monitor.progress : NULL};
     build_command(spec, &command);
     process_set_variable(&environment, RUN_MARK_VARIABLE, "1");
@@ -241,21 +240,43 @@ static void supervise(Run *run)
                                         &run->error);
     if (run->pg_upgrade == NULL)
         close_handles(run);
-    uv_run(&run->loop, UV_RUN_DEFAULT);
-    report_enter_phase(&run->report, NULL);
-    stop_watching_signals(run);
-    uv_loop_close(&run->loop);
-    if (spec->accelerate)
-        coordinator_free(&run->coordinator);
     args_free(&command);
     args_free(&environment);
+    return run->pg_upgrade != NULL;
+}
+
+/* pg_upgrade leads, and the coordinator answers its calls.  Without stand-ins it runs to its end.
+ */
+static bool check_dump_and_restore(Run *run)
+{
+    while (run->pg_upgrade != NULL && !run->coordinator.restored)
+        uv_run(&run->loop, UV_RUN_ONCE);
+    return run->coordinator.restored;
+}
+
+static void transfer_files(Run *run)
+{
+    while (run->pg_upgrade != NULL)
+        uv_run(&run->loop, UV_RUN_ONCE);
+}
+
+static void close_loop(Run *run)
+{
+    uv_run(&run->loop, UV_RUN_DEFAULT);
+    report_enter_phase(&run->report, NULL);
+    uv_close((uv_handle_t *)&run->signals, NULL);
+    uv_run(&run->loop, UV_RUN_DEFAULT);
+    close(run->signal_fd);
+    uv_loop_close(&run->loop);
+    if (run->spec->accelerate)
+        coordinator_free(&run->coordinator);
 }
 
 /* Settles the status and the error, once nothing is running any more. */
 static int conclude(Run *run, bool ran)
 {
     const RunSpec *spec = run->spec;
-    const Site *site = &spec->site;
+    const RunContext *context = &spec->context;
     int status = run->signal_number ? 128 + run->signal_number : EXIT_FAILURE;
 
     /* A signal may have come just too late to stop anything. */
@@ -271,89 +292,122 @@ static int conclude(Run *run, bool ran)
 
         /* pg_upgrade names only the first difference that it finds, and not the cure. */
         if (!spec->untouched && status < 128 && run->report.databases.count == 0)
-            initdb_diagnose(site, &run->error);
+            initdb_diagnose(context, &run->error);
     }
-    if (ran && site->old.datadir != NULL && site->new.datadir != NULL && !spec->check_only)
-        aftermath_explain(site, &run->prior, run->coordinator.new_cluster_changed, &run->error);
+    if (ran && context->old.datadir != NULL && context->new.datadir != NULL && !spec->check_only)
+        advice_explain(context, &run->prior, run->coordinator.new_cluster_changed, &run->error);
     if (!ran)
-        aftermath_explain_refusal(site, &run->error);
+        advice_explain_refusal(context, &run->error);
     if (ran && spec->settings.stage != NULL && manifest_is_spent(spec->settings.stage))
         error_hint(&run->error, "The stage is spent: rehearse again, or leave out --stage.");
     return status;
 }
 
-static void hide_paths(const Site *site, Buf *text)
+static void hide_paths(const RunContext *context, Buf *text)
 {
     Buf hidden = {0};
 
-    site_hide_paths(site, buf_span(text), &hidden);
+    run_context_hide_paths(context, buf_span(text), &hidden);
     buf_free(text);
     *text = hidden;
 }
 
-static bool clean_site(const void *site)
+static bool clean_up(const void *context)
 {
-    return site_clean_up(site);
+    return run_context_clean_up(context);
 }
 
 /* Interrupting --swap would leave neither cluster usable, so that pg_upgrade may finish. */
-static bool is_swapping(const void *context)
+static bool is_swapping(const void *opaque)
 {
-    const Site *site = context;
+    const RunContext *context = opaque;
 
-    return site->swap && site_is_restored(site->run_directory);
+    return context->swap && channel_is_retired(context->run_directory);
+}
+
+static bool start_guardian(Run *run)
+{
+    signals_stopping(&run->stopping);
+    signals_mask(SIG_BLOCK);
+    run->guarded = true;
+    return guardian_start(&run->guardian, (Duty){clean_up, is_swapping, &run->spec->context},
+                          &run->error);
+}
+
+/* A failure to lock the clusters says more than one to open the report, and so replaces it. */
+static bool claim_clusters(Run *run)
+{
+    bool reporting = report_open(&run->report, &run->spec->settings, &run->error);
+
+    return run_context_open(&run->spec->context, &run->error) && start_guardian(run) && reporting;
+}
+
+static bool provide_new_cluster(Run *run)
+{
+    return !run->spec->initdb || initdb_provide(&run->spec->context, &run->report, &run->error);
+}
+
+static void stop_servers(Run *run)
+{
+    if (run->looping)
+        close_loop(run);
+    if (!run->guarded)
+        return;
+    if (run->status < 0)
+        note_signal(run, signals_take());
+
+    /* What is left is brief, and decides the status: no signal may cut it short. */
+    signals_release(&run->stopping, SIG_IGN);
+    if (!guardian_finish(&run->guardian, run->killed || run->status > 128))
+        log_line("warning: a server of this upgrade is still shutting down");
+}
+
+static void tell_result(Run *run, int status)
+{
+    const RunSpec *spec = run->spec;
+    Error trouble = {0};
+
+    if (status != EXIT_SUCCESS) {
+        hide_paths(&spec->context, &run->error.message);
+        hide_paths(&spec->context, &run->error.detail);
+    }
+    if (!report_write(&run->report, status ? &run->error : NULL, &trouble))
+        log_error(&trouble, "warning");
+    if (status != EXIT_SUCCESS) {
+        /* pg_upgrade may have been stopped in the middle of a line. */
+        if (run->killed)
+            (void)!file_write_all(STDERR_FILENO, "\n", 1);
+        log_error(&run->error, "error");
+    } else if (spec->check_only && !spec->untouched) {
+        signals_release(&run->stopping, SIG_DFL);
+        check_summary_print(&spec->context.old, spec->settings.jobs);
+    } else if (spec->accelerate &&
+               (spec->settings.progress != PROGRESS_OFF || run->report.differences > 0)) {
+        advice_summarize(&spec->context, &run->report);
+    }
+    error_clear(&trouble);
 }
 
 int run_upgrade(RunSpec *spec)
 {
     Run run = {.spec = spec, .status = -1};
-    Error trouble = {0};
-    sigset_t stopping;
 
-    signals_stopping(&stopping);
     spec->settings.pipeline &= !spec->untouched;
-
-    bool reporting = report_open(&run.report, &spec->settings, &run.error);
-    bool ready = site_open(&spec->site, &run.error);
-
-    if (ready) {
-        signals_mask(SIG_BLOCK);
-        if (guardian_start(&run.guardian, (Duty){clean_site, is_swapping, &spec->site},
-                           &run.error) &&
-            reporting && (!spec->initdb || initdb_provide(&spec->site, &run.report, &run.error)))
-            supervise(&run);
-        if (run.status < 0)
-            note_signal(&run, signals_take());
-
-        /* What is left is brief, and decides the status: no signal may cut it short. */
-        signals_release(&stopping, SIG_IGN);
-        if (!guardian_finish(&run.guardian, run.killed || run.status > 128))
-            log_line("warning: a server of this upgrade is still shutting down");
+    if (claim_clusters(&run) && provide_new_cluster(&run) && start_pg_upgrade(&run) &&
+        check_dump_and_restore(&run)) {
+        /*
+         * The point of no return.  Every database is verified, and pg_upgrade goes on to disable
+         * the old cluster.  No trouble of pg_hoist's own may fail the run from here on.
+         */
+        transfer_files(&run);
     }
+    stop_servers(&run);
 
     int status = conclude(&run, run.status >= 0);
-    if (status != EXIT_SUCCESS) {
-        hide_paths(&spec->site, &run.error.message);
-        hide_paths(&spec->site, &run.error.detail);
-    }
-    if (!report_write(&run.report, status ? &run.error : NULL, &trouble))
-        error_print(&trouble, "warning");
-    if (status != EXIT_SUCCESS) {
-        /* pg_upgrade may have been stopped in the middle of a line. */
-        if (run.killed)
-            (void)!file_write_all(STDERR_FILENO, "\n", 1);
-        error_print(&run.error, "error");
-    } else if (spec->check_only && !spec->untouched) {
-        signals_release(&stopping, SIG_DFL);
-        forecast_print(&spec->site.old, spec->settings.jobs);
-    } else if (spec->accelerate &&
-               (spec->settings.progress != PROGRESS_OFF || run.report.differences > 0)) {
-        aftermath_summarize(&spec->site, &run.report);
-    }
-    error_clear(&trouble);
+    tell_result(&run, status);
     error_clear(&run.error);
     control_free(&run.prior.new_control);
     report_free(&run.report);
-    site_close(&spec->site);
+    run_context_close(&spec->context);
     return status;
 }

@@ -1,0 +1,25 @@
+/* Where a cluster's files are, and what its configuration says.  Text is put in the arena. */
+#ifndef CLUSTER_DATADIR_H
+#define CLUSTER_DATADIR_H
+
+#include "base/buf.h"
+#include "base/major.h"
+
+/* The data directory, which a configuration-only directory is not; or NULL. */
+char *datadir_find(Arena *arena, const char *bindir, const char *directory);
+
+/* From PG_VERSION, or 0. */
+Major datadir_major(const char *datadir);
+
+/* The value that a server started with these options, which are shell text, would have; or NULL. */
+char *datadir_setting(Arena *arena, const char *bindir, const char *directory, const char *options,
+                      const char *name);
+
+/* Adds the directories that a cluster of this major has in the tablespaces of "datadir". */
+void datadir_list_tablespaces(const char *datadir, Major major, Args *out);
+
+/* Where the cluster keeps a database's files in a tablespace. */
+char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace,
+                          uint32_t database) NEVER_NULL;
+
+#endif

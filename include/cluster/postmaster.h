@@ -1,0 +1,26 @@
+/* Finding and stopping servers by their pid files. */
+#ifndef CLUSTER_POSTMASTER_H
+#define CLUSTER_POSTMASTER_H
+
+#include <time.h>
+
+#include "io/connection.h"
+
+/* Fills in a NULL host and a NULL port, in the arena.  False if no server has a pid file there. */
+bool postmaster_find_endpoint(Arena *arena, const char *datadir, Endpoint *endpoint);
+
+bool postmaster_is_running(const char *datadir);
+
+/* Whether a server runs there outside upgrade mode, or was so started since the given time. */
+bool postmaster_has_served(const char *datadir, time_t since);
+
+/*
+ * Stops the servers in these data directories that were started in upgrade mode since the given
+ * time, and waits for them.  No other server is touched.  They are stopped in fast mode, which
+ * leaves them cleanly shut down; only a "disposable" new one is killed if it hangs.  False if one
+ * is still running.
+ */
+bool postmaster_stop_both(const char *old_datadir, const char *new_datadir, bool disposable,
+                          time_t since);
+
+#endif

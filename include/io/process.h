@@ -1,0 +1,69 @@
+/* Child processes, always started from an argument vector. */
+#ifndef IO_PROCESS_H
+#define IO_PROCESS_H
+
+#include <uv.h>
+
+#include "base/error.h"
+
+typedef struct Process Process;
+
+/* Told of each child's process group as it starts and ends, to kill it if this process dies. */
+typedef struct Watcher {
+    void (*changed)(void *context, int group, bool running);
+    void *context;
+} Watcher;
+
+typedef struct ProcessSpec {
+    char *const *arguments;   /* the first is the program's path */
+    char *const *environment; /* NULL for this process's own */
+
+    /* Receive the output as it comes.  Without "errors", stderr joins stdout. */
+    void (*output)(void *context, Span bytes);
+    void (*errors)(void *context, Span bytes);
+
+    /* Called once, after the last output.  "status" is a shell's: 128 + N for signal N. */
+    void (*exited)(void *context, int status);
+    void *context;
+
+    /* If not NULL, the child leads a session of its own, and is signalled as a group. */
+    const Watcher *watcher;
+    bool own_session; /* even without a watcher */
+} ProcessSpec;
+
+/* NULL on failure, and then no callback follows.  The handle is invalid after "exited". */
+Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error);
+
+/* Kills it, and with a watcher also its group as process_kill_group() does.  Accepts NULL. */
+void process_kill(const Process *process);
+
+/*
+ * Kills a process and the group that it leads, but no server in it.  Before 12, pg_ctl leaves the
+ * postmaster in its caller's group, and a crash would empty the old cluster's unlogged tables.
+ */
+void process_kill_group(int leader);
+
+/*
+ * Runs a program to its end, outside any loop, and collects its stdout and stderr.  If a signal
+ * that stops the run is pending, the program gets SIGTERM, and is still waited for.
+ */
+bool process_capture(char *const *arguments, char *const *environment, Buf *output,
+                     Error *error) MUST_CHECK;
+
+/* The same in a session of its own, where no signal to this process or its group can reach it. */
+bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output,
+                              Error *error) MUST_CHECK;
+
+/* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
+void process_set_variable(Args *environment, const char *name, const char *value);
+
+/* Sets an error such as 'pg_dump exited with status 1'. */
+bool process_error(Error *error, const char *program, int status);
+
+/* False for a zombie too. */
+bool process_is_alive(int pid);
+
+/* In bytes; 0 if the system does not tell. */
+uint64_t process_private_memory(int pid);
+
+#endif

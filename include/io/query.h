@@ -1,0 +1,34 @@
+/*
+ * Blocking queries, for the few that are asked while nothing else is under way.  They give up if
+ * a signal that stops the run is pending.
+ */
+#ifndef IO_QUERY_H
+#define IO_QUERY_H
+
+#include "io/connection.h"
+
+/* All zeroes is an empty result. */
+typedef struct Rows {
+    Args values; /* row by row; NULL reads as an empty string */
+    size_t columns;
+    size_t count;
+} Rows;
+
+/*
+ * Connects, runs each of the queries by itself, and disconnects.  The list ends with NULL.
+ * "rows", unless NULL, is replaced by the result of the last.  Text is in the database's encoding.
+ */
+bool query_run(const Endpoint *endpoint, const char *database, const char *const *queries,
+               Rows *rows, Error *error) MUST_CHECK;
+bool query_one(const Endpoint *endpoint, const char *database, const char *sql, Rows *rows,
+               Error *error) MUST_CHECK;
+
+/* The same for statements that COPY TO STDOUT.  Lines come without their newline. */
+bool query_copy(const Endpoint *endpoint, const char *database, const char *sql,
+                void (*row)(void *context, Span line), void *context, Error *error) MUST_CHECK;
+
+const char *rows_text(const Rows *rows, size_t row, size_t column);
+uint64_t rows_number(const Rows *rows, size_t row, size_t column);
+void rows_free(Rows *rows);
+
+#endif

@@ -1,0 +1,140 @@
+#include "cluster/cluster.h"
+
+#include <string.h>
+
+#include "base/copy_text.h"
+#include "base/file.h"
+#include "cluster/control.h"
+#include "cluster/postmaster.h"
+#include "io/process.h"
+
+/* Sets the rows apart from the backend's prompts. */
+#define ROW_PREFIX "pg_hoist_row"
+
+/* A server in use may keep a query waiting for a lock. */
+#define PATIENCE "10s"
+
+/* None of these is recorded in pg_control. */
+#define SINGLE_USER_OPTIONS                                                                        \
+    "-b -c exit_on_error=on -c search_path=pg_catalog -c shared_buffers=16MB -c huge_pages=off"    \
+    " -c log_destination=stderr -c log_min_messages=fatal -c log_min_error_statement=panic"
+
+static void add_field(Rows *rows, Span field)
+{
+    Buf value = {0};
+
+    copy_text_decode(&value, field);
+    args_add(&rows->values, buf_text(&value));
+    buf_free(&value);
+}
+
+static void parse_rows(Span output, Rows *rows)
+{
+    Span line;
+    Span field;
+
+    rows_free(rows);
+    while (span_split(&output, '\n', &line)) {
+        const char *start = memmem(line.start, line.length, ROW_PREFIX "\t", sizeof(ROW_PREFIX));
+
+        if (start == NULL)
+            continue;
+        start += sizeof(ROW_PREFIX);
+        line = (Span){start, line.length - (size_t)(start - line.start)};
+        while (span_split(&line, '\t', &field))
+            add_field(rows, field);
+        rows->columns = rows->values.count / ++rows->count;
+    }
+}
+
+/* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
+static bool query_alone(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
+                        Error *error)
+{
+    Arena arena = {0};
+    char *arguments[] = {
+        "/bin/sh",
+        "-c",
+        arena_format(&arena,
+                     "printf '%%s\\n' \"$3\" | \"$0\" --single -D \"$1\" %s %s " SINGLE_USER_OPTIONS
+                     " -- \"$2\"",
+                     cluster->options, cluster->disposable ? "-F" : ""),
+        path_join(&arena, cluster->bindir, "postgres"),
+        arena_strdup(&arena, cluster->directory),
+        arena_strdup(&arena, database),
+        arena_format(&arena, "COPY (SELECT '" ROW_PREFIX "'::text, * FROM (%s) q) TO STDOUT", sql),
+        NULL};
+    Buf output = {0};
+
+    /* A backend that is killed along with this process would leave the cluster crashed. */
+    bool ok = process_capture_detached(arguments, true, &output, error);
+
+    if (ok) {
+        parse_rows(buf_span(&output), rows);
+    } else {
+        error_set(error, "could not read the cluster in \"%s\" in single-user mode",
+                  cluster->datadir);
+        error_detail(error, "%s", buf_text(&output));
+        error_hint(error, "Run as the cluster's owner, and with the bin directory of its version.");
+    }
+    buf_free(&output);
+    arena_free(&arena);
+    return ok;
+}
+
+/* A stale pid file may name a socket at which another server listens by now. */
+static bool query_server(const Cluster *cluster, const Endpoint *endpoint, const char *database,
+                         const char *sql, Rows *rows, Error *error)
+{
+    Arena arena = {0};
+    bool ok = query_one(endpoint, "template1", "SHOW data_directory", rows, error) ||
+              error_hint(error, "If the server has crashed, start it and stop it again. "
+                                "If it runs, name its superuser with -U.");
+
+    if (ok && !text_is(path_resolve(&arena, rows_text(rows, 0, 0)),
+                       path_resolve(&arena, cluster->datadir))) {
+        error_set(error, "the server at port %s is not the one of \"%s\"", endpoint->port,
+                  cluster->datadir);
+        ok = error_detail(error, "Its data directory is \"%s\".", rows_text(rows, 0, 0));
+    }
+    arena_free(&arena);
+    return ok && query_run(endpoint, database,
+                           (const char *[]){"SET statement_timeout = '" PATIENCE "'", sql, NULL},
+                           rows, error);
+}
+
+/* With one of these, even a single-user backend would recover, and then begin a new timeline. */
+static bool is_plain_start(const char *datadir, Error *error)
+{
+    static const char *const files[] = {"recovery.signal", "standby.signal", "recovery.conf",
+                                        "backup_label"};
+
+    for (size_t i = 0; i < lengthof(files); i++)
+        if (file_exists_in(datadir, files[i]))
+            return error_set(error, "the cluster in \"%s\" is set to recover, by its file \"%s\"",
+                             datadir, files[i]);
+    return true;
+}
+
+bool cluster_query(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
+                   Error *error)
+{
+    Endpoint endpoint = cluster->endpoint;
+    Control control = {0};
+    bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
+
+    if (ok && control.shut_down) {
+        ok = is_plain_start(cluster->datadir, error) &&
+             query_alone(cluster, database, sql, rows, error);
+    } else if (ok && postmaster_find_endpoint(&control.arena, cluster->datadir, &endpoint)) {
+        ok = query_server(cluster, &endpoint, database, sql, rows, error);
+    } else if (ok) {
+        error_set(error, "the cluster in \"%s\" was not shut down cleanly, or is a standby",
+                  cluster->datadir);
+        ok = error_hint(error, "Start it as a primary, and stop it again.");
+    }
+    if (!ok)
+        rows_free(rows);
+    control_free(&control);
+    return ok;
+}

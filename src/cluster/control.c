@@ -1,0 +1,118 @@
+#include "cluster/control.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/sql.h"
+#include "io/process.h"
+
+#define COUNTER_PREFIX "Latest checkpoint's Next"
+
+static const char *value_after(const char *text, const char *label)
+{
+    const char *found = strstr(text, label);
+
+    return found ? found + strlen(label) + strspn(found + strlen(label), " ") : "";
+}
+
+bool control_read(Control *control, const char *bindir, const char *datadir, Error *error)
+{
+    Arena *arena = &control->arena;
+    char *arguments[] = {path_join(arena, bindir, "pg_controldata"), arena_strdup(arena, datadir),
+                         NULL};
+    Args environment = {0};
+    Buf output = {0};
+    Buf counters = {0};
+    Span line;
+
+    process_set_variable(&environment, "LC_ALL", "C");
+    process_set_variable(&environment, "LANGUAGE", NULL);
+
+    bool ok = process_capture(arguments, environment.items, &output, error);
+    for (Span rest = buf_span(&output); span_split(&rest, '\n', &line);)
+        if (text_starts_with(line.start, COUNTER_PREFIX) ||
+            text_starts_with(line.start, "Database block size:"))
+            buf_format(&counters, "%.*s\n", SPAN_ARGS(line));
+    control->bindir = arena_strdup(arena, bindir);
+    control->datadir = arguments[1];
+    control->counters = arena_strdup(arena, buf_text(&counters));
+    control->shut_down =
+        text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
+    control->standby = text_starts_with(value_after(buf_text(&output), "Database cluster state:"),
+                                        "shut down in recovery");
+    control->data_checksums =
+        strtol(value_after(buf_text(&output), "Data page checksum version:"), NULL, 10) != 0;
+    control->wal_segment_bytes =
+        strtoull(value_after(buf_text(&output), "Bytes per WAL segment:"), NULL, 10);
+
+    /* pg_controldata only warns of a file that is damaged or of another version, and goes on. */
+    if (ok && strcasestr(buf_text(&output), "warning:") != NULL) {
+        error_set(error, "could not read the control file of \"%s\"", datadir);
+        ok = error_detail(error, "It is damaged, or not of the version of \"%s\".", bindir);
+    }
+    if (ok && strstr(control->counters, COUNTER_PREFIX "XID:") == NULL)
+        ok = error_set(error, "could not find the counters in the output of \"%s\"", arguments[0]);
+    args_free(&environment);
+    buf_free(&output);
+    buf_free(&counters);
+    return ok;
+}
+
+/* Databases, relations and tablespaces that initdb did not make have numbers from 16384 on. */
+static bool has_only_initial_names(const char *directory, Args *names)
+{
+    bool ok = file_list(directory, names);
+
+    vec_each (name, names)
+        ok = ok && strtoull(*name, NULL, 10) < FIRST_USER_OID;
+    return ok;
+}
+
+/* The counter alone proves nothing: an upgrade dictates its OIDs, and sets the counter last. */
+bool control_is_pristine(const Control *control)
+{
+    Arena arena = {0};
+    Args databases = {0};
+    Args names = {0};
+    const char *base = path_join(&arena, control->datadir, "base");
+    bool pristine =
+        control->shut_down &&
+        strtoul(value_after(control->counters, COUNTER_PREFIX "OID:"), NULL, 10) < FIRST_USER_OID &&
+        has_only_initial_names(path_join(&arena, control->datadir, "pg_tblspc"), &names) &&
+        has_only_initial_names(base, &databases);
+
+    vec_each (database, &databases) {
+        args_free(&names);
+        pristine = pristine && has_only_initial_names(path_join(&arena, base, *database), &names);
+    }
+    args_free(&names);
+    args_free(&databases);
+    arena_free(&arena);
+    return pristine;
+}
+
+/* The XID follows its epoch and a colon or, before 9.6, a slash. */
+uint32_t control_next_xid(const Control *control)
+{
+    const char *next = value_after(control->counters, COUNTER_PREFIX "XID:");
+
+    return (uint32_t)strtoul(next + strcspn(next, ":/") + 1, NULL, 10);
+}
+
+uint32_t control_next_multixact(const Control *control)
+{
+    return (uint32_t)strtoul(value_after(control->counters, COUNTER_PREFIX "MultiXactId:"), NULL,
+                             10);
+}
+
+uint64_t control_page_size(const Control *control)
+{
+    return strtoull(value_after(control->counters, "Database block size:"), NULL, 10);
+}
+
+void control_free(Control *control)
+{
+    arena_free(&control->arena);
+    *control = (Control){0};
+}

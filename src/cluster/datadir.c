@@ -1,0 +1,90 @@
+#include "cluster/datadir.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "io/process.h"
+
+#define DEFAULT_TABLESPACE 1663
+
+/* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
+char *datadir_setting(Arena *arena, const char *bindir, const char *directory, const char *options,
+                      const char *name)
+{
+    char *arguments[] = {
+        "/bin/sh",
+        "-c",
+        arena_format(arena, "exec \"$0\" -C %s -D \"$1\" %s 2>/dev/null", name, options),
+        path_join(arena, bindir, "postgres"),
+        arena_strdup(arena, directory),
+        NULL};
+    Buf output = {0};
+    Error error = {0};
+    char *value = NULL;
+
+    if (process_capture(arguments, NULL, &output, &error) && output.length > 1)
+        value = arena_strndup(arena, output.data, output.length - 1);
+    error_clear(&error);
+    buf_free(&output);
+    return value;
+}
+
+char *datadir_find(Arena *arena, const char *bindir, const char *directory)
+{
+    if (file_exists(path_join(arena, directory, "PG_VERSION")))
+        return path_absolute(arena, directory);
+    if (!file_exists(path_join(arena, directory, "postgresql.conf")))
+        return NULL;
+    return datadir_setting(arena, bindir, directory, "", "data_directory");
+}
+
+/* A tablespace has a directory for each version that uses it, named with a catalog version. */
+static void list_versions(const char *link, Major major, Arena *arena, Args *out)
+{
+    const char *location = path_resolve(arena, link);
+    const char *prefix = arena_format(arena, "PG_%s_", major_name(major).text);
+    Args names = {0};
+
+    if (location != NULL && file_list(location, &names))
+        vec_each (name, &names)
+            if (text_starts_with(*name, prefix))
+                args_add(out, path_join(arena, location, *name));
+    args_free(&names);
+}
+
+void datadir_list_tablespaces(const char *datadir, Major major, Args *out)
+{
+    Arena arena = {0};
+    Args links = {0};
+    const char *parent = path_join(&arena, datadir, "pg_tblspc");
+
+    (void)!file_list(parent, &links);
+    vec_each (link, &links)
+        list_versions(path_join(&arena, parent, *link), major, &arena, out);
+    args_free(&links);
+    arena_free(&arena);
+}
+
+char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace, uint32_t database)
+{
+    const char *link = arena_format(arena, "%s/pg_tblspc/%" PRIu32, datadir, tablespace);
+    Args found = {0};
+
+    if (tablespace == DEFAULT_TABLESPACE)
+        return arena_format(arena, "%s/base/%" PRIu32, datadir, database);
+    list_versions(link, datadir_major(datadir), arena, &found);
+
+    char *directory = arena_format(arena, "%s/%" PRIu32,
+                                   found.count > 0 ? found.items[found.count - 1] : link, database);
+    args_free(&found);
+    return directory;
+}
+
+Major datadir_major(const char *datadir)
+{
+    Buf text = {0};
+    Major version = file_read_in(datadir, "PG_VERSION", &text) ? major_parse(buf_text(&text)) : 0;
+
+    buf_free(&text);
+    return version;
+}

@@ -1,0 +1,88 @@
+#include "engine/create_database.h"
+
+#include <stdlib.h>
+
+#include "base/quote.h"
+#include "plan/render.h"
+
+static CreationCommand *add(Creation *creation, const ArchiveEntry *entry, const char *database,
+                            const char *sql)
+{
+    CreationCommand command = {entry, database, arena_strdup(&creation->arena, sql ? sql : ""),
+                               false, false};
+
+    vec_push(&creation->commands, command);
+    return &creation->commands.items[creation->commands.count - 1];
+}
+
+/* A database's own settings reach only the connections that are opened after them. */
+static bool changes_settings(const Archive *archive, const ArchiveEntry *properties)
+{
+    Script script = {0};
+    bool found = !script_parse(&script, properties->defn, archive->standard_strings);
+
+    vec_each (statement, &script.statements)
+        found |= !sql_take(&statement->tokens, "UPDATE pg_catalog.pg_database", NULL);
+    script_free(&script);
+    return found;
+}
+
+/*
+ * No buffer may hold a page of the database when the staged files replace its own.  A copy
+ * through the WAL, the default before 18, would leave some, and so would any connection, such
+ * as that of a background worker which visits each new database.
+ */
+static void plan_adoption(Creation *creation, const ArchiveEntry *definition)
+{
+    Script script = {0};
+    Buf sql = {0};
+
+    script_parse(&script, definition->defn, creation->archive->standard_strings);
+    vec_each (statement, &script.statements)
+        buf_format(&sql, "%.*s%s ALLOW_CONNECTIONS = false;", SPAN_ARGS(statement->text),
+                   sql_seek(&statement->tokens, "STRATEGY = FILE_COPY", NULL)
+                       ? ""
+                       : " STRATEGY = FILE_COPY");
+    add(creation, definition, creation->maintenance_database, sql.data)->then_install = true;
+
+    buf_truncate(&sql, 0);
+    buf_add_text(&sql, "ALTER DATABASE ");
+    quote_identifier(&sql, definition->tag);
+    buf_add_text(&sql, " ALLOW_CONNECTIONS true");
+    add(creation, definition, creation->maintenance_database, sql.data);
+    script_free(&script);
+    buf_free(&sql);
+}
+
+void create_database_plan(Creation *creation)
+{
+    const ArchiveEntry *definition = archive_first(creation->archive, "DATABASE");
+    const ArchiveEntry *properties = archive_first(creation->archive, "DATABASE PROPERTIES");
+    const char *elsewhere = creation->maintenance_database;
+    Buf owner = {0};
+
+    if (creation->clean && properties != NULL)
+        add(creation, properties, elsewhere, properties->drop);
+    if (creation->clean)
+        add(creation, definition, elsewhere, definition->drop);
+    if (creation->adopted)
+        plan_adoption(creation, definition);
+    else
+        add(creation, definition, elsewhere, definition->defn);
+    render_owner(definition, &owner);
+    add(creation, definition, elsewhere, owner.data)->reconnect = true;
+    if (properties != NULL) {
+        bool reconnect = changes_settings(creation->archive, properties);
+
+        add(creation, properties, creation->database, properties->defn)->reconnect = reconnect;
+    }
+    if (creation->ask_user)
+        add(creation, definition, creation->database, "COPY (SELECT current_user) TO STDOUT");
+    buf_free(&owner);
+}
+
+void create_database_free(Creation *creation)
+{
+    free(creation->commands.items);
+    arena_free(&creation->arena);
+}

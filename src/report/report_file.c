@@ -1,0 +1,181 @@
+#include "report/report_file.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
+
+#define REPORT_FORMAT 1
+
+static json_t *json_seconds(double seconds)
+{
+    return json_real((double)(int64_t)(seconds * 1000 + 0.5) / 1000);
+}
+
+static json_t *json_interval(Interval interval)
+{
+    return json_pack("{so so}", "start",
+                     interval.start > 0 ? json_seconds(interval.start) : json_null(), "end",
+                     interval.end > 0 ? json_seconds(interval.end) : json_null());
+}
+
+static json_t *json_database(const DatabaseReport *database)
+{
+    return json_pack(
+        "{so ss so sI sI sI so so so so so}", "name", json_text(database->name), "path",
+        database->path, "reason", json_text(database->reason), "entries",
+        (json_int_t)database->entries, "batches", (json_int_t)database->batches, "retried_batches",
+        (json_int_t)database->retried_batches, "dump", json_interval(database->dump), "survey",
+        json_interval(database->survey), "restore", json_interval(database->restore), "statistics",
+        json_interval(database->statistics), "verify", json_interval(database->verify));
+}
+
+static json_t *json_failures(const FailureReport *failures, size_t count)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list,
+                              json_pack("{so so so}", "database", json_text(failures[i].database),
+                                        "message", json_text(failures[i].message), "detail",
+                                        json_text(failures[i].detail)));
+    return list;
+}
+
+static void add_lists(const Report *report, json_t *root)
+{
+    json_t *phases = json_array();
+    json_t *slowest = json_array();
+    json_t *databases = json_array();
+
+    vec_each (phase, &report->phases) {
+        json_t *item = json_interval(phase->when);
+
+        json_object_set_new(item, "name", json_string(phase->name));
+        json_array_append_new(phases, item);
+    }
+    vec_each (slow, &report->slowest)
+        json_array_append_new(
+            slowest, json_pack("{so so so}", "database", json_text(slow->database), "object",
+                               json_text(slow->object), "seconds", json_seconds(slow->seconds)));
+    vec_each (database, &report->databases)
+        json_array_append_new(databases, json_database(*database));
+    json_object_set_new(root, "phases", phases);
+    json_object_set_new(root, "slowest_objects", slowest);
+    json_object_set_new(root, "failures",
+                        json_failures(report->failures.items, report->failures.count));
+    json_object_set_new(root, "warnings",
+                        json_failures(report->warnings.items, report->warnings.count));
+    json_object_set_new(root, "databases", databases);
+}
+
+static json_t *json_rehearsal(const RehearsalReport *rehearsal)
+{
+    return json_pack(
+        "{so so sI sI sI sI so}", "expected_downtime_seconds",
+        rehearsal->downtime > 0 ? json_seconds(rehearsal->downtime) : json_null(),
+        "expected_downtime_with_stage_seconds",
+        rehearsal->staged_downtime > 0 ? json_seconds(rehearsal->staged_downtime) : json_null(),
+        "dump_locks", (json_int_t)rehearsal->dump_locks, "lock_capacity",
+        (json_int_t)rehearsal->lock_capacity, "backend_memory_bytes",
+        (json_int_t)rehearsal->backend_memory, "disk_bytes", (json_int_t)rehearsal->disk,
+        "preloaded_libraries", json_text(rehearsal->preloaded_libraries));
+}
+
+static json_t *json_settings(const Report *report)
+{
+    const Settings *settings = report->settings;
+
+    return json_pack(
+        "{so sI sb sb ss so so so so}", "config_file", json_text(settings->config_file), "jobs",
+        (json_int_t)settings->jobs, "shortcuts", settings->shortcuts, "pipeline", report->pipelined,
+        "verify", settings->verify == VERIFY_WARN ? "warn" : "error", "stage",
+        json_text(settings->stage), "trace", json_text(settings->trace), "old_server",
+        json_text(report->old_server_options), "new_server", json_text(report->new_server_options));
+}
+
+static json_t *json_of_report(const Report *report, const Error *failure)
+{
+    json_t *root = json_pack(
+        "{si ss so so sI sI sI so}", "format", REPORT_FORMAT, "status", failure ? "failed" : "ok",
+        "error", failure ? json_text(buf_text(&failure->message)) : json_null(), "seconds",
+        json_seconds(report_now(report)), "jobs", (json_int_t)report->settings->jobs,
+        "peak_connections", (json_int_t)report->peak_connections, "peak_memory_bytes",
+        (json_int_t)report_peak_memory(), "settings", json_settings(report));
+
+    if (report->is_rehearsal)
+        json_object_set_new(root, "rehearsal", json_rehearsal(&report->rehearsal));
+    add_lists(report, root);
+    return root;
+}
+
+static bool is_regular(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+static bool open_report_file(Report *report, Error *error)
+{
+    const char *path = report->settings->report;
+    Error unfinished = {0};
+
+    if (path == NULL)
+        return true;
+    report->fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (report->fd < 0)
+        return error_file(error, "open report file", path);
+    error_set(&unfinished, "the run has not finished");
+
+    bool ok = !is_regular(report->fd) || report_write(report, &unfinished, error);
+    error_clear(&unfinished);
+    if (!ok) {
+        close(report->fd);
+        report->fd = -1;
+    }
+    return ok;
+}
+
+bool report_open(Report *report, const Settings *settings, Error *error)
+{
+    report_init(report, settings);
+    return open_report_file(report, error) &&
+           (settings->trace == NULL || trace_open(&report->trace, settings->trace, error));
+}
+
+bool report_write(Report *report, const Error *failure, Error *error)
+{
+    if (report->fd < 0)
+        return true;
+
+    json_t *root = json_of_report(report, failure);
+    char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    bool ok = text != NULL &&
+              (!is_regular(report->fd) ||
+               (ftruncate(report->fd, 0) == 0 && lseek(report->fd, 0, SEEK_SET) == 0)) &&
+              file_write_all(report->fd, text, span_of(text).length) &&
+              file_write_all(report->fd, "\n", 1);
+
+    if (!ok)
+        error_file(error, "write report file", report->settings->report);
+    free(text);
+    json_decref(root);
+    return ok;
+}
+
+void report_refusal(const Settings *settings, const Error *failure)
+{
+    Report report;
+    Error trouble = {0};
+
+    report_init(&report, settings);
+    if (!open_report_file(&report, &trouble) || !report_write(&report, failure, &trouble))
+        log_error(&trouble, "warning");
+    error_clear(&trouble);
+    report_free(&report);
+}

@@ -1,0 +1,93 @@
+#include "restore/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+#define READ_BYTES ((size_t)256 * 1024)
+
+/* Like read(), but it waits even if whoever made the pipe left it non-blocking. */
+static ssize_t read_pipe(int fd, char *buffer)
+{
+    for (;;) {
+        ssize_t length = read(fd, buffer, READ_BYTES);
+
+        if (length >= 0 || (errno != EINTR && errno != EAGAIN))
+            return length;
+        if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, -1) < 0 && errno != EINTR)
+            return -1;
+    }
+}
+
+/* After a failed read, pg_restore finds its archive cut short, and says so. */
+static void copy_input(const Input *input, int to)
+{
+    char *buffer = mem_alloc(READ_BYTES, 1);
+    bool open = file_write_all(to, input->consumed.data, input->consumed.length);
+    ssize_t length;
+
+    while (open && (length = read_pipe(input->fd, buffer)) > 0)
+        open = file_write_all(to, buffer, (size_t)length);
+    free(buffer);
+}
+
+/* What has been read from a pipe cannot be put back, so a child writes it, and the rest, anew. */
+bool input_rewind(const Input *input)
+{
+    int ends[2];
+
+    if (pipe(ends) != 0)
+        return false;
+
+    pid_t feeder = fork();
+    if (feeder == 0) {
+        close(ends[0]);
+        close(STDOUT_FILENO);
+        close(STDERR_FILENO);
+        copy_input(input, ends[1]);
+        _exit(EXIT_SUCCESS);
+    }
+    close(ends[1]);
+    return feeder > 0 && dup2(ends[0], STDIN_FILENO) >= 0 && close(ends[0]) == 0;
+}
+
+ReadStatus input_read_contents(Input *input, ArchiveReader *reader)
+{
+    struct stat status;
+
+    input->fd = input->path ? open(input->path, O_RDONLY | O_CLOEXEC) : STDIN_FILENO;
+    if (input->fd < 0 || fstat(input->fd, &status) != 0) {
+        error_set(&reader->error, "%s", strerror(errno));
+        return READ_DAMAGED;
+    }
+    if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode)) {
+        error_set(&reader->error, "it is neither a file nor a pipe");
+        return READ_UNSUPPORTED;
+    }
+    input->seekable = S_ISREG(status.st_mode);
+
+    char *buffer = mem_alloc(READ_BYTES, 1);
+    for (off_t offset = 0; reader->status == READ_MORE;) {
+        ssize_t length = input->seekable ? pread(input->fd, buffer, READ_BYTES, offset)
+                                         : read_pipe(input->fd, buffer);
+
+        if (length < 0) {
+            error_set(&reader->error, "%s", strerror(errno));
+            reader->status = READ_DAMAGED;
+        }
+        if (length <= 0)
+            break;
+        offset += length;
+        if (!input->seekable)
+            buf_add(&input->consumed, buffer, (size_t)length);
+        reader_feed(reader, buffer, (size_t)length);
+    }
+    free(buffer);
+    return reader_finish(reader);
+}

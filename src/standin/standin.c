@@ -1,0 +1,122 @@
+#include "standin/standin.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "cluster/sync.h"
+#include "engine/server_settings.h"
+#include "standin/channel.h"
+#include "standin/wrapped.h"
+
+/* What a stand-in runs in its place; empty if it has done the call's work itself. */
+typedef struct Launch {
+    Args command;
+    bool tentative; /* if the command fails, the call is made again as "repeated" */
+} Launch;
+
+static bool ask_parent(const Wrap *wrap, const Call *call, Launch *launch, Error *error)
+{
+    Args reply = {0};
+    bool ok = channel_ask(wrap->run_directory, wrap->is_old, call, &reply, error);
+
+    if (!ok && call->type == CALL_STOP) {
+        call_real_arguments(call, wrap->bindir, &launch->command);
+        ok = true;
+    } else if (ok && text_is(reply.items[0], "exit")) {
+        (void)!file_write_all(STDERR_FILENO, reply.items[2], strlen(reply.items[2]));
+        ok = text_is(reply.items[1], "0");
+    } else if (ok) {
+        args_add_all(&launch->command, reply.items + 1);
+        launch->tentative = text_is(reply.items[0], "try");
+    }
+    args_free(&reply);
+    return ok;
+}
+
+static bool act_alone(const Wrap *wrap, const Call *call, const Settings *settings, Launch *launch,
+                      Error *error)
+{
+    if (call->type == CALL_START)
+        return wrapped_start(wrap, call, settings, &launch->command, &launch->tentative, error);
+
+    Major major = bindir_major(wrap->bindir);
+    if (major_is_accelerated(major))
+        return wrapped_serve(wrap, call, major, settings, error);
+    log_line("this goes to stock %s, because PostgreSQL %s is not accelerated",
+             call->arguments.items[0], major_name(major).text);
+    call_real_arguments(call, wrap->bindir, &launch->command);
+    return true;
+}
+
+static bool act(const Wrap *wrap, const Call *call, SettingsLoader *load_settings, Arena *arena,
+                Launch *launch, Error *error)
+{
+    Settings settings = {.shortcuts = !wrap->stock_sync};
+    bool has_parent = wrap->run_directory != NULL;
+
+    if (call->type == CALL_SYNC) {
+        if ((has_parent || load_settings(&settings, arena, error)) && settings.shortcuts &&
+            sync_cluster(call->datadir))
+            return true;
+    } else if (has_parent) {
+        /* After the last restore the parent has no more say, and so cannot fail the run. */
+        if (call->type != CALL_OTHER && !channel_is_retired(wrap->run_directory))
+            return ask_parent(wrap, call, launch, error);
+    } else if (wrapped_takes(wrap, call)) {
+        return load_settings(&settings, arena, error) &&
+               act_alone(wrap, call, &settings, launch, error);
+    }
+    call_real_arguments(call, wrap->bindir, &launch->command);
+    return true;
+}
+
+static bool succeeds(const Args *command)
+{
+    int status;
+    pid_t child;
+
+    return posix_spawn(&child, command->items[0], NULL, NULL, command->items, environ) == 0 &&
+           waitpid(child, &status, 0) == child && status == 0;
+}
+
+int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_settings)
+{
+    Arena arena = {0};
+    Launch launch = {0};
+    Error error = {0};
+    Call call;
+
+    call_parse(&call, arguments, getenv("PGOPTIONS"));
+
+    /* A parent has put this into pg_upgrade's -O. */
+    if (call.type == CALL_START && !wrap->is_old && wrap->run_directory == NULL &&
+        major_is_accelerated(bindir_major(wrap->bindir)))
+        call_set_options(&call,
+                         arena_format(&arena, SERVER_NO_ARCHIVING " %s", call_options(&call)));
+
+    bool ok = act(wrap, &call, load_settings, &arena, &launch, &error);
+    if (ok && launch.command.count > 0)
+        (void)signal(SIGPIPE, SIG_DFL);
+    if (ok && launch.tentative) {
+        call.repeated = !succeeds(&launch.command);
+        args_free(&launch.command);
+        ok = !call.repeated || act(wrap, &call, load_settings, &arena, &launch, &error);
+    }
+    if (ok && launch.command.count > 0) {
+        execv(launch.command.items[0], launch.command.items);
+        ok = error_file(&error, "run", launch.command.items[0]);
+    }
+    if (!ok)
+        log_error(&error, "error");
+    error_clear(&error);
+    args_free(&launch.command);
+    call_free(&call);
+    arena_free(&arena);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}

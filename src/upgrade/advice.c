@@ -1,0 +1,258 @@
+#include "upgrade/advice.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/quote.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "cluster/postmaster.h"
+
+/* A quicker object is not worth the operator's attention. */
+#define NOTABLE_SECONDS 1.0
+
+static void summarize_times(const Report *report)
+{
+    static const char *const phases[] = {"initdb", "checks", "dump", "restore", "transfer"};
+    const SlowObject *slowest = report->slowest.items;
+    size_t objects = 0;
+    Buf text = {0};
+
+    vec_each (database, &report->databases)
+        objects += (*database)->entries;
+    clock_describe(report_now(report), &text);
+    log_line("upgraded%s %zu databases, with %zu objects, in %s",
+             report->differences > 0 ? "" : " and verified", report->databases.count, objects,
+             text.data);
+    buf_truncate(&text, 0);
+    for (size_t i = 0; i < lengthof(phases); i++) {
+        if (report_phase_seconds(report, phases[i]) > 0) {
+            buf_separate(&text, ", ");
+            buf_format(&text, "%s ", phases[i]);
+            clock_describe(report_phase_seconds(report, phases[i]), &text);
+        }
+    }
+    log_line("time: %s%s", buf_text(&text), report->pipelined ? "; dump and restore overlap" : "");
+    if (slowest != NULL && slowest->seconds >= NOTABLE_SECONDS) {
+        buf_truncate(&text, 0);
+        clock_describe(slowest->seconds, &text);
+        log_line("slowest: %s in database \"%s\", %s", slowest->object, slowest->database,
+                 text.data);
+    }
+    buf_free(&text);
+}
+
+void advice_summarize(const RunContext *context, const Report *report)
+{
+    Arena arena = {0};
+    Buf analyze = {0};
+
+    summarize_times(report);
+    if (report->differences > 0)
+        log_line("warning: the verification found %zu difference%s, which --verify=warn let pass",
+                 report->differences, report->differences > 1 ? "s" : "");
+    quote_shell(&analyze, path_join(&arena, context->new.bindir, "vacuumdb"));
+    if (context->new.endpoint.user != NULL) {
+        buf_add_text(&analyze, " -U ");
+        quote_shell(&analyze, context->new.endpoint.user);
+    }
+    log_line(
+        "next: see to the new cluster's configuration and any standbys, start it, and run: %s --all --analyze-in-stages%s",
+        analyze.data,
+        major_has(context->major, FEATURE_STATISTICS_TRANSFER) ? " --missing-stats-only" : "");
+    log_line(
+        "%s",
+        context->swap ? "the old cluster cannot be started again"
+        : context->link
+            ? "once the new cluster has been started, the old one must not be: they share files"
+            : "the old cluster is unchanged; remove it when you are satisfied with the new one");
+    buf_free(&analyze);
+    arena_free(&arena);
+}
+
+/* pg_upgrade renames this file just before it links or moves the first data file. */
+static bool is_disabled(const char *datadir)
+{
+    return !file_exists_in(datadir, "global/pg_control") &&
+           file_exists_in(datadir, "global/pg_control.old");
+}
+
+static bool read_control(const Cluster *cluster, Control *control)
+{
+    Error unreadable = {0};
+    bool ok = control_read(control, cluster->bindir, cluster->datadir, &unreadable);
+
+    error_clear(&unreadable);
+    return ok;
+}
+
+void advice_read_prior(const RunContext *context, PriorState *prior)
+{
+    *prior = (PriorState){0};
+    if (context->old.datadir == NULL || context->new.datadir == NULL)
+        return;
+    prior->old_disabled = is_disabled(context->old.datadir);
+    prior->new_absent = !file_exists_in(context->new.datadir, "PG_VERSION");
+    prior->new_read = !prior->new_absent && read_control(&context->new, &prior->new_control);
+    prior->new_pristine = prior->new_read && control_is_pristine(&prior->new_control);
+}
+
+/* pg_upgrade's checks use no XID and no OID, and its first change to the new cluster does. */
+static bool has_changed_new(const RunContext *context, const PriorState *prior)
+{
+    Control now = {0};
+    bool same = read_control(&context->new, &now) && now.shut_down &&
+                text_is(now.counters, prior->new_control.counters);
+
+    control_free(&now);
+    return !same;
+}
+
+static void list_tablespace_directories(const RunContext *context, Error *error)
+{
+    Args directories = {0};
+    const char *introduction = "Also remove these directories, which would block the next attempt:";
+
+    run_context_list_tablespace_directories(context, &directories);
+    vec_each (directory, &directories) {
+        if (args_contain(&context->earlier_tablespace_directories, *directory))
+            continue;
+        if (introduction != NULL)
+            error_hint(error, "%s", introduction);
+        introduction = NULL;
+        error_hint(error, "%s", *directory);
+    }
+    args_free(&directories);
+}
+
+static void advise_retry(const RunContext *context, const PriorState *prior, Error *error)
+{
+    if (prior->new_absent || !has_changed_new(context, prior))
+        error_hint(error,
+                   "Mend the cause and try again. Nothing was restored into the new cluster, "
+                   "so it needs no new initdb unless its settings were the cause.");
+    else if (prior->new_pristine && !run_context_new_holds_other_files(context))
+        error_hint(error,
+                   "To try again, keep the logs and your configuration files, empty \"%s\" and "
+                   "run initdb there again.",
+                   context->new.datadir);
+    else
+        error_hint(error,
+                   "Remove nothing from \"%s\", which held more than initdb's files before this "
+                   "run. To try again, run initdb in another directory.",
+                   context->new.datadir);
+    list_tablespace_directories(context, error);
+    if (context->earlier_tablespace_directories.count > 0)
+        error_hint(error,
+                   "\"%s\" was there before this run, and belongs to another new cluster, which "
+                   "may be the live one. Do not remove it until you know which cluster has the "
+                   "latest commits.",
+                   context->earlier_tablespace_directories.items[0]);
+}
+
+static void describe_old(const RunContext *context, Error *error)
+{
+    Control control = {0};
+
+    if (postmaster_is_running(context->old.datadir))
+        error_detail(error, "The old cluster is intact, and its server is running.");
+    else if (!read_control(&context->old, &control))
+        error_detail(error, "No file of the old cluster has been linked or moved by this run.");
+    else if (control.shut_down || control.standby)
+        error_detail(error, "The old cluster is intact and can be started.");
+    else
+        error_detail(error, "The old cluster is intact but for its unlogged tables: it was not "
+                            "shut down cleanly, and loses their rows when it next starts.");
+    control_free(&control);
+}
+
+static void advise_nothing(Error *error)
+{
+    error_hint(error, "Touch nothing in either data directory, and start no server, until you "
+                      "know which cluster has the latest commits. If the upgrade has succeeded "
+                      "before, there is nothing to repeat.");
+}
+
+static void describe_disabled(const char *culprit, Error *error)
+{
+    error_detail(error,
+                 "%s has disabled the old cluster. Its files are shared with the upgraded one, or "
+                 "were moved there; once that has run, the old one is corrupt.",
+                 culprit);
+}
+
+/* pg_upgrade refuses these before it starts either server. */
+static bool explain_mixed_options(const RunContext *context, Error *error)
+{
+    Major old = datadir_major(context->old.datadir);
+    Major new = datadir_major(context->new.datadir);
+
+    if (old == bindir_major(context->old.bindir) &&
+        (new == 0 || (new >= old &&new == bindir_major(context->new.bindir))))
+        return false;
+    error_detail(error, "The versions of the programs and of the data directories do not fit.");
+    error_hint(error, "Remove nothing. -b and -d are for the old cluster, -B and -D for the new: "
+                      "see whether two of them are swapped.");
+    return true;
+}
+
+void advice_explain_refusal(const RunContext *context, Error *error)
+{
+    if (context->old.datadir == NULL || context->new.datadir == NULL ||
+        explain_mixed_options(context, error))
+        return;
+    if (is_disabled(context->old.datadir)) {
+        describe_disabled("An earlier upgrade", error);
+        advise_nothing(error);
+    }
+}
+
+/* After a run in an earlier outage, either cluster may be production's. */
+static void explain_earlier_run(const RunContext *context, const PriorState *prior, bool used,
+                                Error *error)
+{
+    if (explain_mixed_options(context, error))
+        return;
+    if (used && !prior->new_absent && !prior->new_read)
+        error_detail(error, "The new cluster in \"%s\" could not be read, and may have been used.",
+                     context->new.datadir);
+    else if (used)
+        error_detail(error, "The new cluster in \"%s\" has been used, and may be the live one.",
+                     context->new.datadir);
+    if (is_disabled(context->old.datadir))
+        describe_disabled(prior->old_disabled ? "An earlier upgrade" : "pg_upgrade", error);
+    advise_nothing(error);
+}
+
+void advice_explain(const RunContext *context, const PriorState *prior, bool accepted, Error *error)
+{
+    Arena arena = {0};
+    const char *logs = run_context_log_directory(context, &arena);
+    const char *control = path_join(&arena, context->old.datadir, "global/pg_control");
+
+    bool used = postmaster_has_served(context->new.datadir, context->started) ||
+                (!prior->new_absent && !prior->new_pristine && !accepted);
+
+    if (logs != NULL)
+        error_detail(error, "The logs are in \"%s\".", logs);
+    if (used || prior->old_disabled) {
+        explain_earlier_run(context, prior, used, error);
+    } else if (!is_disabled(context->old.datadir)) {
+        describe_old(context, error);
+        advise_retry(context, prior, error);
+    } else if (context->link) {
+        error_detail(error, "The old cluster has all its data, but pg_upgrade has disabled it, "
+                            "because the two clusters share files.");
+        error_hint(error,
+                   "Do not start the new cluster. To use the old one, rename \"%s.old\" to "
+                   "\"%s\".",
+                   control, control);
+        advise_retry(context, prior, error);
+    } else {
+        error_detail(error,
+                     "The old cluster is no longer usable: --swap had begun to move its files.");
+        error_hint(error, "Remove nothing from either cluster. Restore the old one from a backup, "
+                          "or fail over to a standby.");
+    }
+    arena_free(&arena);
+}
