@@ -3,7 +3,34 @@
 #   ansible-playbook -i INVENTORY upgrade.yml --tags prepare    # no outage
 #   ansible-playbook -i INVENTORY upgrade.yml
 #
-# Set the hoist_ variables in the inventory or with -e; docs/callers/ansible.md explains them.
+# docs/callers.md has the limits.  Set the variables in the inventory or with -e.  Required:
+#
+#   hoist_old_bindir, hoist_new_bindir, hoist_old_datadir, hoist_new_datadir
+#
+# Optional, with the defaults in parentheses:
+#
+#   hoist_hosts, hoist_serial  The hosts, and how many at once; only with -e (postgres, 1)
+#   hoist_program              pg_hoist (found in PATH)
+#   hoist_owner                The account that owns the clusters (postgres)
+#   hoist_superuser            The bootstrap superuser, who must get in without a prompt (the owner)
+#   hoist_workdir              Holds the stage, rehearsal.json, upgrade.json, pg_upgrade's scripts
+#                              and pg_ctl's logs (the new data directory plus _hoist)
+#   hoist_upgrade_options      A list for "pg_hoist upgrade" ([--link])
+#   hoist_rehearse_options     A list for "pg_hoist rehearse", such as
+#                              [-O, -c shared_preload_libraries=pg_cron] (none)
+#   hoist_files                What to copy from the old data directory, if present
+#                              (postgresql.conf, postgresql.auto.conf, pg_hba.conf, pg_ident.conf,
+#                              conf.d, server.crt, server.key)
+#   hoist_stop_old, hoist_start_old, hoist_start_new
+#                              Commands, as lists (pg_ctl, with no server options)
+#   hoist_service_user         The account that runs those three (the owner)
+#
+# Each host's /etc/pg_hoist.conf applies too.  Under systemd:
+#
+#   hoist_service_user: root
+#   hoist_stop_old: [systemctl, disable, --now, postgresql-15]
+#   hoist_start_old: [systemctl, enable, --now, postgresql-15]
+#   hoist_start_new: [systemctl, enable, --now, postgresql-18]
 ---
 - name: Upgrade PostgreSQL with pg_hoist
   hosts: "{{ hoist_hosts | default('postgres') }}"
