@@ -121,7 +121,7 @@ test-slow: all
 
 SEEDS ?= 1-200
 soak: all
-	PG_HOIST_SEEDS=$(SEEDS) $(PYTEST) regress/test_random.py
+	PG_HOIST_SEEDS=$(SEEDS) $(PYTEST) regress/upgrade/test_random.py
 
 FUZZ_SECONDS ?= 600
 fuzz:

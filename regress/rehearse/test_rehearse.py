@@ -14,9 +14,9 @@ from harness.process import hand_over, make_dir
 from harness.sources import Source
 from harness.store import Store
 from harness.upgrade import Outcome
+from replicating import follow, subscribe
 from rig import WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, slow, wait_until
 from staging import UNQUALIFIED_CALL, Rehearsal, assert_adopted, listing
-from test_replication import follow, subscribe
 
 PROMPTLY = 15
 OTHER_SESSIONS = ("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"

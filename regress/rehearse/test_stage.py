@@ -16,11 +16,11 @@ from harness.process import Command, copy_tree, hand_over, scratch_dir
 from harness.sources import Source, fixture
 from harness.store import Store
 from harness.upgrade import Outcome, Upgrade
+from replicating import follow
 from rig import (SAMPLE, MakeRig, Rig, assert_rows, configure, needs_major, own_lines, slow,
                  wait_until)
 from staging import (ANY_TRAFFIC, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged, assert_adopted,
                      listing, reasons, stage_of, staged, use_stage)
-from test_replication import follow
 
 SHOP = Source("shop", r"""
     \set location :tablespace_dir

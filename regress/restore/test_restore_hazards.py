@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.process import Command, make_dir
+from harness.process import CHECKOUT, Command, make_dir
 from harness.store import Store
 from restoring import HANG_SECONDS, Server, dump, filled, new_server
 from rig import wait_until
@@ -167,7 +167,7 @@ def test_long_chain_of_functions(server: Server) -> None:
 def test_libpq_without_memory(server: Server, three: Path) -> None:
     library = make_dir(server.path()) / "starve.so"
     subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
-                    Path(__file__).with_name("starve_libpq.c"), "-ldl"], check=True)
+                    CHECKOUT / "regress/support/starve_libpq.c", "-ldl"], check=True)
     with server.database() as database:
         result = server.restore(three, database, "-j2", env={"LD_PRELOAD": str(library)})
         assert result.status == 1 and "could not send data" in result.stderr
