@@ -57,10 +57,11 @@ def pytest_report_header(config: pytest.Config) -> list[str]:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item,
                               call: "pytest.CallInfo[None]") -> Generator[None, Any, None]:
-    """A missing major skips the test, except in CI, where a skip would go unnoticed."""
+    """A missing major skips the test. In CI, where that would go unnoticed, only a new one does."""
     report = (yield).get_result()
     if call.excinfo and call.excinfo.errisinstance(majors.MissingMajor):
-        if os.environ.get("CI") != "true":
+        if os.environ.get("CI") != "true" or call.excinfo.errisinstance(
+                majors.MissingUpcomingMajor):
             report.outcome = "skipped"
             report.longrepr = (str(item.path), item.location[1], str(call.excinfo.value))
 

@@ -10,7 +10,9 @@ DEB_PACKAGES="dpkg-dev"
 CHECK_PACKAGES="libcmocka-dev python3-pytest python3-pytest-xdist mypy flake8 shellcheck
     clang clang-format clang-tidy libclang-rt-dev rsync git lintian man-db bash-completion
     ansible-core postgresql-common"
-CHECK_MAJORS="10 13 14 15 16 17 18"
+CHECK_MAJORS="9.6 10 13 14 15 16 17 18 19"
+# So new that only Debian's sid or experimental may have it. scripts/harness/majors.py agrees.
+UPCOMING_MAJOR=19
 
 # scripts/harness/majors.py searches the same places.
 DEBIAN_ROOT=/usr/lib/postgresql
@@ -88,6 +90,13 @@ conda_forge() {
     micromamba "$@" --yes --quiet --override-channels --channel conda-forge >/dev/null
 }
 
+unpack_from_debian() {
+    have apt-get || return 1
+    have patchelf || install_packages patchelf || return 1
+    say "unpacking PostgreSQL $1 from Debian's sid or experimental into $own_root/$1"
+    "$(dirname "$0")/debian_postgres.sh" "$1" "$own_root/$1" >/dev/null
+}
+
 get_major() {
     has_major "$1" && return 0
     gave_up_on "$1" && return 1
@@ -98,6 +107,9 @@ get_major() {
         say "installing PostgreSQL $1 from conda-forge into $own_root/$1"
         # The servers run as another user when the tests are started by root.
         (umask 022 && conda_forge create --prefix "$own_root/$1" "postgresql=$1") && return 0
+    fi
+    if [ "$1" = "$UPCOMING_MAJOR" ] && unpack_from_debian "$1"; then
+        return 0
     fi
     # With neither source in reach there was no search, and the next run may have one.
     if have micromamba || can_use_apt; then give_up_on "$1"; fi
@@ -137,7 +149,7 @@ get_all_majors() {
         get_major "$major" || absent="$absent $major"
     done
     require_a_target
-    [ -z "$absent" ] || say "no PostgreSQL$absent from apt or micromamba; their tests are skipped"
+    [ -z "$absent" ] || say "no source has PostgreSQL$absent; their tests are skipped"
 }
 
 # Debian builds PostGIS only for its own PostgreSQL, so that is installed too.

@@ -39,7 +39,7 @@ def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> No
     old, new = map(majors.find, pair) if pair else majors.default_pair()
     jobs = JOBS[seed % len(JOBS)]
     print(f"seed {seed}: {old.number} to {new.number} at -j{jobs}")
-    source = random_schema(seed, old.number)
+    source = random_schema(seed, int(old.number))
     try:
         upgrade = store.prepare(source, old, new, workdir, tool, jobs=jobs)
         report = upgrade.run().report
@@ -59,7 +59,7 @@ def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> No
 def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int) -> None:
     pair = PAIRS[seed % len(PAIRS)]
     old, new = map(majors.find, pair) if pair else majors.default_pair()
-    source = staged(store, random_schema(seed, old.number), ANY_TRAFFIC, NO_OBSTACLES, new)
+    source = staged(store, random_schema(seed, int(old.number)), ANY_TRAFFIC, NO_OBSTACLES, new)
     try:
         rig = make_rig(source, jobs=JOBS[seed % len(JOBS)], pair=(old, new))
         use_stage(rig)

@@ -74,6 +74,8 @@ class Cluster:
     def start(self, settings: Settings = {}) -> None:
         chosen = {**QUIET, **settings, "listen_addresses": "", "port": PORT,
                   "unix_socket_directories": self.root}
+        if self.major.number < 10:
+            del chosen["max_logical_replication_workers"]
         options = shlex.join(f"--{name}={value}" for name, value in chosen.items())
         command = self.command("pg_ctl", "start", "-w", "-D", self.data, "-l", self.log,
                                "-o", options)

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from .process import HarnessError
 
 ACCELERATED = range(15, 19)
+# So new that scripts/setup.sh may find no source for it.
+UPCOMING = 19
 DEBIAN_ROOT = Path("/usr/lib/postgresql")
 
 
@@ -15,9 +18,15 @@ class MissingMajor(HarnessError):
     """The machine lacks a version that was asked for."""
 
 
+class MissingUpcomingMajor(MissingMajor):
+    """It lacks one that no machine can count on having."""
+
+
 @dataclass(frozen=True)
 class Major:
-    number: int
+    """`number` is an int from 10 on, and has two parts before that, as in 9.6."""
+
+    number: float
     bindir: Path
 
     @property
@@ -38,21 +47,23 @@ def _roots() -> list[Path]:
 
 
 @functools.cache
-def installed(debian: bool = False) -> dict[int, Major]:
-    found: dict[int, Major] = {}
+def installed(debian: bool = False) -> dict[float, Major]:
+    found: dict[float, Major] = {}
     for root in [DEBIAN_ROOT] if debian else _roots():
         for program in root.glob("*/bin/pg_upgrade"):
             name = program.parents[1].name
-            if name.isdigit():
-                found.setdefault(int(name), Major(int(name), program.parent))
+            if re.fullmatch(r"\d+|9\.\d", name):
+                number = int(name) if name.isdigit() else float(name)
+                found.setdefault(number, Major(number, program.parent))
     return dict(sorted(found.items()))
 
 
-def find(number: int, debian: bool = False) -> Major:
+def find(number: float, debian: bool = False) -> Major:
     if major := installed(debian).get(number):
         return major
-    raise MissingMajor(f"{'Debian package of ' if debian else ''}PostgreSQL {number} is not "
-                       "installed; scripts/setup.sh check installs what it can")
+    missing = MissingUpcomingMajor if number >= UPCOMING else MissingMajor
+    raise missing(f"{'Debian package of ' if debian else ''}PostgreSQL {number} is not "
+                  "installed; scripts/setup.sh check installs what it can")
 
 
 def default_pair() -> tuple[Major, Major]:
@@ -62,6 +73,6 @@ def default_pair() -> tuple[Major, Major]:
     if not targets:
         raise MissingMajor("none of PostgreSQL 15 to 18 is installed; run scripts/setup.sh demo")
     new = max(targets)
-    old = min((number for number in majors if number < new),
+    old = min((number for number in majors if 10 <= number < new),
               key=lambda number: abs(number - 15), default=new)
     return majors[old], majors[new]
