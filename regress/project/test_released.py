@@ -1,0 +1,144 @@
+"""What the released program made, shipped or offered keeps working with the program under test."""
+
+import dataclasses
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.process import CHECKOUT, Command, hand_over, make_dir
+from harness.sources import Source
+from harness.store import Store
+from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows
+from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_adopted, staged, use_stage
+
+RELEASED = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
+
+
+@pytest.fixture
+def sources(store: Store) -> Path:
+    """The released tree, built."""
+    git = ["git", "-C", str(CHECKOUT)]
+    if not shutil.which("git"):
+        pytest.skip("git is not installed, and the released program is built from its history")
+    if subprocess.run([*git, "cat-file", "-e", RELEASED], capture_output=True).returncode != 0:
+        pytest.skip(f"these sources have no git history with the released commit {RELEASED[:7]}")
+
+    def build(folder: Path) -> None:
+        archive = subprocess.run([*git, "archive", RELEASED], stdout=subprocess.PIPE, check=True)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        # `make check` hands its own variables and job server down to the tests.
+        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", "CFLAGS=-O0",
+                        "build/pg_hoist"], cwd=folder, env={**os.environ, "MAKEFLAGS": ""},
+                       check=True)
+        hand_over(Path(shutil.copy(folder / "build" / "pg_hoist", folder)))
+
+    return store.once("released", build)
+
+
+@pytest.fixture
+def released(sources: Path) -> Path:
+    return sources / "pg_hoist"
+
+
+def test_its_stage_is_adopted(store: Store, make_rig: MakeRig, released: Path) -> None:
+    source = staged(store, Source("released", SAMPLE.script), ANY_TRAFFIC)
+    rig = make_rig(dataclasses.replace(source, pg_hoist=released), ["--link"])
+    use_stage(rig)
+    assert_adopted(rig.run())
+    rig.assert_equals_stock()
+
+
+def test_its_wrap_directories_survive_an_update(store: Store, make_rig: MakeRig,
+                                                released: Path) -> None:
+    """A package replaces the program under its name, and does not write them again."""
+    rig = make_rig(args=["--retain"], tool="wrap")
+    installed = make_dir(rig.root / "installed") / "pg_hoist"
+    rig.upgrade.pg_hoist = hand_over(Path(shutil.copy(released, installed)))
+    stand_ins = [rig.upgrade.wrap("-b") / "pg_ctl", rig.upgrade.wrap("-B") / "pg_restore"]
+    installed.unlink()
+    hand_over(Path(shutil.copy(store.pg_hoist(), installed)))
+    assert all(program.samefile(installed) for program in stand_ins)
+    rig.run()
+    assert len(list(rig.new.data.glob("pg_upgrade_output.d/*/dump/*.survey"))) == 4
+    rig.assert_equals_stock()
+
+
+def test_its_configuration_file_is_obeyed(make_rig: MakeRig, sources: Path) -> None:
+    """With every key in use: those that a report shows at other values than their defaults."""
+    rig = make_rig(jobs=None)
+    chosen = {"jobs": "3", "shortcuts": "off", "pipeline": "off", "stage": "'absent'",
+              "trace": "'trace.json'"}
+
+    def enable(line: re.Match[str]) -> str:
+        return f"{line[1]} = {chosen.get(line[1], line[2])}"
+
+    shipped = (sources / "configs" / "pg_hoist.conf").read_text()
+    text, keys = re.subn(r"^#(\w+) = (.*)", enable, shipped, flags=re.M)
+    assert keys == 8
+    (rig.root / "pg_hoist.conf").write_text(text)
+    rig.add("--config", rig.root / "pg_hoist.conf")
+    outcome = rig.run()
+    assert_replayed(outcome)
+    assert {key: outcome.report["settings"][key] for key in chosen} == {
+        "jobs": 3, "shortcuts": False, "pipeline": False, "stage": str(rig.root / "absent"),
+        "trace": str(rig.root / "trace.json")}
+    assert_rows(rig.new)
+
+
+def interface(program: Path) -> set[tuple[str, str]]:
+    """Each command with its options, as in "-j, --jobs=", and its variables, by its own help."""
+    def help_of(*command: str) -> str:
+        return Command([program, *command, "--help"], program.parent).run().stdout
+
+    found = set()
+    for command in re.findall(r"^  pg_hoist ([a-z]+)", help_of(), re.M):
+        text = help_of(command)
+        found |= {(command, word) for word in re.findall(r"^ +((?:-., )?--[\w-]+=?)", text, re.M)}
+        found |= {(command, word) for word in re.findall(r"PG_HOIST_\w+", text)}
+    return found
+
+
+def test_its_commands_options_and_variables_remain(store: Store, sources: Path,
+                                                   released: Path) -> None:
+    before, now = interface(released), interface(store.pg_hoist())
+    assert {("upgrade", "-j, --jobs="), ("restore", "PG_HOIST_SPOOL_MB")} <= before
+    assert before - now == set()
+    documented = re.findall(r"PG_HOIST_\w+", (sources / "configs" / "pg_hoist.conf").read_text())
+    assert set(documented) - {word for _, word in now} == set()
+
+
+def keys_of(value: object, path: str) -> Iterator[str]:
+    """The path of each key, and again with the type of its value unless that is null."""
+    yield path
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from keys_of(member, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from keys_of(item, f"{path}[]")
+    elif value is not None:
+        yield f"{path}: {'number' if type(value) in (int, float) else type(value).__name__}"
+
+
+def report_keys(rig: Rig, program: Path) -> set[str]:
+    """Of a rehearsal that fails, one that succeeds, and the upgrade."""
+    rig.upgrade.pg_hoist = program
+    with rig.old.running():
+        rig.old.psql(UNQUALIFIED_CALL, "app")
+        reports = {"failure": Rehearsal(rig.upgrade).run(check=False).report}
+        rig.old.psql("DROP TABLE path", "app")
+        reports["rehearsal"] = Rehearsal(rig.upgrade, "--stage", rig.root / "stage").run().report
+    reports["upgrade"] = rig.run().report
+    return {key for name, report in reports.items() for key in keys_of(report, name)}
+
+
+def test_its_report_keys_remain(store: Store, make_rig: MakeRig, released: Path) -> None:
+    before = report_keys(make_rig(root="before"), released)
+    assert {"failure.failures[].detail", "rehearsal.rehearsal.dump_locks: number",
+            "upgrade.databases[].verify.end", "upgrade.slowest_objects[].object"} <= before
+    assert before - report_keys(make_rig(root="now"), store.pg_hoist()) == set()
