@@ -14,7 +14,7 @@ from harness.process import hand_over, make_dir
 from harness.sources import Source
 from harness.store import Store
 from harness.upgrade import Outcome
-from replicating import follow, subscribe
+from replicating import assert_cannot_apply, follow, subscribe
 from rig import WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, slow, wait_until
 from staging import UNQUALIFIED_CALL, Rehearsal, assert_adopted, listing
 
@@ -187,7 +187,6 @@ def test_stage_from_a_standby(make_rig: MakeRig, workdir: Path) -> None:
         assert rig.new.psql("SELECT nextval('fleeting'), count(*) FROM items", "app") == "78|100"
 
 
-@pytest.mark.slow
 def test_no_subscription_starts(store: Store, make_rig: MakeRig) -> None:
     """Dumps from 17 on enable subscriptions. A scratch worker would consume production's slot."""
     rig = make_rig(pair=(majors.find(17), majors.find(18)))
@@ -198,15 +197,12 @@ def test_no_subscription_starts(store: Store, make_rig: MakeRig) -> None:
         running = Rehearsal(rig.upgrade, "-B", rig.bin.folder,
                             "-O", "-c max_logical_replication_workers=4").start()
         gate.wait(running)
-        assert scratch_server(rig).psql(
-            "SELECT subenabled, pg_sleep(1) FROM pg_subscription;"
-            "SELECT count(pid) FROM pg_stat_subscription") == "t|\n0"
+        assert_cannot_apply(scratch_server(rig))
         gate.open()
         running.wait()
     assert "connection received" not in publisher.log.read_text()
 
 
-@pytest.mark.slow
 def test_login_trigger_does_not_fire(make_rig: MakeRig) -> None:
     """It would write to production on each of the rehearsal's connections."""
     rig = make_rig(pair=(majors.find(17), majors.find(18)))
@@ -221,8 +217,8 @@ def test_login_trigger_does_not_fire(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.parametrize("name, moment, staging", [
-    ("SIGINT", "dump", False), ("SIGKILL", "restore", True), slow("SIGTERM", "restore", True),
-    slow("SIGHUP", "globals", False), slow("SIGKILL", "dump", False),
+    ("SIGINT", "dump", False), ("SIGKILL", "restore", True), ("SIGTERM", "restore", True),
+    ("SIGHUP", "globals", False), slow("SIGKILL", "dump", False),
     slow("SIGKILL", "globals", True), slow("SIGINT", "checks", True)])
 def test_signal(make_rig: MakeRig, name: str, moment: str, staging: bool) -> None:
     """pg_ctl has detached the scratch server, and the dump holds locks in production."""

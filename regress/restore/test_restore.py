@@ -585,7 +585,9 @@ def test_password_prompt(store: Store, mates: Path, option: list[str], status: i
         guarded.psql("ALTER ROLE loader PASSWORD 'open sesame'; CREATE DATABASE d OWNER loader")
         rules = guarded.cluster.data / "pg_hba.conf"
         rules.write_text("local all loader scram-sha-256\n" + rules.read_text())
-        guarded.psql("SELECT pg_reload_conf(), pg_sleep(0.2)")
+        guarded.psql("SELECT pg_reload_conf()")
+        probe = guarded.cluster.psql_command("-w", "-U", "loader", database="d")
+        wait_until(lambda: "password" in probe.run(check=False).stderr, "the new rule")
         like = guarded.cluster.command("psql")
         command = Command(["sh", "-c", 'cat "$0" | "$@"', mates, guarded.pg_hoist, "restore", "-O",
                            "-j3", "-U", "loader", "-d", "d", *option], like.cwd, like.env)

@@ -3,7 +3,7 @@
 from harness.cluster import PORT, SUPERUSER, Cluster
 from harness.process import hand_over
 from harness.store import Store
-from rig import Rig, configure, wait_until
+from rig import Rig, Server, configure, wait_until
 
 APPLYING = {"max_logical_replication_workers": 4, "wal_retrieve_retry_interval": "50ms"}
 LOGICAL = {"wal_level": "logical"}
@@ -39,3 +39,11 @@ def subscribe(store: Store, rig: Rig) -> Cluster:
         wait_for_rows(rig.old, "feed", 1)
     publisher.psql("INSERT INTO feed VALUES (2)")
     return publisher
+
+
+def assert_cannot_apply(server: Server) -> None:
+    """It has an enabled subscription, and no worker for it now or until its next start."""
+    assert server.psql("SELECT subenabled FROM pg_subscription") == "t"
+    assert server.psql("SHOW max_logical_replication_workers") == "0"
+    assert server.psql("SELECT count(*) FROM pg_stat_activity"
+                       " WHERE backend_type LIKE 'logical replication%'") == "0"

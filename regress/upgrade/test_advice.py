@@ -1,9 +1,9 @@
 """The last lines of a failed run are followed to the letter, so they must rest on proof."""
 
+import contextlib
 import os
 import re
 import signal
-import time
 
 import pytest
 
@@ -28,14 +28,14 @@ def upgrade_and_write(rig: Rig) -> None:
 
 
 @pytest.mark.parametrize("args, serving", [
-    (["--link"], False), (["--link"], True), ([], False), slow([], True), slow(["--swap"], False)])
+    (["--link"], False), (["--link"], True), ([], False), slow([], True), (["--swap"], False)])
 def test_repeating_a_finished_upgrade(make_rig: MakeRig, args: list[str], serving: bool) -> None:
     rig = make_rig(WITH_TABLESPACES, args)
     upgrade_and_write(rig)
     if serving:
         rig.new.start()
-    for more in [], ["--no-such-option"], ["--initdb"]:
-        rig.upgrade.args = [*args, *more]
+    for again in args, [*args, "--no-such-option"], [*args, "--initdb"]:
+        rig.upgrade.args = again
         text = advice(rig.run(check=False))
         assert "has been used" in text and "Touch nothing" in text
         assert not HARMFUL.search(text)
@@ -130,7 +130,6 @@ def test_swapped_options_are_named(make_rig: MakeRig) -> None:
     assert "swapped" in text and not HARMFUL.search(text)
 
 
-@pytest.mark.slow
 def test_used_cluster_that_is_slow_to_stop_is_not_crashed(make_rig: MakeRig) -> None:
     rig = make_rig()
     with rig.new.running():
@@ -146,8 +145,13 @@ def test_used_cluster_that_is_slow_to_stop_is_not_crashed(make_rig: MakeRig) -> 
     gate.open()
     wait_until(lambda: "stopping" in (rig.new.data / "postmaster.pid").read_text(), "the stop")
 
-    # Longer than the clean-up waits for a server that it may kill.
-    time.sleep(3)
-    os.kill(writer, signal.SIGCONT)
+    # The clean-up gives up only after it has tried every signal that it is willing to send.
+    try:
+        running.wait_for_output("a server of this upgrade is still shutting down", 120)
+        assert rig.new.postmaster_pid() == server.pid
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(writer, signal.SIGCONT)
     assert "has been used" in advice(running.wait(check=False))
+    wait_until(lambda: not rig.new.postmaster_pid(), "the end of the stop")
     assert rig.new.controldata()["Database cluster state"] == "shut down"

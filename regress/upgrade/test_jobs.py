@@ -16,31 +16,37 @@ DATABASES = Source("busy", r"""
     SELECT format('CREATE DATABASE d%s TEMPLATE app', i) FROM generate_series(1, 3) i \gexec
 """, analyze=False)
 
-# A backend logs its end a little after the client has hung up and opened its next connection.
-LINGER = 0.05
 # What pg_upgrade runs by itself while the dumps go on. Its own connections have no name.
 NOT_JOBS = ("psql", "vacuumdb", "pg_dumpall", "pg_upgrade")
 
 
 def log_connections(rig: Rig) -> None:
+    # The display of progress looks into a stall through a connection that is not a job.
+    rig.upgrade.env = {**rig.upgrade.env, "PG_HOIST_PROGRESS": "off"}
     for option, side in (("-o", "old"), ("-O", "new")):
-        rig.add("--retain", option, "-c log_connections=on -c log_disconnections=on"
+        rig.add("--retain", option, "-c log_connections=on -c log_duration=on"
                                     f" -c log_line_prefix=@{side}:%n:%p:")
 
 
 def most_connections(rig: Rig, sides: str) -> int:
-    opened, changes = {}, []
+    """A connection counts from its authorization to the end of its last statement.
+
+    The server logs both while the client waits for it. It logs a disconnection at its leisure,
+    when the client may long have opened the next connection.
+    """
+    spans: list[list[float]] = []
+    latest: dict[str, list[float]] = {}
     for time, pid, event, rest in re.findall(
-            rf"@(?:{sides}):([\d.]+):(\d+):LOG:  (connection authorized|disconnection):(.*)",
+            rf"@(?:{sides}):([\d.]+):(\d+):LOG:  (connection authorized|duration):(.*)",
             rig.logs()):
-        name = rest.partition("application_name=")[2]
-        if event == "connection authorized" and name and name not in NOT_JOBS:
-            opened[pid] = float(time)
-        elif event == "disconnection" and pid in opened:
-            start, end = opened.pop(pid), float(time) - LINGER
-            if start < end:
-                changes += [(start, 1), (end, -1)]
-    assert changes and not opened
+        if event == "connection authorized":
+            latest[pid] = []
+            name = rest.partition("application_name=")[2]
+            if name and name not in NOT_JOBS:
+                spans.append(latest[pid])
+        latest[pid].append(float(time))
+    changes = [change for span in spans for change in ((span[0], 1), (span[-1], -1))]
+    assert changes
     return max(itertools.accumulate(change for _, change in sorted(changes)))
 
 

@@ -1,7 +1,7 @@
 """The dumps overlap with the preparation of the new cluster and with the restores."""
 
+import re
 import subprocess
-import time
 
 from harness.process import hand_over
 from harness.sources import Source
@@ -73,7 +73,10 @@ def test_restores_wait_for_pg_upgrade_and_for_template1(make_rig: MakeRig) -> No
     globals_done.wait(running)
     wait_until(lambda: len(list(rig.new.data.glob("pg_upgrade_output.d/*/dump/*.survey"))) == 4,
                "the dumps")
-    time.sleep(0.2)
+    # A line of progress names this phase only while pg_hoist neither dumps nor restores.
+    seen = len(rig.upgrade.output())
+    wait_until(lambda: re.search(r"pg_hoist: prepare, .* so far", rig.upgrade.output()[seen:]),
+               "pg_hoist to say that it is idle")
     assert Server.of(rig.new).psql("SELECT count(*) FROM pg_database") == "3"
     globals_done.open()
     restored.wait(running)

@@ -29,12 +29,15 @@ def delay_hook(rig: Rig, sql: str) -> None:
 @pytest.mark.parametrize("colour", [True, pytest.param(False, marks=pytest.mark.sanitize)])
 def test_display_on_a_terminal(make_rig: MakeRig, colour: bool) -> None:
     rig = make_rig(MANY, jobs=1)
-    delay_hook(rig, "SELECT pg_sleep(1.1);")
+    checks, hook = rig.hold("checks"), rig.bin.gate("table")
+    # The summary names no object that took less than a second.
+    delay_hook(rig, f"{hook.sql} SELECT pg_sleep(1.1);")
+    cues = {r"pg_hoist: checks, [\d.]+ s so far": checks.open,
+            r'database "app": \d+ of 15\d objects, \d+/s, [\d.]+ s left': hook.open}
     rig.upgrade.env = {**rig.upgrade.env, "TERM": "xterm", "NO_COLOR": "" if colour else "1"}
-    status, screen = run_on_terminal(rig.upgrade.command())
+    status, screen = run_on_terminal(rig.upgrade.command(), cues=cues)
     assert status == 0
-    assert re.search(r'database "app": \d+ of 15\d objects, \d+/s, [\d.]+ s left', screen)
-    assert re.search(r"pg_hoist: checks, [\d.]+ s so far", screen)
+    assert [pattern for pattern in cues if not re.search(pattern, screen)] == []
     assert bool(re.search(r"\033\[\d*m", screen)) == colour
     assert "\033[2J" not in screen
 
@@ -44,7 +47,12 @@ def test_display_on_a_terminal(make_rig: MakeRig, colour: bool) -> None:
     text = re.sub(drawn, "", screen).replace("\033[J", "")
     assert "\033" not in text
     assert re.search(r"^Restoring database schemas in the new cluster +ok\r$", text, re.M)
-    assert re.search(r'slowest: TABLE "public"."hook" in database "app", 1\.\d s', text)
+    slowest = rig.upgrade.report()["slowest_objects"]
+    seconds = {each["object"]: each["seconds"] for each in slowest}
+    assert seconds['TABLE "public"."hook"'] >= 1.1
+    shown = re.search(r'slowest: (.*) in database "app", ([\d.]+) s', text)
+    assert shown and shown[1] == slowest[0]["object"]
+    assert float(shown[2]) == pytest.approx(slowest[0]["seconds"], rel=0.1)
 
 
 def test_a_log_says_what_a_stall_waits_for(make_rig: MakeRig) -> None:

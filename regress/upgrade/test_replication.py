@@ -9,8 +9,8 @@ from harness import majors
 from harness.cluster import Cluster, discard
 from harness.process import Command, make_dir
 from harness.store import Store
-from replicating import APPLYING, LOGICAL, follow, subscribe, wait_for_rows
-from rig import MakeRig, assert_replayed, configure
+from replicating import APPLYING, LOGICAL, assert_cannot_apply, follow, subscribe, wait_for_rows
+from rig import MakeRig, Server, assert_replayed, configure
 
 
 def replicate(primary: Cluster, standby: Cluster, count: int) -> None:
@@ -56,8 +56,10 @@ def test_subscriber_applies_nothing_during_the_upgrade(store: Store, make_rig: M
     """Before 17, -b leaves the apply workers running, after pg_upgrade has read the counters."""
     rig = make_rig(pair=(majors.find(15), majors.default_pair()[1]))
     subscribe(store, rig)
-    rig.bin.before("pg_dumpall", "sleep 0.5")
-    assert_replayed(rig.run())
+    running, gate = rig.start_until("checks")
+    assert_cannot_apply(Server.of(rig.old))
+    gate.open()
+    assert_replayed(running.wait())
     for cluster in (rig.old, rig.new):
         with cluster.running():
             assert cluster.psql("SELECT count(*) FROM feed", "app") == "1"
