@@ -200,7 +200,6 @@ def test_rollback_before_rsync(site: Site, steps: Steps) -> None:
     site.assert_replicating(site.old, 102)
 
 
-@pytest.mark.slow
 def test_rollback_after_a_failure_and_second_attempt(site: Site) -> None:
     site.stop()
     site.primary.configure(site.primary.path("NEW"), {"shared_preload_libraries": "absent"})

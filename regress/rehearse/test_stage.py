@@ -265,8 +265,7 @@ def test_life_after_adoption(store: Store, make_rig: MakeRig, shop: Staged) -> N
     live_on(store, rig)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("old, new", [(13, 15), (14, 16), (15, 17), (17, 18)])
+@pytest.mark.parametrize("old, new", [slow(13, 15), (14, 16), slow(15, 17), slow(17, 18)])
 def test_across_majors(store: Store, make_rig: MakeRig, old: int, new: int) -> None:
     """Before 18 a database is copied through the buffers, unless the adoption says otherwise."""
     pair = majors.find(old), majors.find(new)
@@ -320,10 +319,9 @@ def test_without_checksums(store: Store, workdir: Path, shop: Staged) -> None:
     assert rig.new.controldata()["Data page checksum version"] == "0"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name, old, new", [
-    ("everything", 15, 18), ("hostile", 15, 18), ("hazards", 15, 18),
-    ("everything", 10, 17), ("hostile", 13, 15), ("hazards", 14, 16)])
+    ("everything", 15, 18), slow("hostile", 15, 18), slow("hazards", 15, 18),
+    slow("everything", 10, 17), slow("hostile", 13, 15), slow("hazards", 14, 16)])
 def test_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
     pair = majors.find(old), majors.find(new)
     rig = make_rig(staged(store, fixture(name), ANY_TRAFFIC, NO_OBSTACLES, pair[1]), pair=pair)
@@ -516,8 +514,7 @@ def assert_unusable(rig: Rig, message: str) -> None:
     assert_rows(rig.new)
 
 
-@pytest.mark.parametrize("name", [name if name == "collations" else slow(name)
-                                  for name in UNUSABLE])
+@pytest.mark.parametrize("name", UNUSABLE)
 def test_unusable_stage(make_rig: MakeRig, sample: Staged, name: str) -> None:
     """The manifest ties a stage to the programs, and to the catalogs that initdb makes."""
     spoil, message = UNUSABLE[name]
@@ -528,7 +525,6 @@ def test_unusable_stage(make_rig: MakeRig, sample: Staged, name: str) -> None:
     assert not (stage / "SPENT").exists()
 
 
-@pytest.mark.slow
 def test_stage_in_use(make_rig: MakeRig, sample: Staged) -> None:
     rig = make_rig(sample)
     descriptor = os.open(use_stage(rig), os.O_RDONLY)
@@ -539,7 +535,6 @@ def test_stage_in_use(make_rig: MakeRig, sample: Staged) -> None:
         os.close(descriptor)
 
 
-@pytest.mark.slow
 def test_changed_library(make_rig: MakeRig) -> None:
     """An extension's code has had a hand in the catalogs, through its types' input functions."""
     rig = make_rig()
@@ -557,7 +552,6 @@ def test_changed_library(make_rig: MakeRig) -> None:
     assert_unusable(rig, 'autoinc.so" has changed')
 
 
-@pytest.mark.slow
 def test_stage_of_another_cluster(store: Store, make_rig: MakeRig, shop: Staged) -> None:
     """Equal OIDs and names prove nothing. Where the dumps are equal too, adoption is right."""
     rig = make_rig(SAMPLE)
@@ -566,7 +560,6 @@ def test_stage_of_another_cluster(store: Store, make_rig: MakeRig, shop: Staged)
     rig.assert_equals_stock()
 
 
-@pytest.mark.slow
 def test_stage_for_another_major(store: Store, make_rig: MakeRig) -> None:
     old = majors.find(15)
     rig = make_rig(SAMPLE, pair=(old, majors.find(18)))
@@ -601,7 +594,6 @@ def test_failed_upgrade_leaves_the_stage_whole_or_spent(make_rig: MakeRig, sampl
     assert_unusable(rig, "it is spent")
 
 
-@pytest.mark.slow
 def test_adopted_database_is_verified(make_rig: MakeRig) -> None:
     """Both dumps tell the same lie here, so only the verification can catch it."""
     rig = make_rig(args=["--link"])
@@ -609,7 +601,8 @@ def test_adopted_database_is_verified(make_rig: MakeRig) -> None:
     rig.bin.edit_dump("app", '"label" "text"', '"label" "bytea"')
     with rig.old.running():
         rig.old.psql("DELETE FROM pg_statistic", "app")
-        rehearsal = Rehearsal(rig.upgrade, "-B", rig.bin.folder, "--stage", rig.root / "stage")
+        rehearsal = Rehearsal(rig.upgrade, "-B", rig.bin.folder, "--stage", rig.root / "stage",
+                              "--verify=warn")
         assert "does not match the old cluster" in rehearsal.run().output
     rig.add("--stage", rig.root / "stage")
     outcome = rig.run(check=False)

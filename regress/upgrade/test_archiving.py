@@ -27,7 +27,6 @@ def test_new_cluster_archives_nothing(make_rig: MakeRig, tool: Tool, args: list[
         assert rig.new.psql("SHOW archive_mode") == "on"
 
 
-@pytest.mark.slow
 def test_start_for_logical_slots_archives_nothing(make_rig: MakeRig) -> None:
     rig = make_rig(pair=(majors.find(17), majors.find(18)))
     archive = make_dir(rig.root / "archive")

@@ -72,7 +72,6 @@ def test_sigkill(make_rig: MakeRig, target: str, moment: str, order: str) -> Non
     rig.assert_second_attempt_succeeds(None)
 
 
-@pytest.mark.slow
 def test_impatient_signals(make_rig: MakeRig) -> None:
     """The second Ctrl-C must not cut the clean-up short."""
     rig = victim(make_rig, "pipeline")
@@ -205,6 +204,22 @@ def test_failing_statement(make_rig: MakeRig, order: str) -> None:
     assert "COMMENT ON TABLE public.absent IS 'the statement'" in outcome.output
     assert len(rig.new_tablespace_dirs()) == 2
     assert_recoverable(rig, outcome)
+
+
+REMOTE = Source("remote", """
+    CREATE FOREIGN DATA WRAPPER nothing;
+    CREATE SERVER far FOREIGN DATA WRAPPER nothing OPTIONS (password 'sesame');
+    CREATE USER MAPPING FOR PUBLIC SERVER far OPTIONS (password 'sesame');""", analyze=False)
+
+
+@pytest.mark.parametrize("kind", ["SERVER", "USER MAPPING"])
+def test_failing_statement_with_a_password_is_withheld(make_rig: MakeRig, kind: str) -> None:
+    rig = make_rig(REMOTE)
+    rig.bin.edit_dump("app", f"CREATE {kind} ", r"SELECT 1 / 0; \g<0>")
+    outcome = rig.run(check=False)
+    assert outcome.status == 1
+    assert f"could not restore {kind}" in outcome.output and "division by zero" in outcome.output
+    assert "sesame" not in outcome.output + str(outcome.report)
 
 
 @pytest.mark.parametrize("program, order", matrix(

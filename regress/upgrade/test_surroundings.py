@@ -78,7 +78,7 @@ def test_sockets_and_files_are_private(make_rig: MakeRig) -> None:
     rig.assert_nothing_left()
 
 
-@pytest.mark.parametrize("shared", ["both", "old", pytest.param("new", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shared", ["both", "old", "new"])
 def test_second_run_is_refused(make_rig: MakeRig, shared: str) -> None:
     """At this moment no server runs, so that no pid file would keep stock away."""
     rig = make_rig(args=["--no-pipeline"], root="first")

@@ -12,8 +12,7 @@ from harness.cluster import Cluster, discard
 from harness.process import hand_over
 from harness.sources import Source
 from harness.store import Store
-from rig import (ORDERS, SAMPLE, MakeRig, Rig, Server, assert_replayed, assert_rows, own_lines,
-                 slow)
+from rig import (ORDERS, SAMPLE, MakeRig, Rig, Server, assert_replayed, assert_rows, own_lines)
 
 FACTS = Source("facts", r"""
     \set location :tablespace_dir
@@ -90,8 +89,6 @@ DAMAGE = {
     "function_count": ("lonely|function|pg_proc", (
         rf'CREATE FUNCTION "public"."lonely"{SAME};',
         r"\g<0> CREATE FUNCTION public.lonely(int) RETURNS int LANGUAGE sql AS 'SELECT 1';")),
-}
-MORE_DAMAGE = {
     "minimum_multixact": ("plain_table", frozen("plain_table", "relminmxid")),
     "toast_file_number": ("toasted_table|pg_toast_", setter("toast_relfilenode", "toasted_table")),
     "toast_frozen_xid": ("toasted_table|pg_toast_", (
@@ -137,9 +134,9 @@ def test_undamaged_facts_pass(make_rig: MakeRig) -> None:
     assert_replayed(make_rig(FACTS).run())
 
 
-@pytest.mark.parametrize("name", [*DAMAGE, *map(slow, MORE_DAMAGE)])
+@pytest.mark.parametrize("name", DAMAGE)
 def test_damage_fails_the_upgrade(make_rig: MakeRig, name: str) -> None:
-    named, change = {**DAMAGE, **MORE_DAMAGE}[name]
+    named, change = DAMAGE[name]
     rig = make_rig(FACTS, ["--link"])
     rig.bin.edit_dump("app", *change)
     outcome = rig.run(check=False)

@@ -61,7 +61,7 @@ def test_new_side_alone_by_variable(make_rig: MakeRig) -> None:
     pytest.param('rm "$survey"', id="missing"),
     pytest.param("sed -i '1s/\t2/\t999/' \"$survey\"", id="later_version"),
     pytest.param('truncate -s "$(($(wc -c < "$survey") / 2))" "$survey"', id="cut"),
-    pytest.param("sed -i '$d' \"$survey\"", id="cut_at_a_line", marks=pytest.mark.slow),
+    pytest.param("sed -i '$d' \"$survey\"", id="cut_at_a_line"),
 ])
 def test_bad_side_file_is_an_error(make_rig: MakeRig, damage: str) -> None:
     """Going on without it would skip the verification and lose the statistics, silently."""
