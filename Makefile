@@ -95,6 +95,7 @@ check:
 
 lint: $(C_FILES:%=$(BUILD)/tidy/%.ok)
 	clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
+	$(PYTHON) scripts/check_layers.py
 	shellcheck scripts/*.sh scripts/package/*sh .ci/run
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy

@@ -195,7 +195,7 @@
               ansible.builtin.fail:
                 msg: >-
                   The upgrade failed.
-                  {{ 'No server was started: see "Rolling back" in docs/safety.md.'
+                  {{ 'No server was started: see "Rolling back" in docs/runbook.md.'
                      if _restart is skipped else 'The old server is running again.' }}
                   {{ _outcome.stderr_lines | default([]) | join(' ') }}
 

@@ -1,4 +1,4 @@
-"""pg_hoist in the place of pg_upgrade, under the tools that call it. See docs/callers/."""
+"""pg_hoist in the place of pg_upgrade, under the tools that call it. See docs/callers.md."""
 
 import json
 import os
