@@ -22,6 +22,9 @@
 /* The settings that size the table in any major.  The list ends with NULL. */
 extern const char *const locks_settings[];
 
+/* Whether that one of them counts in this major, and so is sure to exist. */
+bool locks_counts_setting(Major major, const char *name);
+
 /* Set "major", and the rest to zero. */
 typedef struct LockTable {
     Major major;

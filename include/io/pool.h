@@ -26,6 +26,12 @@ typedef struct Supply {
     void (*release)(struct Supply *supply); /* when the job ends */
 } Supply;
 
+/*
+ * As a job's "setup": session_plain() for whichever major answers.  Before 13 a statement timeout
+ * runs for a whole message, so it cannot be lifted in the message that it would end.
+ */
+extern const char pool_plain_session[];
+
 struct Job {
     const char *activity; /* a word or two for the progress and the trace */
     const char *database; /* that it connects to; NULL if it does not */

@@ -85,3 +85,13 @@ def test_staged_upgrade(store: Store, make_rig: MakeRig, pair: tuple[Major, Majo
     assert_adopted(rig.run())
     rig.assert_equals_stock()
     assert ask(rig) == ["8|41|41", "3|3", "object 2"]
+
+
+def test_timeouts_are_lifted_in_a_message_of_their_own(make_rig: MakeRig) -> None:
+    """Before 13 a statement timeout runs for a whole message, whatever SET it holds."""
+    rig = make_rig(args=["--retain", "-o", "-c log_statement=all"],
+                   pair=(majors.find(9.6), majors.default_pair()[1]))
+    rig.run()
+    messages = rig.upgrade.logs()["pg_upgrade_server.log"].split("statement: ")
+    surveys = [message for message in messages if "COPY (SELECT 'r'::text" in message]
+    assert surveys and not any("statement_timeout" in survey for survey in surveys)

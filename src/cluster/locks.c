@@ -20,6 +20,11 @@ static const char *autovacuum_setting(Major major)
                                                       : "autovacuum_max_workers";
 }
 
+bool locks_counts_setting(Major major, const char *name)
+{
+    return !text_starts_with(name, "autovacuum") || text_is(name, autovacuum_setting(major));
+}
+
 void locks_note(LockTable *table, Span name, Span value)
 {
     uint64_t number;

@@ -148,14 +148,19 @@ static void proceed(Slot *slot)
     error_clear(&error);
 }
 
+const char pool_plain_session[] = "";
+
 static void advance(Slot *slot)
 {
     const Job *job = slot->job;
 
     slot->phase = job->setup != NULL && job->setup != slot->setup ? PHASE_SETUP : PHASE_WORK;
     slot->setup = job->setup;
-    connection_send(slot->connection,
-                    slot->phase == PHASE_SETUP ? job->setup : buf_text(&job->sql));
+    if (slot->phase == PHASE_SETUP && job->setup == pool_plain_session)
+        connection_send_plain(slot->connection, "");
+    else
+        connection_send(slot->connection,
+                        slot->phase == PHASE_SETUP ? job->setup : buf_text(&job->sql));
 }
 
 static Limit *find_limit(const Pool *pool, const Endpoint *endpoint)

@@ -207,6 +207,7 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
         mkdir(path_join(arena, directory, "log"), 0700) != 0)
         return error_file(error, "create a directory in", directory);
     engine_set_old_server(engine, &live->endpoint);
+    engine->old_server.user = live->identity.superuser;
     request_default_dump(&request, engine->major);
     args_add_all(&request.options,
                  (char *[]){"--no-password", "--lock-wait-timeout=" LOCK_TIMEOUT_MS, NULL});

@@ -66,8 +66,9 @@ static void measure_room(Target *target, PGconn *pq)
     LockTable table = {.major = target->major};
 
     for (const char *const *name = locks_settings; *name != NULL; name++)
-        locks_note(&table, span_of(*name),
-                   span_of(ask(target, pq, arena_format(&target->arena, "SHOW %s", *name))));
+        if (locks_counts_setting(table.major, *name))
+            locks_note(&table, span_of(*name),
+                       span_of(ask(target, pq, arena_format(&target->arena, "SHOW %s", *name))));
 
     uint64_t locks = locks_capacity(&table);
     uint64_t held = ask_number(target, pq, "SELECT count(*) FROM pg_locks");
