@@ -35,7 +35,7 @@ EXAMPLES = configs/pg_hoist.conf configs/upgrade.yml
 # The program reads /etc whatever the prefix, but a private prefix must not lead to a write there.
 CONFIG = $(if $(filter /usr /usr/local,$(PREFIX:/=)),configs/pg_hoist.conf)
 
-.PHONY: all install deb dist clean demo check lint unit sanitize test test-slow soak fuzz bench \
+.PHONY: all install deb dist clean demo check lint unit sanitize test test-slow test-19 soak fuzz bench \
 	bench-restore
 .SECONDARY:
 
@@ -119,6 +119,10 @@ test: all
 
 test-slow: all
 	$(PYTEST) regress -m slow
+
+# The tests of upgrades that use the default pair, with 19 as the new major.
+test-19: all
+	PG_HOIST_PAIR=15-19 $(PYTEST) regress/upgrade regress/wrap regress/rehearse
 
 SEEDS ?= 1-200
 soak: all

@@ -17,7 +17,11 @@ typedef enum Feature {
     FEATURE_ALL_FROZEN_COUNT, /* pg_class.relallfrozen */
     FEATURE_DOMAIN_ARRAYS,
     FEATURE_EVENT_TRIGGERS,
+    FEATURE_EXPRESSION_STATISTICS, /* extended ones */
     FEATURE_EXTENDED_STATISTICS,
+    FEATURE_EXTENDED_STATISTICS_DATA, /* in a catalog of their own, with common values */
+    FEATURE_INHERITED_STATISTICS,     /* extended ones, over a table's children */
+    FEATURE_LONG_ACL_ITEMS,           /* aclitem holds 32 privileges on disk */
     FEATURE_LOGICAL_REPLICATION,
     FEATURE_LOGIN_TRIGGERS, /* and the event_triggers setting */
     FEATURE_MATERIALIZED_VIEWS,
@@ -34,6 +38,7 @@ typedef enum Feature {
     FEATURE_SHORTEST_FLOATS,   /* in their text */
     FEATURE_UNKNOWN_ROW_COUNT, /* reltuples is -1 for that, and no longer 0 */
     FEATURE_UNLOGGED_SEQUENCES,
+    FEATURE_WIDE_MULTIXACT_OFFSETS,
 
     /* Of the server and its settings. */
     FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */
@@ -50,12 +55,20 @@ typedef enum Feature {
 
     /* Of its initdb and its pg_upgrade. */
     FEATURE_CHECKSUMS_BY_DEFAULT,
-    FEATURE_COPIES_LOCALE,       /* the new templates get the old encoding and locale */
-    FEATURE_STATISTICS_TRANSFER, /* planner statistics come along */
+    FEATURE_COPIES_LOCALE,        /* the new templates get the old encoding and locale */
+    FEATURE_COPIES_LARGE_OBJECTS, /* their metadata comes by COPY or as files, not by commands */
+    FEATURE_EXTENDED_TRANSFER,    /* extended statistics come along, and print as they are read */
+    FEATURE_STATISTICS_TRANSFER,  /* planner statistics come along */
 } Feature;
 
 /* A major later than those in the table has all that they have. */
 bool major_has(Major major, Feature feature);
+
+/* Whether pg_upgrade transfers the files of pg_largeobject_metadata, as it does a table's. */
+bool major_transfers_object_metadata(Major old_major, Major new_major);
+
+/* Whether pg_upgrade writes pg_multixact anew, where it otherwise copies the files. */
+bool major_converts_multixacts(Major old_major, Major new_major);
 
 /* Whether pg_hoist restores into it.  Any other is left to the stock programs. */
 bool major_is_accelerated(Major major);

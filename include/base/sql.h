@@ -24,4 +24,10 @@
 #define SQL_THIS_DATABASE                                                                          \
     "(SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())"
 
+/* pg_largeobject, pg_largeobject_metadata and their indexes. */
+#define OBJECT_DATA_OID 2613
+#define OBJECT_DATA_INDEX_OID 2683
+#define OBJECT_METADATA_OID 2995
+#define OBJECT_METADATA_INDEX_OID 2996
+
 #endif

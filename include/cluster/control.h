@@ -25,6 +25,7 @@ bool control_is_pristine(const Control *control);
 
 uint32_t control_next_xid(const Control *control);
 uint32_t control_next_multixact(const Control *control);
+uint32_t control_oldest_multixact(const Control *control);
 uint64_t control_page_size(const Control *control);
 
 void control_free(Control *control);

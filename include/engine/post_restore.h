@@ -15,6 +15,7 @@
 typedef enum PostPhase {
     POST_TABLE_STATISTICS, /* the only phase that may run before the schema is complete */
     POST_INDEX_STATISTICS,
+    POST_EXTENDED_STATISTICS,
     POST_RELATION_STATISTICS,
     POST_PREPARE,
     POST_VERIFY,

@@ -47,6 +47,12 @@ typedef struct Kind {
 
 const Kind *kind_of(const ArchiveEntry *entry) NEVER_NULL;
 
+/* Whether the entry imports planner statistics. */
+bool kind_is_statistics(const ArchiveEntry *entry);
+
+/* Whether it holds the catalog rows of large objects, which are the only data of an upgrade. */
+bool kind_is_catalog_data(const ArchiveEntry *entry);
+
 /* pg_restore's three passes over the table of contents. */
 typedef enum Pass {
     PASS_MAIN,

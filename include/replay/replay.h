@@ -28,6 +28,9 @@ typedef struct Replay {
     bool (*compose)(struct Replay *replay, Job *job, const uint32_t *steps, size_t count,
                     bool in_parts);
 
+    /* Optional: the same for an entry with data, which the plan must give a batch of its own. */
+    void (*load)(struct Replay *replay, Job *job, const ArchiveEntry *entry);
+
     /* Optional: called after each batch that has been committed. */
     void (*progress)(struct Replay *replay);
 

@@ -17,6 +17,7 @@ typedef enum Comparison {
 /* The same scope must be used on both servers. */
 typedef struct FactScope {
     Major old_major;
+    Major new_major;
     bool sequence_values; /* --swap moves the sequences' files and restores no value */
     bool none;            /* they could not be read, which --verify=warn allows */
     bool restored;        /* the one difference: this is the new server, whose tables are empty */

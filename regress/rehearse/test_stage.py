@@ -321,12 +321,16 @@ def test_without_checksums(store: Store, workdir: Path, shop: Staged) -> None:
 
 @pytest.mark.parametrize("name, old, new", [
     ("everything", 15, 18), slow("hostile", 15, 18), slow("hazards", 15, 18),
-    slow("everything", 10, 17), slow("hostile", 13, 15), slow("hazards", 14, 16)])
+    slow("everything", 10, 17), slow("hostile", 13, 15), slow("hazards", 14, 16),
+    ("everything", 16, 19), slow("everything", 13, 19), slow("everything", 15, 19),
+    slow("hazards", 18, 19), slow("hostile", 15, 19)])
 def test_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
     pair = majors.find(old), majors.find(new)
-    rig = make_rig(staged(store, fixture(name), ANY_TRAFFIC, NO_OBSTACLES, pair[1]), pair=pair)
+    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC, NO_OBSTACLES, pair[1])
+    rig = make_rig(source, pair=pair)
     use_stage(rig)
-    assert set(reasons(rig.run())) == ({"shift_jis"} if name == "hostile" else set())
+    found = reasons(rig.run())
+    assert set(found) == ({"shift_jis"} if name == "hostile" else set()), found
     rig.assert_equals_stock()
 
 

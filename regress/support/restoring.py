@@ -31,7 +31,7 @@ _LARGE_OBJECTS_AND_STATISTICS = """
     FROM pg_largeobject_metadata m, LATERAL (
         SELECT sum(length(data)) AS size, md5(string_agg(md5(data), '' ORDER BY pageno)) AS digest
         FROM pg_largeobject WHERE loid = m.oid) pages ORDER BY 1;
-    SELECT s::text FROM pg_stats s
+    SELECT to_jsonb(s) - 'tableid' FROM pg_stats s
     WHERE schemaname NOT IN ('pg_catalog', 'information_schema') ORDER BY 1"""
 
 

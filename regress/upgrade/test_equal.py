@@ -107,9 +107,12 @@ def test_fixture(compare: Compare, name: str, jobs: int) -> None:
     slow("hostile", 10, 16, 8), slow("hostile", 13, 15, 2), ("hostile", 16, 17, 1),
     ("hazards", 14, 15, 8), slow("hazards", 15, 16, 8), slow("hazards", 13, 17, 8),
     slow("hazards", 17, 18, 8),
+    slow("everything", 10, 19, 2), slow("everything", 13, 19, 8), ("everything", 15, 19, 2),
+    slow("everything", 17, 19, 2), slow("everything", 18, 19, 8), ("hostile", 17, 19, 2),
+    slow("hostile", 13, 19, 2), slow("hazards", 15, 19, 8), ("hazards", 18, 19, 8),
 ])
 def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, jobs: int) -> None:
-    compare(fixture(name), (majors.find(old), majors.find(new)), jobs)
+    compare(fixture(name, majors.find(new)), (majors.find(old), majors.find(new)), jobs)
 
 
 def test_every_shape_has_a_small_size() -> None:
@@ -127,7 +130,9 @@ def test_shape(compare: Compare, name: str, jobs: int) -> None:
     ("blobs", 10, 15), slow("blobs", 13, 16), ("blobs", 15, 17), slow("hub", 10, 16),
     slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15), ("linked", 15, 17),
     slow("partitions", 14, 16), ("partitions", 18, 18), slow("tenants", 10, 17),
-    slow("tenants", 17, 18),
+    slow("tenants", 17, 18), ("blobs", 15, 19), ("blobs", 17, 19), slow("hub", 15, 19),
+    slow("inherit", 13, 19), slow("linked", 18, 19), ("partitions", 15, 19),
+    slow("partitions", 19, 19), slow("serial", 15, 19), slow("tenants", 15, 19),
 ])
 def test_shape_across_majors(compare: Compare, name: str, old: int, new: int) -> None:
     compare(SMALL_SHAPES[name], (majors.find(old), majors.find(new)), 8)

@@ -16,7 +16,8 @@ from staging import ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, staged, use_stage
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
 # None stands for the default pair, which every machine has.
-PAIRS = [None, (13, 16), (17, 18), (14, 15), None, (10, 17), (18, 18), (15, 17)]
+PAIRS = [None, (13, 16), (17, 18), (14, 15), None, (10, 17), (18, 18), (15, 17),
+         (13, 19), (15, 19), (17, 19), (18, 19), (19, 19)]
 JOBS = [8, 2, 8, 1, 8]
 
 

@@ -22,11 +22,12 @@ def replicate(primary: Cluster, standby: Cluster, count: int) -> None:
         primary.stop()
 
 
-def test_standby_is_upgraded_by_rsync(make_rig: MakeRig, workdir: Path) -> None:
+@pytest.mark.parametrize("new", [18, 19])
+def test_standby_is_upgraded_by_rsync(make_rig: MakeRig, workdir: Path, new: int) -> None:
     """The manual's method. A standby refuses to start below the settings in its pg_control."""
     if not shutil.which("rsync"):
         pytest.skip("rsync is not installed")
-    rig = make_rig(args=["--link"], root="primary")
+    rig = make_rig(args=["--link"], root="primary", pair=(majors.find(15), majors.find(new)))
     remote = make_dir(workdir / "standby")
     old_standby = rig.old.copy(remote / "old")
     follow(old_standby, rig.old)
@@ -65,8 +66,9 @@ def test_subscriber_applies_nothing_during_the_upgrade(store: Store, make_rig: M
             assert cluster.psql("SELECT count(*) FROM feed", "app") == "1"
 
 
-def test_slots_and_subscriptions_from_17(store: Store, make_rig: MakeRig) -> None:
-    pair = majors.find(17), majors.find(18)
+@pytest.mark.parametrize("new", [18, 19])
+def test_slots_and_subscriptions_from_17(store: Store, make_rig: MakeRig, new: int) -> None:
+    pair = majors.find(17), majors.find(new)
     rig, stock = make_rig(pair=pair), make_rig(pair=pair, tool="stock", root="stock")
     publisher = subscribe(store, rig)
     for cluster in (rig.old, rig.new, stock.new):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .process import HarnessError
 
-ACCELERATED = range(15, 19)
+ACCELERATED = range(15, 20)
 # So new that scripts/setup.sh may find no source for it.
 UPCOMING = 19
 DEBIAN_ROOT = Path("/usr/lib/postgresql")
@@ -67,9 +67,12 @@ def find(number: float, debian: bool = False) -> Major:
 
 
 def default_pair() -> tuple[Major, Major]:
-    """15 to 18, or the nearest that the machine has, which may be one major twice."""
+    """PG_HOIST_PAIR=OLD-NEW; else 15 to 18, or the nearest, which may be one major twice."""
+    if chosen := os.environ.get("PG_HOIST_PAIR"):
+        first, _, second = chosen.partition("-")
+        return find(int(first)), find(int(second))
     majors = installed()
-    targets = [number for number in majors if number in ACCELERATED]
+    targets = [number for number in majors if number in ACCELERATED and number < UPCOMING]
     if not targets:
         raise MissingMajor("none of PostgreSQL 15 to 18 is installed; run scripts/setup.sh demo")
     new = max(targets)

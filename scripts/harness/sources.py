@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cluster import NEUTRAL_SESSION, Cluster
+from .majors import Major, default_pair
 from .process import CHECKOUT, HarnessError
 
 SHAPES = CHECKOUT / "scripts" / "shapes"
@@ -58,6 +59,7 @@ def shape(name: str, n: int, **variables: int) -> Source:
     return Source(f"{name}-{n}", script, (("n", n), *variables.items()))
 
 
-def fixture(name: str) -> Source:
-    """Not analyzed: a fixture decides for itself which tables have statistics."""
-    return Source(name, FIXTURES / f"{name}.sql", analyze=False)
+def fixture(name: str, new: Major | None = None) -> Source:
+    """For an upgrade to `new`. Not analyzed: it decides for itself which tables have statistics."""
+    before_19 = (new or default_pair()[1]).number < 19
+    return Source(name, FIXTURES / f"{name}.sql", (("before_19", int(before_19)),), analyze=False)

@@ -8,6 +8,7 @@
 #include "io/process.h"
 
 #define COUNTER_PREFIX "Latest checkpoint's Next"
+#define OLDEST_MULTIXACT "Latest checkpoint's oldestMultiXid:"
 
 static const char *value_after(const char *text, const char *label)
 {
@@ -32,6 +33,7 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
     bool ok = process_capture(arguments, environment.items, &output, error);
     for (Span rest = buf_span(&output); span_split(&rest, '\n', &line);)
         if (text_starts_with(line.start, COUNTER_PREFIX) ||
+            text_starts_with(line.start, OLDEST_MULTIXACT) ||
             text_starts_with(line.start, "Database block size:"))
             buf_format(&counters, "%.*s\n", SPAN_ARGS(line));
     control->bindir = arena_strdup(arena, bindir);
@@ -104,6 +106,11 @@ uint32_t control_next_multixact(const Control *control)
 {
     return (uint32_t)strtoul(value_after(control->counters, COUNTER_PREFIX "MultiXactId:"), NULL,
                              10);
+}
+
+uint32_t control_oldest_multixact(const Control *control)
+{
+    return (uint32_t)strtoul(value_after(control->counters, OLDEST_MULTIXACT), NULL, 10);
 }
 
 uint64_t control_page_size(const Control *control)

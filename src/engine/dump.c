@@ -226,6 +226,8 @@ static void write_survey_query(const Dump *dump, Buf *sql)
     if (dump->own_statistics) {
         session_for_statistics(major, sql);
         statistics_export(major, facts_dumped_relations, sql);
+        if (major_has(dump->scope.new_major, FEATURE_EXTENDED_TRANSFER))
+            statistics_export_extended(major, facts_dumped_relations, sql);
     }
     session_for_facts(major, sql);
     for (size_t i = 0; i < fact_class_count && !dump->scope.none; i++)
@@ -362,8 +364,11 @@ static Demand demand(Source *source)
 static Job *query_job(Dump *dump, void (*row)(Job *, Span),
                       void (*done)(Job *, Outcome, const Error *))
 {
-    dump->query =
-        (Job){.activity = "survey", .database = dump->database->name, .row = row, .done = done};
+    dump->query = (Job){.activity = "survey",
+                        .database = dump->database->name,
+                        .setup = pool_plain_session,
+                        .row = row,
+                        .done = done};
     return &dump->query;
 }
 
@@ -374,7 +379,6 @@ static Job *survey_job(Dump *dump)
 
     database->report->survey.start = report_now(database->engine->report);
     dump->scope.old_major = database->engine->old_locks.major;
-    session_plain(dump->scope.old_major, &job->sql);
     job->disconnect = true;
     if (survey_create(&dump->survey, database->survey_path, database->name, &dump->scope,
                       &dump->survey_error))
@@ -394,7 +398,6 @@ static Job *next(Source *source)
         dump->at = AT_PROBING;
         Job *job = query_job(dump, on_probe_row, on_probe_done);
 
-        session_plain(0, &job->sql);
         write_probe(&job->sql);
         return job;
     }
@@ -426,6 +429,7 @@ void dump_prepare(Database *database, const DumpRequest *request)
                             .next = next};
 
     /* On a live server the files of sequences lag behind, and may vanish. */
+    dump->scope.new_major = engine->major;
     dump->scope.sequence_values = request->sequence_values && !engine_is_live(engine);
     dump->own_statistics = request->statistics && !request->unfamiliar &&
                            (engine->settings->shortcuts || engine_is_live(engine));

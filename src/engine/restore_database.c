@@ -6,6 +6,7 @@
 #include "archive/reader.h"
 #include "base/copy_text.h"
 #include "base/log.h"
+#include "engine/catalog_data.h"
 #include "engine/post_restore.h"
 #include "engine/stock_restore.h"
 #include "plan/session.h"
@@ -41,6 +42,7 @@ typedef struct Restore {
     Job job; /* of the choice, or of the creation */
 
     Plan *plan;
+    CatalogData *data;
     Replay replay;
     bool post_begun;
     PostRestore post;
@@ -61,6 +63,8 @@ static void release_plan(Restore *restore)
 {
     replay_free(&restore->replay);
     plan_free(restore->plan);
+    catalog_data_close(restore->data);
+    restore->data = NULL;
     archive_free(restore->archive);
     restore->plan = NULL;
     restore->archive = NULL;
@@ -161,17 +165,29 @@ static void on_refusal(Replay *replay, const ArchiveEntry *entry, const Error *e
     engine_leave_out(container_of(replay, Restore, replay)->database, error);
 }
 
+static void on_load(Replay *replay, Job *job, const ArchiveEntry *entry)
+{
+    catalog_data_load(container_of(replay, Restore, replay)->data, job, entry);
+}
+
 static void begin_replay(Restore *restore)
 {
     Engine *engine = engine_of(restore);
     bool shortcuts = engine->settings->shortcuts;
+    Error error = {0};
 
-    restore->at = AT_REPLAY;
     if (shortcuts)
         not_null_defer(restore->archive, engine->major);
+    if (!catalog_data_open(&restore->data, restore->archive, restore->database->archive_path,
+                           engine->loop, engine->pool, &error)) {
+        fail(restore, &error);
+        return;
+    }
+    restore->at = AT_REPLAY;
     restore->plan = plan_build(restore->archive, engine->major);
     restore->replay = (Replay){.report = engine->report,
                                .database = restore->database->report,
+                               .load = on_load,
                                .progress = on_replay_progress,
                                .failed = on_replay_failure,
                                .refused = engine->mode == ENGINE_REHEARSAL ? on_refusal : NULL};
@@ -296,7 +312,7 @@ static void choose_path(Restore *restore)
         database->report->entries = restore->archive->entries.count;
         warn_of_untransferred(restore);
         vec_each (entry, &restore->archive->entries)
-            if (entry->has_data)
+            if (entry->has_data && !kind_is_catalog_data(entry))
                 reason = "its archive holds data";
         if (restore->request.unknown_option.length > 0)
             reason =

@@ -28,6 +28,7 @@ static const Kind kinds[] = {
     {"ROW SECURITY", LANE_PART, OWNER_NONE, 0, 10, 1},
     {"RULE", LANE_PART, OWNER_NONE, 0, 40, 3},
     {"STATISTICS", LANE_PART, OWNER_BY_NAME, KIND_EVALUATES, 20, 2},
+    {"EXTENDED STATISTICS DATA", LANE_PART, OWNER_NONE, KIND_EVALUATES, 30, 2},
     {"VIEW", LANE_RELATION, OWNER_BY_NAME, KIND_MAKES_TYPE, 70, 4},
     {"MATERIALIZED VIEW", LANE_RELATION, OWNER_BY_NAME, KIND_EVALUATES | KIND_MAKES_TYPE, 90, 7},
     {"FOREIGN TABLE", LANE_RELATION, OWNER_BY_NAME, TABLE_FLAGS, 50, 3},
@@ -49,8 +50,9 @@ static const Kind kinds[] = {
     {"STAGED CATALOGS", LANE_ALONE, OWNER_NONE, 0, 100, 1},
     {"STAGED VALUES", LANE_PART, OWNER_NONE, KIND_INDEPENDENT, 2500, 1},
 
-    /* Its TRUNCATE deletes files at once, which no rollback undoes. */
+    /* Their TRUNCATE deletes files at once, which no rollback undoes. */
     {"pg_largeobject", LANE_ALONE, OWNER_NONE, 0, 50, 3},
+    {"pg_largeobject_metadata", LANE_ALONE, OWNER_NONE, 0, 50, 3},
 
     {"ACCESS METHOD", LANE_SERIAL, OWNER_NONE, 0, 10, 1},
     {"ACL LANGUAGE", LANE_SERIAL, OWNER_NONE, 0, 10, 1},
@@ -89,6 +91,19 @@ const Kind *kind_of(const ArchiveEntry *entry)
         if (kinds[i].desc[0] == entry->desc[0] && text_is(kinds[i].desc, entry->desc))
             return &kinds[i];
     return &unknown_kind;
+}
+
+bool kind_is_statistics(const ArchiveEntry *entry)
+{
+    return text_is(entry->desc, "STATISTICS DATA") ||
+           text_is(entry->desc, "EXTENDED STATISTICS DATA");
+}
+
+bool kind_is_catalog_data(const ArchiveEntry *entry)
+{
+    return text_is(entry->desc, "TABLE DATA") && text_is(entry->schema, "pg_catalog") &&
+           !text_is_empty(entry->copy) &&
+           (text_is(entry->tag, "pg_shdepend") || text_is(entry->tag, "pg_largeobject_metadata"));
 }
 
 Pass kind_pass(const ArchiveEntry *entry)

@@ -173,7 +173,8 @@ static bool evaluates_opaque(Builder *builder, const ArchiveEntry *entry, const 
 static bool is_independent(const Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
     return (kind->flags & KIND_INDEPENDENT) &&
-           (builder->plan->relations.all.count == 0 || text_is(entry->desc, "BLOBS"));
+           (builder->plan->relations.all.count == 0 || text_is(entry->desc, "BLOBS") ||
+            (builder->data == NULL && kind_is_catalog_data(entry)));
 }
 
 static bool is_serial(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
@@ -359,7 +360,7 @@ static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *k
         .locks = kind->locks + count - 1,
         .runs_code = runs_code,
         .alone = kind->lane == LANE_ALONE || runs_code ||
-                 (entry->has_data && text_is(entry->desc, "BLOBS")),
+                 (entry->has_data && (builder->data == NULL || text_is(entry->desc, "BLOBS"))),
         .held = entry->has_data && builder->data != NULL && builder->data->held,
 
         /* Before 17, a label cannot be used in the transaction that added it. */
@@ -391,6 +392,9 @@ static void pause_before_domain_constraint(Builder *builder, const ArchiveEntry 
 /* The barrier that the entry must follow besides the floor, or STEP_NONE. */
 static uint32_t prerequisite(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
+    if (builder->data == NULL && kind_is_catalog_data(entry))
+        return STEP_NONE;
+
     /* Values may name any earlier object, as those of a regclass column do. */
     if (kind->flags & KIND_FOLLOWS_ALL) {
         if (builder->values_wait == STEP_NONE)

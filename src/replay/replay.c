@@ -274,6 +274,9 @@ Job *replay_next(Replay *replay)
     if (replay->compose != NULL) {
         batch_job->ends_step =
             replay->compose(replay, job, steps, count, replay->suspects.count > 0);
+    } else if (replay->load != NULL && batch_job->heaviest != NULL &&
+               batch_job->heaviest->entry->has_data) {
+        replay->load(replay, job, batch_job->heaviest->entry);
     } else {
         buf_add_text(&job->sql, "BEGIN;\n");
         renderer_render(replay->renderer, steps, count, &job->sql);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "plan/kind.h"
 #include "plan/render.h"
 
 static bool is_wanted(const Selection *selection, const ArchiveEntry *entry, unsigned section)
@@ -18,7 +19,7 @@ static bool is_wanted(const Selection *selection, const ArchiveEntry *entry, uns
         (selection->sections != 0 && !(selection->sections & 1U << section)) ||
         (is_remark && text_starts_with(entry->tag, "DATABASE ") && !selection->create))
         return false;
-    if (text_is(entry->desc, "STATISTICS DATA"))
+    if (kind_is_statistics(entry))
         return !selection->schema_only && !selection->data_only;
 
     bool is_data = entry->has_data || kind->lane == LANE_LARGE_OBJECT ||

@@ -37,6 +37,23 @@ static const Argument arguments[] = {
     {"range_bounds_histogram", "text", "stavalues", "", 7, FEATURE_RANGE_STATISTICS},
 };
 
+/* The arguments before this one say which column is meant. */
+#define FIRST_VALUE 4
+
+/* "row" is what stands before the name of a column of pg_statistic. */
+static void add_source(const Argument *a, const char *row, Buf *out)
+{
+    if (a->kind == 0) {
+        buf_format(out, "%s%s", row, a->source);
+        return;
+    }
+    buf_add_text(out, "CASE");
+    for (int slot = 1; slot <= SLOTS; slot++)
+        buf_format(out, " WHEN %sstakind%d = %d THEN %s%s%d%s", row, slot, a->kind, row, a->source,
+                   slot, a->subscript);
+    buf_add_text(out, " END");
+}
+
 /* One query gives both sections, because in a small database planning it is most of its cost. */
 static void export_columns(Major old_major, const char *dumped, Buf *out)
 {
@@ -47,11 +64,8 @@ static void export_columns(Major old_major, const char *dumped, Buf *out)
     for (const Argument *a = arguments; a < arguments + lengthof(arguments); a++) {
         if (!major_has(old_major, a->needs))
             continue;
-        buf_format(out, ", %s", a->kind ? "CASE" : a->source);
-        for (int slot = 1; a->kind && slot <= SLOTS; slot++)
-            buf_format(out, " WHEN stakind%d = %d THEN %s%d%s", slot, a->kind, a->source, slot,
-                       a->subscript);
-        buf_add_text(out, a->kind ? " END" : "");
+        buf_add_text(out, ", ");
+        add_source(a, "", out);
     }
     buf_format(out,
                " FROM pg_statistic JOIN pg_class c ON c.oid = starelid"
@@ -78,6 +92,69 @@ void statistics_export(Major old_major, const char *dumped, Buf *out)
                    ? "CASE WHEN reltuples = '0' THEN '-1' ELSE reltuples END"
                    : "reltuples",
                major_has(old_major, FEATURE_ALL_FROZEN_COUNT) ? "relallfrozen" : "0", dumped);
+}
+
+/* Before 19 these print as one JSON object, whose keys list the columns.  19 reads an array. */
+static void add_items(Major old_major, const char *column, const char *pattern, const char *item,
+                      Buf *out)
+{
+    const char *infix = major_has(old_major, FEATURE_EXTENDED_STATISTICS_DATA) ? "d" : "";
+
+    if (major_has(old_major, FEATURE_EXTENDED_TRANSFER))
+        buf_format(out, ", stxd%s", column);
+    else
+        buf_format(
+            out,
+            ", nullif(concat('[', regexp_replace(btrim(concat(stx%s%s), '{}'), '%s', '%s', 'g'), ']'), '[]')",
+            infix, column, pattern, item);
+}
+
+/* One JSON object of strings for each expression, or a null where it has no statistics. */
+static void add_expressions(Major old_major, Buf *out)
+{
+    buf_add_text(out, ", (SELECT jsonb_agg(nullif(jsonb_strip_nulls(jsonb_build_object(");
+    for (const Argument *a = arguments + FIRST_VALUE; a < arguments + lengthof(arguments); a++) {
+        if (a->needs != FEATURE_NONE && !major_has(old_major, FEATURE_EXTENDED_TRANSFER))
+            continue;
+        buf_format(out, "%s'%s', nullif(concat(", a > arguments + FIRST_VALUE ? ", " : "", a->name);
+        add_source(a, "(stxdexpr[place]).", out);
+        buf_add_text(out, "), '')");
+    }
+    buf_add_text(out, ")), '{}') ORDER BY place) FROM generate_subscripts(stxdexpr, 1) place)");
+}
+
+void statistics_export_extended(Major old_major, const char *dumped, Buf *out)
+{
+    static const char *const common[] = {"\"values\"", "frequency", "base_frequency"};
+    bool has_data = major_has(old_major, FEATURE_EXTENDED_STATISTICS_DATA);
+
+    if (!major_has(old_major, FEATURE_EXTENDED_STATISTICS))
+        return;
+    buf_format(out, "COPY (SELECT '%c', c.oid, n.nspname, c.relname, own.nspname, stxname, %s",
+               STATISTICS_EXTENDED,
+               major_has(old_major, FEATURE_INHERITED_STATISTICS) ? "stxdinherit" : "false");
+    add_items(old_major, "ndistinct", "\"([^\"]+)\": ([^,]+)",
+              "{\"attributes\": [\\1], \"ndistinct\": \\2}", out);
+    add_items(old_major, "dependencies", "\"([^\"]+) => ([^\"]+)\": ([^,]+)",
+              "{\"attributes\": [\\1], \"dependency\": \\2, \"degree\": \\3}", out);
+    for (size_t i = 0; i < lengthof(common); i++) {
+        if (has_data)
+            buf_format(out,
+                       ", (SELECT array_agg(%s ORDER BY index) FROM pg_mcv_list_items(stxdmcv))",
+                       common[i]);
+        else
+            buf_add_text(out, ", NULL");
+    }
+    if (major_has(old_major, FEATURE_EXPRESSION_STATISTICS))
+        add_expressions(old_major, out);
+    else
+        buf_add_text(out, ", NULL");
+    buf_format(
+        out,
+        " FROM pg_statistic_ext s%s JOIN pg_class c ON c.oid = stxrelid"
+        " JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_namespace own ON own.oid = stxnamespace"
+        " WHERE own.nspname !~ '^pg_temp_' AND c.oid IN (%s) ORDER BY 2) TO STDOUT;\n",
+        has_data ? " JOIN pg_statistic_ext_data ON stxoid = s.oid" : "", dumped);
 }
 
 /* The first row gives the columns their types, so that no value passes through a cast. */
@@ -124,8 +201,26 @@ static void import_relations(Span rows, Buf *out)
                       " (column2, column3, column4, column5);\n");
 }
 
+/* In the order of the export's columns. */
+static const Argument extended_arguments[] = {
+    {.name = "schemaname", .type = "text"},
+    {.name = "relname", .type = "text"},
+    {.name = "statistics_schemaname", .type = "text"},
+    {.name = "statistics_name", .type = "text"},
+    {.name = "inherited", .type = "bool"},
+    {.name = "n_distinct", .type = "pg_ndistinct"},
+    {.name = "dependencies", .type = "pg_dependencies"},
+    {.name = "most_common_vals", .type = "text[]"},
+    {.name = "most_common_freqs", .type = "float8[]"},
+    {.name = "most_common_base_freqs", .type = "float8[]"},
+    {.name = "exprs", .type = "jsonb"},
+};
+
 void statistics_import(Major old_major, char section, Span rows, Buf *out)
 {
+    bool extended = section == STATISTICS_EXTENDED;
+    const Argument *list = extended ? extended_arguments : arguments;
+    size_t length = extended ? lengthof(extended_arguments) : lengthof(arguments);
     const char *types[lengthof(arguments)];
     size_t count = 0;
 
@@ -135,11 +230,11 @@ void statistics_import(Major old_major, char section, Span rows, Buf *out)
     }
 
     /* The function ignores an argument whose value is NULL, as if pg_dump had left it out. */
-    buf_format(out, "SELECT pg_catalog.count(pg_catalog.pg_restore_attribute_stats('version', %d",
-               old_major);
-    for (; count < lengthof(arguments) && major_has(old_major, arguments[count].needs); count++) {
-        types[count] = arguments[count].type;
-        buf_format(out, ", '%s', column%zu", arguments[count].name, count + 1);
+    buf_format(out, "SELECT pg_catalog.count(pg_catalog.pg_restore_%s_stats('version', %d",
+               extended ? "extended" : "attribute", old_major);
+    for (; count < length && major_has(old_major, list[count].needs); count++) {
+        types[count] = list[count].type;
+        buf_format(out, ", '%s', column%zu", list[count].name, count + 1);
     }
     buf_add_text(out, ")) FROM ");
     add_values(rows, 2, types, count, out);

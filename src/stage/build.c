@@ -30,7 +30,7 @@ static const char strip[] =
     "DELETE FROM pg_seclabel WHERE classoid = 'pg_largeobject'::regclass;"
     "UPDATE pg_class SET (relfrozenxid, relminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
     " WHERE datname = 'template0') WHERE relkind IN ('r', 'm', 't') AND (oid >= " SQL_FIRST_USER_OID
-    " OR oid = 2613);"
+    " OR oid IN ('pg_largeobject'::regclass, 'pg_largeobject_metadata'::regclass));"
     "UPDATE pg_database SET (datfrozenxid, datminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
     " WHERE datname = 'template0')";
 

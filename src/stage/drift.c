@@ -3,11 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sql.h"
 #include "plan/opaque.h"
 #include "plan/plan.h"
-
-#define LARGE_OBJECT_OID 2613
-#define LARGE_OBJECT_INDEX_OID 2683
 
 /* An entry's definition, split into what must stay the same and the file numbers. */
 typedef struct Outline {
@@ -24,7 +22,7 @@ bool drift_is_refreshed(const ArchiveEntry *entry)
         return text_starts_with(entry->tag, "LARGE OBJECT") ||
                text_starts_with(entry->tag, "DATABASE ");
     return kind->lane == LANE_LARGE_OBJECT || text_is(entry->desc, "SEQUENCE SET") ||
-           text_is(entry->desc, "STATISTICS DATA");
+           kind_is_statistics(entry) || kind_is_catalog_data(entry);
 }
 
 /* A file number belongs to the OID that was last chosen for the same sort of relation. */
@@ -59,7 +57,9 @@ static bool take_file_number(Outline *outline, Cursor cursor, uint32_t oids[3])
 
 static bool make_outline(Outline *outline, const Archive *archive, const ArchiveEntry *entry)
 {
-    uint32_t oids[3] = {LARGE_OBJECT_OID, LARGE_OBJECT_INDEX_OID, 0};
+    bool is_metadata = text_is(entry->desc, "pg_largeobject_metadata");
+    uint32_t oids[3] = {is_metadata ? OBJECT_METADATA_OID : OBJECT_DATA_OID,
+                        is_metadata ? OBJECT_METADATA_INDEX_OID : OBJECT_DATA_INDEX_OID, 0};
 
     buf_truncate(&outline->fixed, 0);
     outline->files.count = 0;
@@ -81,8 +81,8 @@ static bool make_outline(Outline *outline, const Archive *archive, const Archive
         buf_add_char(&outline->fixed, '\0');
     }
 
-    /* That entry's statements come in any order, and hold nothing that is not refreshed. */
-    if (text_is(entry->desc, "pg_largeobject"))
+    /* Their statements come in any order, and hold nothing that is not refreshed. */
+    if (is_metadata || text_is(entry->desc, "pg_largeobject"))
         buf_truncate(&outline->fixed, 0);
     return true;
 }

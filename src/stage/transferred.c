@@ -6,7 +6,10 @@
 
 #include "base/sql.h"
 
-/* The conditions must be pg_upgrade's own: a file that neither side brings is missing for good. */
+/*
+ * The conditions must be pg_upgrade's own: a file that neither side brings is missing for good.
+ * pg_largeobject_metadata, which 19 may transfer too, stays: a comment on a large object reads it.
+ */
 static const char transferred_files[] =
     "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
     " WHERE relkind IN ('r', 'm') AND (c.oid = 2613 OR c.oid >= " SQL_FIRST_USER_OID

@@ -1,5 +1,6 @@
 #include "verify/counters.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -137,6 +138,39 @@ static bool check_segments(const Control *recorded, const char *old_directory,
     return ok;
 }
 
+/*
+ * Converted multixacts cannot be compared byte by byte.  But each one from the oldest to the next
+ * must have its place in the offsets, which a truncation removes together with the members.
+ */
+static bool check_converted(const Control *recorded, const char *new_datadir, Error *error)
+{
+    uint64_t per_segment =
+        MAX_OF(control_page_size(recorded), 1024) / sizeof(uint64_t) * PAGES_PER_SEGMENT;
+    uint32_t first = MAX_OF(control_oldest_multixact(recorded), 1);
+    uint32_t next = MAX_OF(control_next_multixact(recorded), 1);
+    Arena arena = {0};
+    bool ok = true;
+
+    /* The numbers wrap around, and 0 is not one. */
+    for (uint64_t left = next - first, at = first; ok && left > 0;) {
+        uint64_t count = MIN_OF(left, per_segment - at % per_segment);
+        const char *path = arena_format(&arena, "%s/pg_multixact/offsets/%04" PRIX64, new_datadir,
+                                        at / per_segment);
+
+        if (!file_exists(path) || file_size(path) < (at % per_segment + count) * sizeof(uint64_t)) {
+            error_set(error, "multixact file \"%s\" is missing or too short", path);
+            ok = error_detail(error,
+                              "Rows that were locked or updated under multixacts %" PRIu64
+                              " to %" PRIu64 " would be unreadable.",
+                              at, at + count - 1);
+        }
+        left -= count;
+        at = (uint32_t)(at + count);
+    }
+    arena_free(&arena);
+    return ok;
+}
+
 bool counters_check_status(const Control *recorded, const char *new_datadir, bool contents,
                            Error *error)
 {
@@ -150,8 +184,11 @@ bool counters_check_status(const Control *recorded, const char *new_datadir, boo
         path_join(&arena, new_datadir, "pg_xact"), contents, error);
 
     /* Multixacts from before 9.3 are not carried over. */
-    for (size_t i = 0; ok && major_has(version, FEATURE_MULTIXACT_AGES) && i < lengthof(multixact);
-         i++)
+    bool carried = major_has(version, FEATURE_MULTIXACT_AGES);
+    bool converted = major_converts_multixacts(version, datadir_major(new_datadir));
+    if (ok && carried && converted)
+        ok = check_converted(recorded, new_datadir, error);
+    for (size_t i = 0; ok && carried && !converted && i < lengthof(multixact); i++)
         ok = check_segments(recorded, path_join(&arena, recorded->datadir, multixact[i]),
                             path_join(&arena, new_datadir, multixact[i]), false, error);
     arena_free(&arena);

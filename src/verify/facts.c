@@ -21,9 +21,6 @@
 #define DUMPED_INDEX "(i.indexrelid IS NULL OR i.indisready AND (i.indisvalid OR c.relkind = 'I'))"
 #define AS_INDEX " LEFT JOIN pg_index i ON i.indexrelid = c.oid "
 
-/* These are the only catalogs whose files are transferred, into the default tablespace. */
-#define LARGE_OBJECT_FILES "c.oid IN (2613, 2683)"
-
 const char facts_dumped_relations[] =
     "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace" AS_INDEX
     "WHERE c.oid >= " SQL_FIRST_USER_OID " AND c.relpersistence <> 't' AND " DUMPED_INDEX
@@ -36,6 +33,14 @@ static const char *since(const FactScope *scope, Feature feature, const char *sq
                          const char *before)
 {
     return major_has(scope->old_major, feature) ? sql : before;
+}
+
+/* These are the only catalogs whose files are transferred, into the default tablespace. */
+static const char *transferred_catalogs(const FactScope *scope)
+{
+    return major_transfers_object_metadata(scope->old_major, scope->new_major)
+               ? "2613, 2683, 2995, 2996"
+               : "2613, 2683";
 }
 
 static void query_database(const FactScope *scope, Buf *out)
@@ -52,15 +57,17 @@ static void query_relations(const FactScope *scope, Buf *out)
                "c.oid, " RELATION_NAME ", c.relkind,"
                " CASE WHEN c.relkind IN ('r', 'm', 'i') THEN c.relpersistence END,"
                " CASE WHEN c.relkind IN ('r', 'm', 'i', 'S') THEN c.relfilenode END,"
-               " CASE WHEN c.relkind IN ('r', 'm', 'i') AND NOT " LARGE_OBJECT_FILES
+               " CASE WHEN c.relkind IN ('r', 'm', 'i') AND c.oid NOT IN (%s)"
                " THEN c.reltablespace END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN c.reltoastrelid END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN c.relfrozenxid END,"
                " CASE WHEN c.relkind IN ('r', 'm') THEN %s END, %s"
                " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace" AS_INDEX
-               "WHERE (" USER_SCHEMA " OR " LARGE_OBJECT_FILES ") AND " DUMPED_INDEX " ORDER BY 2",
+               "WHERE (" USER_SCHEMA " OR c.oid IN (%s)) AND " DUMPED_INDEX " ORDER BY 2",
+               transferred_catalogs(scope),
                since(scope, FEATURE_MULTIXACT_AGES, "c.relminmxid", "0"),
-               since(scope, FEATURE_MATERIALIZED_VIEWS, "c.relispopulated", "true"));
+               since(scope, FEATURE_MATERIALIZED_VIEWS, "c.relispopulated", "true"),
+               transferred_catalogs(scope));
 }
 
 static void query_toast(const FactScope *scope, Buf *out)
@@ -211,18 +218,39 @@ static void query_sequences(const FactScope *scope, Buf *out)
  * grants may change, a grantor who has become a superuser grants as the owner, and majors quote
  * the names of roles differently.  Objects share few lists, so each list is worked out once.
  */
+#define OBJECT_RIGHTS                                                                                          \
+    "nullif(array_to_string(ARRAY(SELECT concat(grantee, ' ', privilege_type,"                                 \
+    " CASE WHEN bool_or(is_grantable) AND grantee <> lomowner THEN '*' END)"                                   \
+    " FROM aclexplode(CASE WHEN array_length(lomacl, 1) > 0 THEN lomacl END) GROUP BY grantee, privilege_type" \
+    " ORDER BY grantee, privilege_type COLLATE \"C\"), ','),"                                                  \
+    " concat(lomowner, ' SELECT,', lomowner, ' UPDATE'))"
+
+#define OBJECT_GROUP(column) "concat(count(*), ' with OIDs that add up to ', sum(" column "::int8))"
+
+/*
+ * Rows that are copied as they are need no comparison one by one, so each group of objects is one
+ * fact, under its first member.  Where the metadata comes as files, only pg_shdepend is restored.
+ */
 static void query_large_objects(const FactScope *scope, Buf *out)
 {
-    buf_add_text(
-        out,
-        "m.oid, m.oid, lomowner, rights FROM pg_largeobject_metadata m LEFT JOIN (SELECT lomowner,"
-        " lomacl, nullif(array_to_string(ARRAY(SELECT concat(grantee, ' ', privilege_type,"
-        " CASE WHEN bool_or(is_grantable) AND grantee <> lomowner THEN '*' END)"
-        " FROM aclexplode(lomacl) GROUP BY grantee, privilege_type"
-        " ORDER BY grantee, privilege_type COLLATE \"C\"), ','),"
-        " concat(lomowner, ' SELECT,', lomowner, ' UPDATE')) AS rights"
-        " FROM (SELECT DISTINCT lomowner, lomacl FROM pg_largeobject_metadata"
-        " WHERE lomacl IS NOT NULL) d OFFSET 0) lists USING (lomowner, lomacl) ORDER BY 2");
+    if (major_transfers_object_metadata(scope->old_major, scope->new_major))
+        buf_add_text(
+            out,
+            "min(objid), min(objid), refobjid, deptype, " OBJECT_GROUP(
+                "objid") " FROM pg_shdepend WHERE classid = 'pg_largeobject'::regclass AND dbid = " SQL_THIS_DATABASE
+                         " GROUP BY refobjid, deptype ORDER BY 2, 4, 5");
+    else if (major_has(scope->new_major, FEATURE_COPIES_LARGE_OBJECTS))
+        buf_add_text(
+            out, "min(oid), min(oid), lomowner, CASE WHEN lomacl IS NOT NULL THEN " OBJECT_RIGHTS
+                 " END, " OBJECT_GROUP(
+                     "oid") " FROM pg_largeobject_metadata GROUP BY lomowner, lomacl ORDER BY 2");
+    else
+        buf_add_text(
+            out,
+            "m.oid, m.oid, lomowner, rights FROM pg_largeobject_metadata m LEFT JOIN (SELECT lomowner,"
+            " lomacl, " OBJECT_RIGHTS " AS rights"
+            " FROM (SELECT DISTINCT lomowner, lomacl FROM pg_largeobject_metadata"
+            " WHERE lomacl IS NOT NULL) d OFFSET 0) lists USING (lomowner, lomacl) ORDER BY 2");
 }
 
 /* How keys that involve partitions are named, merged and derived differs between majors. */
@@ -338,8 +366,8 @@ static void query_unfinished(const FactScope *scope, Buf *out)
 const FactClass fact_classes[] = {
     {FACTS_OF_SEQUENCES, COMPARE_EQUAL, "sequence", "stored value,is_called,value",
      query_sequences},
-    {FACTS_OF_LARGE_OBJECTS, COMPARE_EQUAL, "large object", "owner,privileges",
-     query_large_objects},
+    {FACTS_OF_LARGE_OBJECTS, COMPARE_EQUAL, "large object",
+     "owner,privileges,number of like objects", query_large_objects},
     {FACTS_OF_COLUMNS, COMPARE_EQUAL, "column", "type,type modifier,length,alignment,missing value",
      query_columns},
     {FACTS_OF_VIEW_COLUMNS, COMPARE_SUBSET, "materialized view's column", "", query_view_columns},

@@ -22,8 +22,8 @@ bool survey_create(SurveyWriter *writer, const char *path, const char *database,
 
     Buf name = {0};
     copy_text_encode(&name, database);
-    (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%d\t%s\n", scope->old_major,
-                  scope->sequence_values, scope->none, buf_text(&name));
+    (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%d\t%d\t%s\n", scope->old_major,
+                  scope->new_major, scope->sequence_values, scope->none, buf_text(&name));
     buf_free(&name);
     return true;
 }
@@ -47,7 +47,7 @@ bool survey_close(SurveyWriter *writer, bool complete, Error *error)
 
 static bool parse_header(Survey *survey, const char *line)
 {
-    uint64_t numbers[3];
+    uint64_t numbers[4];
     Span field;
     Buf name = {0};
 
@@ -58,7 +58,8 @@ static bool parse_header(Survey *survey, const char *line)
     for (size_t i = 0; i < lengthof(numbers); i++)
         if (!span_split(&rest, '\t', &field) || !span_to_uint(field, INT32_MAX, &numbers[i]))
             return false;
-    survey->scope = (FactScope){(Major)numbers[0], numbers[1] != 0, numbers[2] != 0, false};
+    survey->scope =
+        (FactScope){(Major)numbers[0], (Major)numbers[1], numbers[2] != 0, numbers[3] != 0, false};
     if (span_split(&rest, '\n', &field))
         copy_text_decode(&name, field);
 
