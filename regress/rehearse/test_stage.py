@@ -414,6 +414,12 @@ OBSTACLES_ON_18: Drift = {
     "checked": ("CREATE DOMAIN d AS int; ALTER DOMAIN d ADD CHECK (VALUE > 0) NOT VALID", "",
                 "importing its statistics would run"),
 }
+OBSTACLES_ON_19: Drift = {
+    "folded": ("CREATE FUNCTION k() RETURNS int8 IMMUTABLE LANGUAGE sql"
+               " AS 'SELECT count(*) FROM public.t'; INSERT INTO t VALUES (1, 'a');"
+               "CREATE STATISTICS s ON note, (id + k()) FROM t; ANALYZE t", "",
+               "importing its statistics would run"),
+}
 
 
 def check_stage(rig: Rig) -> Outcome:
@@ -426,8 +432,10 @@ def check_stage(rig: Rig) -> Outcome:
 
 @pytest.mark.parametrize("drift, pair", [
     (DRIFT, None), slow(MORE_DRIFT, None), slow(TABLESPACE_DRIFT, None),
-    slow(OBSTACLES_ON_16, (15, 16)), slow(OBSTACLES_ON_18, (18, 18))],
-    ids=["some", "more", "tablespaces", "obstacles_on_16", "obstacles_on_18"])
+    slow(OBSTACLES_ON_16, (15, 16)), slow(OBSTACLES_ON_18, (18, 18)),
+    slow(OBSTACLES_ON_19, (18, 19))],
+    ids=["some", "more", "tablespaces", "obstacles_on_16", "obstacles_on_18",
+         "obstacles_on_19"])
 def test_drift(store: Store, make_rig: MakeRig, drift: Drift, pair: tuple[int, int] | None) -> None:
     """Only the database that changed loses its stage, and --check says so beforehand."""
     old, new = map(majors.find, pair) if pair else majors.default_pair()

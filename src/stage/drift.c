@@ -202,10 +202,11 @@ bool drift_is_harmless(const Archive *staged, const Archive *real, Renumberings 
 }
 
 /*
- * Importing statistics runs the checks of a column's domain, and folds an index's expressions.
- * In an adopted database that comes after the late constraints, and no table has a file yet.
+ * Importing statistics runs the checks of a column's domain, and folds the expressions of an index
+ * or of extended statistics.  In an adopted database that comes after the late constraints, and no
+ * table has a file yet.
  */
-static bool statistics_run_code(const Archive *archive)
+static bool statistics_run_code(const Archive *archive, Major major)
 {
     Relations relations;
     bool found = false;
@@ -216,7 +217,8 @@ static bool statistics_run_code(const Archive *archive)
 
     bool *opaque = opaque_find(&relations);
     vec_each (entry, &archive->entries) {
-        if (text_is(entry->desc, "DOMAIN") || (kind_of(entry)->flags & KIND_MAKES_INDEX))
+        if (text_is(entry->desc, "DOMAIN") || (kind_of(entry)->flags & KIND_MAKES_INDEX) ||
+            (text_is(entry->desc, "STATISTICS") && major_has(major, FEATURE_EXTENDED_TRANSFER)))
             found |= opaque[entry - archive->entries.items];
         found |=
             entry->section == SECTION_POST_DATA && text_starts_with(entry->defn, "ALTER DOMAIN");
@@ -251,7 +253,7 @@ const char *drift_obstacle(const Archive *archive, Major major)
     }
     if (drift_find_untransferred(archive, "SEQUENCE") != NULL)
         return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
-    if (major_has(major, FEATURE_STATISTICS_TRANSFER) && statistics_run_code(archive))
+    if (major_has(major, FEATURE_STATISTICS_TRANSFER) && statistics_run_code(archive, major))
         return "importing its statistics would run a domain's late checks, or code that reads a table";
     return plan_refusal(archive);
 }
