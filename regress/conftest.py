@@ -1,6 +1,7 @@
 """Shared clusters, scratch directories, and what a missing major means."""
 
 import os
+from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -64,6 +65,19 @@ def pytest_runtest_makereport(item: pytest.Item,
                 majors.MissingUpcomingMajor):
             report.outcome = "skipped"
             report.longrepr = (str(item.path), item.location[1], str(call.excinfo.value))
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """How the stages of the random schemas met their migrations."""
+    results = [(report.nodeid, value) for report in terminalreporter.getreports("passed")
+               for name, value in report.user_properties if name == "migration"]
+    counts = Counter(value.partition(":")[0] for _, value in results)
+    for test, value in results:
+        if value.startswith("restored"):
+            terminalreporter.write_line(f"{test.rpartition('::')[2]}: {value}")
+    if results:
+        terminalreporter.write_line("random migrations: " + ", ".join(
+            f"{counts[path]} {path}" for path in ("adopted", "mended", "restored")))
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from harness.measure import Measurement, measure
 from harness.process import CHECKOUT, HarnessError, scratch_dir
 from harness.rehearsal import stage
 from harness.snapshot import CLUSTER_WIDE, Snapshot, take_snapshot
-from harness.sources import shape
+from harness.sources import SHAPES, shape
 from harness.store import Store
 from harness.upgrade import Tool, Upgrade
 
@@ -32,6 +32,7 @@ VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "no-pipeline": ("hoist", ["--no-pipeline"]),
     "no-shortcuts": ("hoist", ["--no-shortcuts"]),
     "stage": ("hoist", []),
+    "stage-ddl": ("hoist", []),
     "stage-swap": ("hoist", ["--swap"]),
     "stock-swap": ("stock", ["--swap"]),
 }
@@ -68,17 +69,17 @@ class Case:
 TARGETS: dict[Case, dict[tuple[str, str], float]] = {
     Case("serial", 1): {("hoist", "total"): 1 / 1.1},
     Case("serial", 16000): {("hoist", "total"): 1.7, ("hoist", "restore"): 2,
-                            ("wrap", "total"): 1.3, ("stage", "total"): 2.5,
+                            ("wrap", "total"): 1.3, ("stage", "total"): 5,
                             ("stage", "restore"): 10},
-    Case("tenants", 10000): {("hoist", "total"): 6, ("stage", "total"): 8,
-                             ("stage", "restore"): 10},
-    Case("tenants", 10000, 17): {("hoist", "total"): 1.5},
+    Case("tenants", 10000): {("hoist", "total"): 6, ("stage", "total"): 20,
+                             ("stage", "restore"): 10, ("stage-ddl", "total"): 12},
+    Case("tenants", 10000, 17): {("hoist", "total"): 1.5, ("stage", "total"): 6},
     Case("partitions", 8000): {("hoist", "total"): 3, ("stage", "total"): 5,
-                               ("stage", "restore"): 10},
+                               ("stage", "restore"): 10, ("stage-ddl", "total"): 12},
     Case("hub", 5000): {("hoist", "total"): 2.8},
     Case("linked", 4000): {("hoist", "total"): 2},
     Case("blobs", 500000): {("hoist", "total"): 8},
-    Case("databases", 100): {("hoist", "total"): 1.25},
+    Case("databases", 100): {("hoist", "total"): 1.25, ("stage", "total"): 1.7},
     Case("serial", 16000, 19): {("hoist", "total"): 1.7},
     Case("partitions", 8000, 19): {("hoist", "total"): 3},
     Case("hub", 5000, 19): {("hoist", "total"): 3},
@@ -91,6 +92,9 @@ TARGETS: dict[Case, dict[tuple[str, str], float]] = {
 # These also run at half their size, whose restore may take no less than 1 / MOST_GROWTH as long.
 DOUBLED = {"serial", "tenants", "partitions", "hub", "linked", "blobs", "inherit", "single"}
 MOST_GROWTH = 2.3
+# With no DDL: a staged run against pg_upgrade's own steps, and a second rehearsal against the first.
+MOST_OVER_OWN_STEPS = 1.4
+MOST_OF_FIRST_REHEARSAL = 0.2
 DEFAULT_CASES = [size for case in TARGETS for size in (
     [case.half, case] if case.shape in DOUBLED and case.n > 1 and case.new == 18 else [case])]
 
@@ -157,7 +161,9 @@ class Bench:
             keep = self.options.keep
             try:
                 upgrade = self.prepare(variant, root)
-                estimates = stage(upgrade, self.options.jobs) if "stage" in variant else {}
+                later = SHAPES / "later" / f"{self.case.shape}.sql"
+                changes = later.read_text() if variant == "stage-ddl" else ""
+                estimates = stage(upgrade, self.options.jobs, changes) if "stage" in variant else {}
                 # Otherwise pg_upgrade's own sync would pay for writing out the copy.
                 os.sync()
                 try:
@@ -168,7 +174,7 @@ class Bench:
                     keep = False
                     continue
                 note(f"  {variant}: dump {result.dump:.1f} s, restore {result.restore:.1f} s, "
-                     f"total {result.total:.1f} s",
+                     f"total {result.total:.1f} s, own steps {result.own_steps:.1f} s",
                      *(f"{name} {value:.1f} s" for name, value in estimates.items()))
                 # The writes after staging make that cluster differ from stock's.
                 if compare and "stage" not in variant and "swap" not in variant:
@@ -267,6 +273,21 @@ def print_growth(measured: dict[Case, Results]) -> None:
               f"| {ratio:.2f} | {MOST_GROWTH} {'met' if ratio <= MOST_GROWTH else '**missed**'} |")
 
 
+def print_staged(measured: dict[Case, Results]) -> None:
+    if staged := {case: results["stage"] for case, results in measured.items()
+                  if "stage" in results}:
+        print("\n| Shape | n | New | Staged run / own steps | Second / first rehearsal |")
+        print("|---|--:|--:|---|---|")
+    for case, runs in staged.items():
+        cells = []
+        for part, whole, most in (("total", "own_steps", MOST_OVER_OWN_STEPS),
+                                  ("repeated_rehearsal", "rehearsal", MOST_OF_FIRST_REHEARSAL)):
+            above, below = (statistics.median(seconds(runs, each)) for each in (part, whole))
+            cells.append(f"{above:.1f} / {below:.1f} = {above / below:.2f}, {most} "
+                         + ("met" if above / below <= most else "**missed**"))
+        print(f"| {case.shape} | {case.n:,} | {case.new} | {' | '.join(cells)} |")
+
+
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", type=Case.parse, default=DEFAULT_CASES,
@@ -314,6 +335,7 @@ def main() -> None:
         if measured:
             print_table([row for each in measured.items() for row in table_rows(*each)], options)
             print_growth(measured)
+            print_staged(measured)
 
 
 if __name__ == "__main__":

@@ -62,10 +62,10 @@ typedef struct Archive {
     bool standard_strings;
     const char *search_path_sql;
 
-    VEC(ArchiveEntry) entries;
     uint64_t toc_size; /* bytes up to the end of the table of contents */
 
-    IndexVec by_id; /* positions in "entries", sorted by dump id */
+    VEC(ArchiveEntry) entries; /* the header ends before this member */
+    IndexVec by_id;            /* positions in "entries", sorted by dump id */
     Arena strings;
     Map shared_strings;
 } Archive;
@@ -78,6 +78,12 @@ typedef struct Archive {
 /* The position of the entry with this dump id, or ARCHIVE_NO_ENTRY. */
 uint32_t archive_find(const Archive *archive, uint32_t id);
 
+/* The entry's nth dependency, or NULL if that names no entry. */
+const ArchiveEntry *archive_dependency(const Archive *archive, const ArchiveEntry *entry,
+                                       uint32_t n);
+
+uint32_t archive_position(const Archive *archive, const ArchiveEntry *entry);
+
 /* The first entry of a kind, or NULL. */
 const ArchiveEntry *archive_first(const Archive *archive, const char *desc);
 
@@ -89,6 +95,12 @@ uint32_t archive_index(Archive *archive);
 
 /* Inserts entries before a position, which moves all entries, and fills by_id again. */
 void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entries, size_t count);
+
+/* An archive with the same header and no entries.  It borrows the strings of the header. */
+Archive *archive_derive(const Archive *archive) NEVER_NULL;
+
+/* Appends an entry of pg_hoist's own, with a copy of the SQL.  archive_index() must follow. */
+ArchiveEntry *archive_add_own(Archive *archive, const char *desc, const char *sql) NEVER_NULL;
 
 void archive_free(Archive *archive);
 

@@ -29,6 +29,7 @@ typedef enum Feature {
     FEATURE_MULTIRANGES,
     FEATURE_MULTIXACT_AGES, /* relminmxid, and multixacts that an upgrade carries over */
     FEATURE_NAMED_NOT_NULL, /* NOT NULL is a pg_constraint row with a generated name */
+    FEATURE_OID_COLUMNS,    /* a catalog's OID is an ordinary column */
     FEATURE_PARTITIONED_KEYS,
     FEATURE_PARTITIONED_NOT_VALID, /* a partitioned table's foreign key may be NOT VALID */
     FEATURE_PARTITIONS,

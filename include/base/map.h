@@ -20,6 +20,9 @@ uint32_t map_get(const Map *map, Span key);
 /* The place of a key's value, which is MAP_NONE at first.  Valid until the next map_slot(). */
 uint32_t *map_slot(Map *map, Span key) NEVER_NULL;
 
+/* A number as a key, which lasts as long as the number. */
+Span map_key(const uint32_t *number);
+
 /* The map's own, terminated copy of the key, which lasts as long as the map. */
 const char *map_intern(Map *map, Span key) NEVER_NULL;
 

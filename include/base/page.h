@@ -35,4 +35,10 @@ PageHeader page_header(const char *page);
 size_t page_line_count(const char *page, size_t page_size);
 LinePointer page_line(const char *page, size_t index);
 
+/* How far before the end of a sequence's page its only row begins, given the row's length. */
+size_t page_sequence_offset(size_t row_length);
+
+/* From 10 on: the value, a count for the WAL, and is_called. */
+#define PAGE_SEQUENCE_ROW 17
+
 #endif

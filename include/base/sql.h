@@ -17,6 +17,9 @@
 #define FIRST_USER_OID 16384
 #define SQL_FIRST_USER_OID "'16384'"
 
+/* FirstUnpinnedObjectId: no dependency is recorded on a role below it. */
+#define SQL_FIRST_UNPINNED "12000"
+
 /* An expression of type text, as a number. */
 #define SQL_NUMBER(text) "int8in(textout(" text "))"
 #define SQL_SETTING(name) SQL_NUMBER("current_setting('" name "')")

@@ -11,6 +11,9 @@ bool postmaster_find_endpoint(Arena *arena, const char *datadir, Endpoint *endpo
 
 bool postmaster_is_running(const char *datadir);
 
+/* Whether it takes connections.  Before 10 the pid file does not tell, and this is false. */
+bool postmaster_is_ready(const char *datadir);
+
 /* Whether a server runs there outside upgrade mode, or was so started since the given time. */
 bool postmaster_has_served(const char *datadir, time_t since);
 

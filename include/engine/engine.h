@@ -13,6 +13,7 @@
 #include "io/monitor.h"
 #include "io/process.h"
 #include "report/report.h"
+#include "stage/digest.h"
 #include "stage/stage.h"
 #include "verify/verify.h"
 
@@ -49,6 +50,13 @@ typedef struct Database {
     bool archived;
     bool surveyed;
 
+    /* The stage's digest is the old database's, so that these stand in for the archive. */
+    bool unchanged;
+    Buf values;
+
+    bool unstaged; /* its adoption has failed */
+    Buf digest;    /* for a stage that is being built; empty if none belongs to the dump */
+
     bool restored;
     bool incomplete; /* some object has been left out */
     Differences
@@ -68,6 +76,7 @@ struct Engine {
     Report *report;
     Stage *stage;           /* or NULL */
     const Watcher *watcher; /* or NULL */
+    bool records_digests;   /* "digest_layout" must then be set too */
     Endpoint old_server;
     Endpoint new_server;
 
@@ -89,6 +98,7 @@ struct Engine {
     /* Known once a dump has begun. */
     const char *old_datadir;
     LockTable old_locks; /* with the old major */
+    DigestLayout digest_layout;
 
     uint64_t kept_bytes; /* of archives that wait in memory for their restore */
     Arena arena;

@@ -24,8 +24,10 @@ typedef enum PostPhase {
 
 typedef struct PostRestore {
     Database *database;
-    void (*progress)(struct PostRestore *post); /* after each job that succeeds */
-    Buf epilogue;                               /* the replay's, to run before the checks */
+    void (*progress)(struct PostRestore *post);                   /* after each job that succeeds */
+    void (*failed)(struct PostRestore *post, const Error *error); /* after each other */
+    bool strict;  /* a difference fails even a rehearsal, and under --verify=warn */
+    Buf epilogue; /* the replay's, to run before the checks */
 
     PostPhase phase;
     size_t running;
@@ -36,7 +38,7 @@ typedef struct PostRestore {
     Buf verify_session;
 } PostRestore;
 
-/* Loads the survey.  "database" and "progress" must be set. */
+/* Loads the survey.  "database" and the callbacks must be set. */
 bool post_restore_init(PostRestore *post, Error *error) MUST_CHECK;
 void post_restore_free(PostRestore *post);
 

@@ -18,10 +18,21 @@ typedef struct RestoreRequest {
     Buf unknown_option; /* the first that pg_hoist does not know, if any */
 } RestoreRequest;
 
-/* As that major's pg_upgrade asks by default. */
-void request_default_dump(DumpRequest *request, Major major);
+/* pg_upgrade's options that change its pg_dump.  All zeroes is the default. */
+typedef struct DumpChoices {
+    bool swap;
+    bool no_statistics;
+    bool verbose;
+} DumpChoices;
+
+/* As that major's pg_upgrade asks. */
+void request_default_dump(DumpRequest *request, Major major, DumpChoices choices);
 void request_default_restore(RestoreRequest *request);
 
+/* Whether the two give the same archive and the same log. */
+bool request_dumps_alike(const DumpRequest *a, const DumpRequest *b);
+
+void request_copy_dump(DumpRequest *to, const DumpRequest *from);
 void request_copy_restore(RestoreRequest *to, const RestoreRequest *from);
 void request_free_dump(DumpRequest *request);
 void request_free_restore(RestoreRequest *request);

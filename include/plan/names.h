@@ -28,6 +28,12 @@ void names_free(Names *names);
 /* One flag for each entry, for the caller to free: whether it competes for a NOT NULL's name. */
 bool *names_find_contested_not_null(const Archive *archive) NEVER_NULL;
 
+/*
+ * A key that is equal for entries whose array types may compete for a name.  It has no start if
+ * the entry competes with none, and lasts until the next call.
+ */
+Span names_array_contest(Names *names, const ArchiveEntry *entry);
+
 /* Each of these claims for the step added last. */
 
 /* The name of the array type that comes with the entry's type or relation. */

@@ -24,6 +24,12 @@ typedef struct Plan {
  */
 Plan *plan_build(const Archive *archive, Major major) NEVER_NULL;
 
+/*
+ * For entries that are added to a finished database.  The claims of objects outside the archive are
+ * unknown, so every step is serial.  It has no pause.
+ */
+Plan *plan_build_serial(const Archive *archive, Major major) NEVER_NULL;
+
 /* What is known of the data of an ordinary archive. */
 typedef struct PlanData {
     const uint64_t *sizes; /* by entry, as stored; 0 where unknown */

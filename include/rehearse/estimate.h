@@ -13,8 +13,8 @@
 #define ESTIMATE_REMOVE "remove files"
 #define ESTIMATE_SYNC "sync"
 
-/* Fills in the report's expected downtimes from its phases. */
-void estimate_downtime(Report *report, bool staged);
+/* Fills in the report's expected downtimes from its phases.  With digests a stage needs no dump. */
+void estimate_downtime(Report *report, bool staged, bool digests);
 
 /* Appends the summary for the operator. */
 void estimate_describe(const Report *report, bool passed, const char *stage, Buf *out);

@@ -20,7 +20,12 @@ typedef struct Live {
     uint64_t locks_needed; /* by the dumps that may run at once */
     uint64_t locks_held;
     uint64_t lock_capacity;
-    uint64_t *relations; /* by row of "databases" */
+
+    /* By row of "databases". */
+    uint64_t *relations;
+    bool *unchanged; /* since the stage was made, so that it is neither locked nor dumped */
+
+    DigestLayout digest_layout;
 
     /* While the dumps run. */
     Engine *engine;
@@ -38,10 +43,13 @@ typedef struct Live {
  */
 bool live_open(Live *live, Cluster cluster, Major major, Error *error) MUST_CHECK;
 
+/* Sets "unchanged" by the digests.  Whatever fails here only means that a database is dumped. */
+void live_compare_with_stage(Live *live, const Stage *stage);
+
 /* Refuses if the dumps would leave production too little of its lock table. */
 bool live_check_locks(Live *live, size_t jobs, Error *error) MUST_CHECK;
 
-/* Has the engine dump every database, as pg_upgrade would, into DIRECTORY/dump. */
+/* Has the engine dump every other database, as pg_upgrade would, into DIRECTORY/dump. */
 bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *error) MUST_CHECK;
 
 /* Must follow live_start_dumps(), whatever it returned, before the loop is closed. */

@@ -16,10 +16,11 @@ typedef struct RehearsalSpec {
 
 /* Each returns the exit status, having printed whatever there is to say. */
 
-/* Dumps the live server and restores it into a scratch cluster; with a stage, keeps that. */
+/* Dumps the live server and restores it into a scratch cluster; with a stage, keeps that.
+ * Of an earlier stage it leaves alone what has not changed, and mends the rest. */
 int rehearse_run(const RehearsalSpec *spec);
 
-/* Dumps the live server, and says which databases the stage would serve. */
+/* Says which databases the stage would serve. */
 int rehearse_check_stage(const RehearsalSpec *spec);
 
 #endif

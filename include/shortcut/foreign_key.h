@@ -1,8 +1,8 @@
-/* Recognizes foreign keys, for the two shortcuts that act on them. */
+/* Recognizes foreign keys, for the shortcuts that act on them and for mending a stage. */
 #ifndef SHORTCUT_FOREIGN_KEY_H
 #define SHORTCUT_FOREIGN_KEY_H
 
-#include "plan/plan.h"
+#include "plan/relations.h"
 
 typedef struct ForeignKey {
     Relation *table;
@@ -13,7 +13,7 @@ typedef struct ForeignKey {
 } ForeignKey;
 
 /* Whether the script, which is the entry's definition, adds one foreign key and nothing else. */
-bool foreign_key_match(Plan *plan, const ArchiveEntry *entry, const Script *script,
+bool foreign_key_match(Relations *relations, const ArchiveEntry *entry, const Script *script,
                        ForeignKey *key) MUST_CHECK;
 
 /*
@@ -21,6 +21,6 @@ bool foreign_key_match(Plan *plan, const ArchiveEntry *entry, const Script *scri
  * triggers and its validity.  This returns one flag for each relation, for the caller to free:
  * whether it has keys and so has a relation above or below it.  Shortcuts leave those alone.
  */
-bool *foreign_key_find_mergeable(Plan *plan) NEVER_NULL;
+bool *foreign_key_find_mergeable(Relations *relations) NEVER_NULL;
 
 #endif

@@ -10,7 +10,8 @@
 
 typedef struct StageBuild {
     /* Set by the caller. */
-    const char *directory;
+    const char *stage;     /* or NULL, and then only build_omit_files() may be called */
+    const char *directory; /* to be created on the stage's file system, for the work in progress */
     const char *bindir;
     Major major;
     const char *datadir; /* of the scratch cluster */
@@ -18,6 +19,8 @@ typedef struct StageBuild {
     bool data_checksums;
 
     Manifest manifest;
+    VEC(FileChecksum) built; /* which join the manifest's databases at the end */
+    uint32_t dumper;
     size_t page_size;
     Args tablespaces; /* their OIDs */
     Map catalog_heaps;
@@ -29,12 +32,19 @@ bool build_begin(StageBuild *build, Error *error) MUST_CHECK;
 
 /*
  * After every restore has ended: strips the database of what is refreshed, freezes it, and takes
- * its archive.  If it cannot be staged, only sets "obstacle" to a clause that says why.
+ * its archive.  "digest" may be empty.  If it cannot be staged, only sets "obstacle" to a clause
+ * that says why.
  */
 bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-               const char **obstacle, Error *error) MUST_CHECK;
+               const char *digest, const char **obstacle, Error *error) MUST_CHECK;
 
-/* After a clean shutdown, and the removal of the files that pg_upgrade transfers. */
+/* Leaves a database of the earlier stage as it is. */
+bool build_keep(StageBuild *build, const Manifest *earlier, uint32_t oid, Error *error) MUST_CHECK;
+
+/* After a clean shutdown: removes a database's files of transferred_list(), staged or not. */
+bool build_omit_files(StageBuild *build, uint32_t oid, const Rows *files, Error *error) MUST_CHECK;
+
+/* After that: makes the files independent of the scratch cluster, and replaces the stage. */
 bool build_finish(StageBuild *build, Error *error) MUST_CHECK;
 
 void build_free(StageBuild *build);

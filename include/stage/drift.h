@@ -1,9 +1,8 @@
-/* Compares a database's real dump with its staged one, to prove the stage current. */
+/* Compares a database's real dump with its staged one. */
 #ifndef STAGE_DRIFT_H
 #define STAGE_DRIFT_H
 
 #include "archive/archive.h"
-#include "base/major.h"
 
 /* A relation whose file number changed, by TRUNCATE, VACUUM FULL, CLUSTER or REINDEX. */
 typedef struct Renumbering {
@@ -15,21 +14,34 @@ typedef struct Renumbering {
 /* The caller frees "items". */
 typedef VEC(Renumbering) Renumberings;
 
+enum DriftChange {
+    DRIFT_DEFINITION = 1 << 0,
+    DRIFT_OWNER = 1 << 1,
+};
+
+/* What ordinary traffic changes counts as no change. */
+typedef struct Drift {
+    const Archive *staged;
+    const Archive *real;
+
+    /* By position: that of the entry in the other archive, or ARCHIVE_NO_ENTRY. */
+    uint32_t *real_of;
+    uint32_t *staged_of;
+
+    uint8_t *changes;          /* by position in the real archive */
+    Renumberings renumberings; /* of the relations whose definition is the same */
+    size_t changed;            /* entries that were added, dropped or changed */
+    Buf first;                 /* a clause that names the first of them */
+} Drift;
+
 /*
- * Whether the two differ only in what ordinary traffic changes.  If not, appends to "reason" a
- * clause that names the first object that differs.  Entries are matched by kind and name, never
- * by dump id or position: one temporary table shifts the ids.
+ * Entries are matched by kind and name, never by dump id or position: one temporary table shifts
+ * the ids.  The archives are borrowed.
  */
-bool drift_is_harmless(const Archive *staged, const Archive *real, Renumberings *renumberings,
-                       Buf *reason) MUST_CHECK;
+void drift_find(Drift *drift, const Archive *staged, const Archive *real);
+void drift_free(Drift *drift);
 
 /* Whether the entry is never compared, and always run from the real dump. */
 bool drift_is_refreshed(const ArchiveEntry *entry);
-
-/* The first entry of a kind in the one ordinary schema that pg_upgrade leaves out; or NULL. */
-const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char *desc);
-
-/* Why a database like this can never be adopted, as a clause; or NULL. */
-const char *drift_obstacle(const Archive *archive, Major major);
 
 #endif

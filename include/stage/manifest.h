@@ -6,6 +6,10 @@
  *     OID/archive    the dump that the database was built from
  *     OID/roles      the roles and tablespaces that it refers to, with their OIDs
  *     OID/shdepend   SQL that inserts its rows of pg_shdepend
+ *     OID/database   SQL that inserts its row of pg_database, under another name
+ *     OID/digest     of the old database's catalogs, if none changed during the dump
+ *     OID/values     its file numbers and the values of its sequences
+ *     OID/omitted    the files that are left out because pg_upgrade transfers them
  *     OID/SPACE/     its files in the tablespace of that OID
  */
 #ifndef STAGE_MANIFEST_H
@@ -16,6 +20,10 @@
 #define STAGE_ARCHIVE "archive"
 #define STAGE_ROLES "roles"
 #define STAGE_SHDEPEND "shdepend"
+#define STAGE_DATABASE "database"
+#define STAGE_DIGEST "digest"
+#define STAGE_VALUES "values"
+#define STAGE_OMITTED "omitted"
 #define STAGE_SPENT "SPENT"
 #define STAGE_MANIFEST "manifest"
 
@@ -30,6 +38,8 @@ typedef struct Manifest {
     const char *bindir;   /* with symbolic links resolved */
     const char *template; /* the result of manifest_template_query */
     bool data_checksums;
+    double downtime; /* as the last rehearsal that restored every database expected it */
+    double staged_downtime;
     VEC(FileChecksum) programs;
     VEC(FileChecksum) databases;
     Arena arena;
@@ -45,8 +55,13 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
 bool manifest_read(Manifest *manifest, const char *directory, Error *error) MUST_CHECK;
 void manifest_free(Manifest *manifest);
 
-/* Whether the directory has a manifest of any format, finished or not. */
-bool manifest_is_present(const char *directory);
+#define MANIFEST_ABSENT (-1)
+
+/* Of the directory's manifest, finished or not: 0 for an unknown one, or MANIFEST_ABSENT. */
+int manifest_format(const char *directory);
+
+/* The entry of the database with that OID, or NULL. */
+const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid);
 
 bool manifest_is_spent(const char *directory);
 

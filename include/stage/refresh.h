@@ -1,22 +1,21 @@
-/* Turns a real dump into the work that brings an adopted database up to date with it. */
+/* The entries that bring an adopted database's values up to date.  Each function appends to "out".
+ */
 #ifndef STAGE_REFRESH_H
 #define STAGE_REFRESH_H
 
 #include "stage/drift.h"
 
-typedef struct Refresh {
-    const Renumberings *renumberings;
-    const char *shared_dependencies; /* SQL that inserts the database's rows of pg_shdepend */
-
-    /* What pg_upgrade gives every catalog: the old cluster's next XID and multixact. */
-    uint32_t frozen_xid;
-    uint32_t oldest_multixact;
-} Refresh;
-
 /*
- * Leaves in the archive what creates the database, what drift_is_refreshed(), and entries that
- * set every frozen XID and changed file number.  The ordinary planner then runs it.
+ * What must come before anything else: the changed file numbers, and for every catalog what
+ * pg_upgrade gives it, which is the old cluster's next XID and multixact.
  */
-void refresh_reduce(Archive *archive, const Refresh *refresh);
+void refresh_catalogs(const Renumberings *renumberings, uint32_t next_xid, uint32_t next_multixact,
+                      Archive *out);
+
+/* What creates the database and describes it.  The strings are borrowed. */
+void refresh_database(const Archive *archive, Archive *out);
+
+/* That too, and all that drift_is_refreshed(), and entries that set every frozen XID. */
+void refresh_from_dump(const Archive *archive, Archive *out);
 
 #endif

@@ -1,13 +1,14 @@
 /*
- * A stage as an upgrade uses it.  Whatever is wrong with a stage, or with one database in it,
- * is only a reason to restore the ordinary way: it costs time, never correctness.
+ * A stage as an upgrade, or a later rehearsal, uses it.  Whatever is wrong with a stage, or with
+ * one database in it, is only a reason to restore the ordinary way: it costs time, never
+ * correctness.
  */
 #ifndef STAGE_STAGE_H
 #define STAGE_STAGE_H
 
+#include "base/major.h"
 #include "base/map.h"
 #include "io/query.h"
-#include "stage/drift.h"
 #include "stage/manifest.h"
 
 typedef struct Stage {
@@ -16,21 +17,28 @@ typedef struct Stage {
     Major major;
     Error problem; /* if set, no database is adopted */
 
-    /* The caller sets these before the first adoption.  See Refresh. */
-    uint32_t frozen_xid;
-    uint32_t oldest_multixact;
+    bool copied; /* its files are, into a scratch cluster; otherwise they are taken */
+
+    /* The caller sets these before the first adoption.  See refresh_catalogs(). */
+    uint32_t next_xid;
+    uint32_t next_multixact;
 
     Manifest manifest;
     struct StageCheck *checks; /* one for each database of the manifest */
     void (*checked)(void *context);
     void *context;
     Map principals;
+    uint32_t dumper; /* the checksum of pg_dump */
     int lock;
 } Stage;
 
 /* The strings are borrowed.  Call stage_close() after the loop has ended. */
 void stage_open(Stage *stage, const char *directory, const char *new_bindir,
                 const char *new_datadir);
+
+/* For a rehearsal, which holds the stage's lock and has yet to create the scratch cluster. */
+void stage_open_earlier(Stage *stage, const char *directory, const char *new_bindir,
+                        const char *scratch_datadir, bool data_checksums);
 void stage_close(Stage *stage);
 
 /* Verifies the databases' checksums on the loop's threads, calling "checked" after each. */
@@ -41,25 +49,25 @@ void stage_cancel_checks(Stage *stage);
 /* Reads the roles and tablespaces from a server; with "is_new", also compares its template1. */
 void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new);
 
-/* Whether stage_judge() can be asked about this database yet. */
+/* Whether the verification of this database's checksum has ended. */
 bool stage_is_checked(const Stage *stage, uint32_t oid);
 
-typedef struct Adoption {
-    uint32_t oid;
-    Renumberings renumberings;
-    Buf shared_dependencies;
-} Adoption;
+/* Its result, which is worked out now if stage_begin_checks() has not been called. */
+bool stage_is_intact(const Stage *stage, uint32_t oid);
 
-/* Whether the staged database can stand in for this dump.  If not, appends a clause to "reason". */
-bool stage_judge(const Stage *stage, uint32_t oid, const Archive *real, Adoption *adoption,
-                 Buf *reason) MUST_CHECK;
+/* Appends one of the database's files of manifest.h. */
+bool stage_read_file(const Stage *stage, uint32_t oid, const char *name, Buf *out) MUST_CHECK;
+
+/* The directory of that database's files, in the arena. */
+char *stage_database_directory(Arena *arena, const char *directory, uint32_t oid) NEVER_NULL;
+
+/* Appends the database's digest.  False if it has none, or one for another pg_dump. */
+bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest) MUST_CHECK;
 
 /*
- * Marks the stage as spent, and puts the staged files in the place of the database's.  It must
- * have been created by FILE_COPY and never connected to, so that no buffer holds a page of it.
+ * Whether the server has the roles and tablespaces that the database was staged with.  A mend
+ * removes every use of a role whose name is gone.  If not, appends a clause to "reason".
  */
-bool stage_install(const Stage *stage, const Adoption *adoption, Error *error) MUST_CHECK;
-
-void adoption_free(Adoption *adoption);
+bool stage_has_principals(const Stage *stage, uint32_t oid, bool mending, Buf *reason) MUST_CHECK;
 
 #endif

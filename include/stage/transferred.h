@@ -1,14 +1,29 @@
-/* The files that pg_upgrade replaces with the old cluster's, so that a stage needs none. */
+/*
+ * The files that pg_upgrade replaces with the old cluster's.  They are empty tables and indexes, so
+ * a stage keeps one of each content, and lists the others for a mend that needs them.
+ */
 #ifndef STAGE_TRANSFERRED_H
 #define STAGE_TRANSFERRED_H
 
+#include "base/map.h"
 #include "io/query.h"
 
-/* Adds their paths, relative to the data directory, for one restored database. */
-bool transferred_list(const Endpoint *endpoint, const char *database, Args *files,
+/* Replaces "files" with a row for each of one restored database. */
+bool transferred_list(const Endpoint *endpoint, const char *database, Rows *files,
                       Error *error) MUST_CHECK;
 
-/* Removes them from a stopped cluster. */
-bool transferred_remove(const char *datadir, const Args *files, Error *error) MUST_CHECK;
+/* Relative to the data directory. */
+const char *transferred_path(const Rows *files, size_t row);
+
+/*
+ * Removes them from a stopped cluster.  Unless "omitted" is NULL, one of each content stays, and a
+ * line is appended for each other.
+ */
+bool transferred_remove(const char *datadir, const Rows *files, size_t page_size, Buf *omitted,
+                        Error *error) MUST_CHECK;
+
+/* Copies back one tablespace's omitted files: those of these tables, by OID, or with NULL all. */
+bool transferred_bring_back(const char *directory, const char *tablespace, Span omitted,
+                            const Map *tables, Error *error) MUST_CHECK;
 
 #endif

@@ -14,6 +14,7 @@
 #include "cluster/relation_count.h"
 #include "engine/engine.h"
 #include "standin/channel.h"
+#include "upgrade/early_dumps.h"
 #include "upgrade/run_context.h"
 
 typedef enum OldServer {
@@ -45,8 +46,13 @@ typedef struct Coordinator {
     Stage stage;
     RelationCounts counts;
     Control control;
+    EarlyDumps early;
+    const char *output_directory; /* pg_upgrade's */
+    bool guessed_server;          /* the early dumps reach it as pg_upgrade's would */
     Map by_oid;
     VEC(Waiter) waiters;
+    size_t early_databases;
+    size_t dumps_asked;
     size_t dumps_finished;
     size_t restores_asked;
     size_t restores_finished;

@@ -16,6 +16,8 @@ typedef struct RunContext {
     int old_port;
     bool link;
     bool swap;
+    bool no_statistics;
+    bool verbose;
     bool sync_method_given;
 
     /* Set by run_context_open(). */

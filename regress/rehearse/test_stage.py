@@ -15,12 +15,12 @@ from harness.cluster import Cluster, discard
 from harness.process import Command, copy_tree, hand_over, scratch_dir
 from harness.sources import Source, fixture
 from harness.store import Store
-from harness.upgrade import Outcome, Upgrade
+from harness.upgrade import Upgrade
 from replicating import follow
 from rig import (SAMPLE, MakeRig, Rig, assert_rows, configure, needs_major, own_lines, slow,
                  wait_until)
 from staging import (ANY_TRAFFIC, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged, assert_adopted,
-                     listing, reasons, stage_of, staged, use_stage)
+                     check_stage, dumped, listing, reasons, stage_of, staged, use_stage)
 
 SHOP = Source("shop", r"""
     \set location :tablespace_dir
@@ -348,46 +348,34 @@ def test_index_expression_that_reads_a_table(store: Store, make_rig: MakeRig) ->
     rig.assert_equals_stock()
 
 
-# By database: what it has besides the table t, what then changes, and the reason, without quotes.
+# By database: what it has besides the table t, what then changes, and why it is restored, without
+# quotes; or MENDED.
 Drift = Mapping[str, tuple[str, str, str]]
+MENDED = ""
 
 DRIFT: Drift = {
-    "column": ("", "ALTER TABLE t ADD extra int", "TABLE public.t has changed"),
-    "partition": ("CREATE TABLE whole (x int) PARTITION BY LIST (x)",
-                  "CREATE TABLE piece PARTITION OF whole FOR VALUES IN (1)",
-                  "TABLE public.piece has been added"),
-    "dropped": ("CREATE INDEX i ON t (id)", "DROP INDEX i", "INDEX public.i has been dropped"),
+    "column": ("", "ALTER TABLE t ADD extra int", MENDED),
+    "ordered": ('CREATE COLLATION c FROM "C"', "DROP COLLATION c",
+                "COLLATION public.c has been dropped .*, and COLLATION public.c cannot be taken"),
     # The dump is the same, but the staged catalogs hold the role's former OID.
     "role": ("CREATE ROLE phoenix; GRANT SELECT ON t TO phoenix",
              "DROP OWNED BY phoenix; DROP ROLE phoenix; CREATE ROLE phoenix;"
              "GRANT SELECT ON t TO phoenix", r"the role with OID \d+ has been dropped or renamed"),
 }
 MORE_DRIFT: Drift = {
-    "refreshed": ("CREATE MATERIALIZED VIEW m AS SELECT * FROM t", "REFRESH MATERIALIZED VIEW m",
-                  "MATERIALIZED VIEW public.m has changed"),
-    "concurrently": ("CREATE INDEX i ON t (id)", "REINDEX INDEX CONCURRENTLY i",
-                     "INDEX public.i has changed"),
-    "recreated": ("", "DROP TABLE t; CREATE TABLE t (id int, note text)",
-                  "TABLE public.t has changed"),
-    "missing_value": ("ALTER TABLE t ADD late int DEFAULT 5", "VACUUM FULL t",
-                      "TABLE public.t has changed"),
-    "unlogged": ("", "ALTER TABLE t SET UNLOGGED", "TABLE public.t has changed"),
-    "body": ("CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 1'",
-             "CREATE OR REPLACE FUNCTION f() RETURNS int LANGUAGE sql AS 'SELECT 2'",
-             r"FUNCTION public.f\(\) has changed"),
-    "label": ("CREATE TYPE e AS ENUM ('a')", "ALTER TYPE e ADD VALUE 'b'",
-              "TYPE public.e has changed"),
-    "increment": ("CREATE SEQUENCE s", "ALTER SEQUENCE s INCREMENT 2",
-                  "SEQUENCE public.s has changed"),
-    "granted": ("", "GRANT SELECT ON t TO PUBLIC", "ACL public.TABLE t has been added"),
-    "remark": ("COMMENT ON TABLE t IS 'a'", "COMMENT ON TABLE t IS 'b'",
-               "COMMENT public.TABLE t has changed"),
-    "owned": ("CREATE ROLE heir", "ALTER TABLE t OWNER TO heir", "TABLE public.t has changed"),
+    "recreated": ("", "DROP TABLE t; CREATE TABLE t (id int, note text)", MENDED),
+    "missing_value": ("ALTER TABLE t ADD late int DEFAULT 5", "VACUUM FULL t", MENDED),
+    "unlogged": ("", "ALTER TABLE t SET UNLOGGED", MENDED),
     "renamed_role": ("CREATE ROLE maiden; ALTER TABLE t OWNER TO maiden",
-                     "ALTER ROLE maiden RENAME TO married", "TABLE public.t has changed"),
+                     "ALTER ROLE maiden RENAME TO married", MENDED),
     "setting": ("", "ALTER DATABASE setting SET array_nulls = off",
                 "DATABASE PROPERTIES setting has changed"),
-    "extension": ("", "CREATE EXTENSION hstore", "EXTENSION hstore has been added"),
+    "extension": ("", "CREATE EXTENSION hstore", MENDED),
+    "unextended": ("CREATE EXTENSION hstore", "DROP EXTENSION hstore", ".* cannot be taken back"),
+    "foreign": ("CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
+                "CREATE TABLE whole (x int) PARTITION BY LIST (x); CREATE INDEX ON whole (x)",
+                "CREATE FOREIGN TABLE far PARTITION OF whole DEFAULT SERVER s",
+                ".* FOREIGN TABLE public.far is a new partition"),
     "subscriber": ("CREATE SUBSCRIPTION s CONNECTION 'host=/nonexistent' PUBLICATION p"
                    " WITH (connect = false)", "", "it has a subscription"),
 }
@@ -400,7 +388,7 @@ TABLESPACE_DRIFT: Drift = {
                    "ALTER TABLE t SET TABLESPACE pg_default; DROP TABLESPACE attic;"
                    f"{_TABLESPACE} ALTER TABLE t SET TABLESPACE attic",
                    r"the tablespace with OID \d+ has been dropped or renamed"),
-    "moved": ("", "ALTER TABLE t SET TABLESPACE attic", "TABLE public.t has changed"),
+    "moved": ("", "ALTER TABLE t SET TABLESPACE attic", MENDED),
 }
 _TRIGGER = ("CREATE FUNCTION f() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';"
             "CREATE EVENT TRIGGER e ON {} EXECUTE FUNCTION f()")
@@ -422,14 +410,6 @@ OBSTACLES_ON_19: Drift = {
 }
 
 
-def check_stage(rig: Rig) -> Outcome:
-    arguments = rig.upgrade.args
-    rig.add("--check")
-    outcome = rig.run(check=False)
-    rig.upgrade.args = arguments
-    return outcome
-
-
 @pytest.mark.parametrize("drift, pair", [
     (DRIFT, None), slow(MORE_DRIFT, None), slow(TABLESPACE_DRIFT, None),
     slow(OBSTACLES_ON_16, (15, 16)), slow(OBSTACLES_ON_18, (18, 18)),
@@ -437,14 +417,14 @@ def check_stage(rig: Rig) -> Outcome:
     ids=["some", "more", "tablespaces", "obstacles_on_16", "obstacles_on_18",
          "obstacles_on_19"])
 def test_drift(store: Store, make_rig: MakeRig, drift: Drift, pair: tuple[int, int] | None) -> None:
-    """Only the database that changed loses its stage, and --check says so beforehand."""
+    """Only a database that cannot be mended loses its stage, and --check says so beforehand."""
     old, new = map(majors.find, pair) if pair else majors.default_pair()
     setup = "".join(f'CREATE DATABASE "{name}";\n\\connect {name}\n'
                     f"CREATE TABLE t (id int, note text); {first};\n"
                     for name, (first, _, _) in drift.items())
     changes = "".join(f"\\connect {name}\n{then};\n" for name, (_, then, _) in drift.items())
     expected = {"newborn": "it is not in the stage",
-                **{name: reason for name, (_, _, reason) in drift.items()}}
+                **{name: reason for name, (_, _, reason) in drift.items() if reason != MENDED}}
     rig = make_rig(staged(store, Source("drift", setup, analyze=False),
                           changes + "CREATE DATABASE newborn", new=new), pair=(old, new))
     stage = use_stage(rig)
@@ -458,6 +438,8 @@ def test_drift(store: Store, make_rig: MakeRig, drift: Drift, pair: tuple[int, i
     outcome = rig.run()
     found = reasons(outcome)
     assert found.keys() == expected.keys()
+    for name in drift.keys() - found.keys():
+        assert f'Database "{name}" would be mended' in forecast.output
     for name, reason in found.items():
         assert re.match(expected[name], reason.replace('"', ""))
         assert f'"{name}" is restored the ordinary way, because {reason}' in outcome.output
@@ -519,9 +501,11 @@ UNUSABLE: dict[str, tuple[Callable[[Rig, Path], object], str]] = {
 
 
 def assert_unusable(rig: Rig, message: str) -> None:
+    """Some causes show only after the digests have matched, and the dumps must then follow."""
     outcome = rig.run()
     found = reasons(outcome)
-    assert len(found) == 4 and all(message in reason for reason in found.values())
+    assert len(found) == len(dumped(outcome)) == 4
+    assert all(message in reason for reason in found.values())
     assert own_lines(outcome.output).count("restored the ordinary way") == 1
     assert_rows(rig.new)
 
@@ -568,7 +552,8 @@ def test_stage_of_another_cluster(store: Store, make_rig: MakeRig, shop: Staged)
     """Equal OIDs and names prove nothing. Where the dumps are equal too, adoption is right."""
     rig = make_rig(SAMPLE)
     use_stage(rig, stage_of(store, shop))
-    assert reasons(rig.run()).keys() == {"app", "other"}
+    outcome = rig.run()
+    assert "other" in reasons(outcome) and "app" in dumped(outcome)
     rig.assert_equals_stock()
 
 
@@ -621,7 +606,8 @@ def test_adopted_database_is_verified(make_rig: MakeRig) -> None:
     rig.assert_failed_safely(outcome)
     assert '"public.items.label" in database "app" does not match' in own_lines(outcome.output)
     assert [database["path"] for database in outcome.report["databases"]
-            if database["name"] == "app"] == ["stage"]
+            if database["name"] == "app"] == ["replay"]
+    assert "ordinary way, because adopting it failed" in outcome.output
 
 
 @pytest.mark.slow

@@ -77,18 +77,20 @@ class Rehearsal(Upgrade):
 class Staged(Source):
     """Filled, given the script `before`, staged for `new`, and then given the script `after`.
 
+    With the script `between`, the stage is made before that, and brought up to date after it.
     To the store it is a source like any other, so stock upgrades the same cluster.
     """
 
     pg_hoist: Path
     new: Major
     before: str = ""
+    between: str = ""
     after: str = ""
     first_xid: int | None = None
 
     @property
     def key(self) -> str:
-        history = ascii((self.new.label, self.before, self.after, self.first_xid))
+        history = ascii((self.new.label, self.before, self.between, self.after, self.first_xid))
         return f"{super().key}-{hashlib.sha256(history.encode()).hexdigest()[:6]}"
 
     def fill(self, cluster: Cluster) -> None:
@@ -103,6 +105,9 @@ class Staged(Source):
         with cluster.running():
             cluster.psql(self.before, DATABASE, session)
             Rehearsal(upgrade, "--stage", cluster.root / "stage").run()
+            if self.between:
+                cluster.psql(self.between, DATABASE, session)
+                Rehearsal(upgrade, "--stage", cluster.root / "stage").run()
             cluster.psql(self.after, DATABASE, session)
 
 
@@ -122,10 +127,10 @@ def _set_next_xid(cluster: Cluster, xid: int) -> None:
 
 
 def staged(store: Store, source: Source, after: str = "", before: str = "",
-           new: Major | None = None, first_xid: int | None = None) -> Staged:
+           new: Major | None = None, first_xid: int | None = None, between: str = "") -> Staged:
     return Staged(source.name, source.script, source.variables, source.analyze,
                   pg_hoist=store.pg_hoist(), new=new or majors.default_pair()[1], before=before,
-                  after=after, first_xid=first_xid)
+                  between=between, after=after, first_xid=first_xid)
 
 
 def stage_of(store: Store, source: Staged, old: Major | None = None) -> Path:
@@ -153,6 +158,24 @@ def reasons(outcome: Outcome) -> dict[str, str]:
 
 def assert_adopted(outcome: Outcome) -> None:
     assert reasons(outcome) == {}, reasons(outcome)
+
+
+def database_report(outcome: Outcome, name: str = DATABASE) -> dict:
+    [found] = [database for database in outcome.report["databases"] if database["name"] == name]
+    return found
+
+
+def dumped(outcome: Outcome) -> set[str]:
+    return {database["name"] for database in outcome.report["databases"]
+            if database["dump"]["start"] is not None}
+
+
+def check_stage(rig: Rig) -> Outcome:
+    arguments = rig.upgrade.args
+    rig.add("--check")
+    outcome = rig.run(check=False)
+    rig.upgrade.args = arguments
+    return outcome
 
 
 def listing(folder: Path) -> list[str]:

@@ -1,6 +1,8 @@
 """Random schemas must upgrade as they do with stock. PG_HOIST_SEEDS=FIRST-LAST picks the seeds."""
 
+import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -8,11 +10,13 @@ import pytest
 from harness import majors
 from harness.cluster import discard
 from harness.health import verify
+from harness.migrations import migration
 from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
-from rig import MakeRig
-from staging import ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, staged, use_stage
+from rig import MakeRig, own_lines
+from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, database_report, reasons, staged,
+                     use_stage)
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
 # None stands for the default pair, which every machine has.
@@ -56,15 +60,32 @@ def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> No
             assert (database["path"], database["retried_batches"]) == ("replay", 0), database
 
 
-@pytest.mark.parametrize("seed", _seeds("0"))
-def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int) -> None:
+@pytest.mark.parametrize("seed", _seeds("1"))
+def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
+                                    record_property: Callable[[str, object], None]) -> None:
+    """Of three seeds, one migrates after the stage, one also between two rehearsals, and one has
+    only traffic after the second. The summary of the run counts how the migrations were met."""
     pair = PAIRS[seed % len(PAIRS)]
     old, new = map(majors.find, pair) if pair else majors.default_pair()
-    source = staged(store, random_schema(seed, int(old.number)), ANY_TRAFFIC, NO_OBSTACLES, new)
+    between = migration(seed + 1000) if seed % 3 else ""
+    after = ANY_TRAFFIC if seed % 3 == 2 else migration(seed)
+    source = staged(store, random_schema(seed, int(old.number)), after, NO_OBSTACLES, new,
+                    between=between)
     try:
         rig = make_rig(source, jobs=JOBS[seed % len(JOBS)], pair=(old, new))
         use_stage(rig)
-        assert_adopted(rig.run())
+        outcome = rig.run()
+        print(own_lines(outcome.output))
+        migrated = [database_report(outcome)] if seed % 3 != 2 else []
+        if between:
+            second = json.loads((store.old(source, old).root / "rehearsal.json").read_text())
+            migrated += [each for each in second["databases"] if each["name"] == "app"]
+        for each in migrated:
+            record_property("migration", f"restored: {each['reason']}" if each["reason"]
+                            else "mended" if each["mended_entries"] else "adopted")
+        assert set(reasons(outcome)) <= {"app"}
+        if seed % 3 == 2:
+            assert_adopted(outcome)
         rig.assert_equals_stock()
     finally:
         discard(store.root / f"{source.key}-{old.label}")

@@ -25,12 +25,15 @@ class Measurement:
     dump: float
     restore: float
     total: float
+    own_steps: float  # pg_upgrade's: all but its waits for the dumps and the restores
     own_memory: int | None
     dump_backend_memory: int
     restore_backend_memory: int
     # Of the rehearsal before a staged run: its expected downtime without and with the stage.
     estimate: float = 0
     staged_estimate: float = 0
+    rehearsal: float = 0
+    repeated_rehearsal: float = 0
 
 
 def _backends(postmaster: int) -> list[str]:
@@ -89,7 +92,7 @@ def _reported_phase(report: Report, phase: str) -> float:
     """The time during which any database was in the phase."""
     seconds = reached = 0.0
     for start, end in sorted((each[phase]["start"], each[phase]["end"])
-                             for each in report["databases"]):
+                             for each in report["databases"] if each[phase]["start"]):
         seconds += max(0.0, end - max(start, reached))
         reached = max(reached, end)
     return seconds
@@ -112,4 +115,5 @@ def measure(upgrade: Upgrade) -> Measurement:
     report = upgrade.report()
     dump, restore = (_reported_phase(report, phase) if report
                      else _printed_phase(output, arrivals, phase) for phase in _PHASE_TITLES)
-    return Measurement(dump, restore, total, report.get("peak_memory_bytes"), *peaks)
+    own_steps = total - sum(_printed_phase(output, arrivals, phase) for phase in _PHASE_TITLES)
+    return Measurement(dump, restore, total, own_steps, report.get("peak_memory_bytes"), *peaks)

@@ -27,13 +27,20 @@ def rehearsal_command(upgrade: Upgrade, *args: Word) -> Command:
                     "--report", upgrade.root / "rehearsal.json", *args], like.cwd, like.env)
 
 
-def stage(upgrade: Upgrade, jobs: int) -> dict[str, Any]:
-    """Stage, write to the old cluster, and have the upgrade use the stage. Returns estimates."""
+def stage(upgrade: Upgrade, jobs: int, changes: str = "") -> dict[str, Any]:
+    """Stage twice, write to the old cluster, and have the upgrade use the stage.
+
+    Returns the rehearsals' times and estimates.
+    """
     folder = upgrade.root / "stage"
+    reports = []
     with upgrade.old.running({"max_locks_per_transaction": "4096"}):
-        rehearsal_command(upgrade, "-j", str(jobs), "--stage", folder).run()
-        upgrade.old.psql(_TRAFFIC, "app")
+        for script in ("", changes + _TRAFFIC):
+            rehearsal_command(upgrade, "-j", str(jobs), "--stage", folder).run()
+            reports.append(json.loads((upgrade.root / "rehearsal.json").read_text()))
+            upgrade.old.psql(script, "app")
     upgrade.args = [*upgrade.args, "--stage", str(folder)]
-    found = json.loads((upgrade.root / "rehearsal.json").read_text())["rehearsal"]
+    found = reports[-1]["rehearsal"]
     return {"estimate": found["expected_downtime_seconds"],
-            "staged_estimate": found["expected_downtime_with_stage_seconds"]}
+            "staged_estimate": found["expected_downtime_with_stage_seconds"],
+            "rehearsal": reports[0]["seconds"], "repeated_rehearsal": reports[1]["seconds"]}

@@ -28,6 +28,19 @@ uint32_t archive_find(const Archive *archive, uint32_t id)
     return ARCHIVE_NO_ENTRY;
 }
 
+const ArchiveEntry *archive_dependency(const Archive *archive, const ArchiveEntry *entry,
+                                       uint32_t n)
+{
+    uint32_t position = archive_find(archive, entry->dependencies[n]);
+
+    return position == ARCHIVE_NO_ENTRY ? NULL : &archive->entries.items[position];
+}
+
+uint32_t archive_position(const Archive *archive, const ArchiveEntry *entry)
+{
+    return (uint32_t)(entry - archive->entries.items);
+}
+
 const ArchiveEntry *archive_first(const Archive *archive, const char *desc)
 {
     vec_each (entry, &archive->entries)
@@ -79,6 +92,26 @@ void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entri
     memmove(gap + count, gap, following * sizeof(*entries));
     memcpy(gap, entries, count * sizeof(*entries));
     archive_index(archive);
+}
+
+Archive *archive_derive(const Archive *archive)
+{
+    Archive *derived = mem_alloc(1, sizeof(*derived));
+
+    memcpy(derived, archive, offsetof(Archive, entries));
+    return derived;
+}
+
+ArchiveEntry *archive_add_own(Archive *archive, const char *desc, const char *sql)
+{
+    ArchiveEntry entry = {.id = ARCHIVE_FIRST_OWN_ID + (uint32_t)archive->entries.count,
+                          .tag = archive->database,
+                          .desc = desc,
+                          .defn = arena_strdup(&archive->strings, sql),
+                          .section = SECTION_PRE_DATA};
+
+    vec_push(&archive->entries, entry);
+    return &archive->entries.items[archive->entries.count - 1];
 }
 
 void archive_free(Archive *archive)

@@ -77,6 +77,11 @@ const char *map_intern(Map *map, Span key)
     return enter(map, key)->key;
 }
 
+Span map_key(const uint32_t *number)
+{
+    return (Span){(const char *)number, sizeof(*number)};
+}
+
 void map_free(Map *map)
 {
     free(map->slots);

@@ -24,3 +24,18 @@ LinePointer page_line(const char *page, size_t index)
     memcpy(&line, page + sizeof(PageHeader) + index * sizeof(line), sizeof(line));
     return line;
 }
+
+static size_t aligned(size_t size)
+{
+    size_t alignment = _Alignof(struct { double member; });
+
+    return (size + alignment - 1) / alignment * alignment;
+}
+
+/* The row lies just before the special space, which holds four bytes. */
+size_t page_sequence_offset(size_t row_length)
+{
+    size_t tuple_header = 24;
+
+    return aligned(4) + aligned(tuple_header + row_length) - tuple_header;
+}

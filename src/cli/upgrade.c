@@ -97,6 +97,8 @@ static void describe_run(Invocation *invocation, RunContext *context)
                             : DEFAULT_PORT;
     context->link = text_is(values[OPTION_TRANSFER], "link");
     context->swap = text_is(values[OPTION_TRANSFER], "swap");
+    context->no_statistics = values[OPTION_NO_STATISTICS] != NULL;
+    context->verbose = values[OPTION_VERBOSE] != NULL;
     context->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
 }
 

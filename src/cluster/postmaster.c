@@ -20,6 +20,9 @@ typedef enum LockLine {
     LOCK_STARTED,
     LOCK_PORT,
     LOCK_SOCKET_DIRECTORY,
+    LOCK_ADDRESS,
+    LOCK_MEMORY,
+    LOCK_STATUS,
     LOCK_LINES,
 } LockLine;
 
@@ -86,6 +89,17 @@ static pid_t running_server(const char *datadir)
 bool postmaster_is_running(const char *datadir)
 {
     return running_server(datadir) != 0;
+}
+
+bool postmaster_is_ready(const char *datadir)
+{
+    Buf text = {0};
+    Span lines[LOCK_LINES];
+    bool ready = read_lock_file(datadir, &text, lines) != 0 &&
+                 text_starts_with(lines[LOCK_STATUS].start, "ready");
+
+    buf_free(&text);
+    return ready;
 }
 
 bool postmaster_has_served(const char *datadir, time_t since)

@@ -1,5 +1,6 @@
 #include "engine/create_database.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/quote.h"
@@ -28,21 +29,36 @@ static bool changes_settings(const Archive *archive, const ArchiveEntry *propert
 }
 
 /*
- * No buffer may hold a page of the database when the staged files replace its own.  A copy
- * through the WAL, the default before 18, would leave some, and so would any connection, such
- * as that of a background worker which visits each new database.
+ * No buffer may hold a page of the database when the staged files become its own.  So it allows no
+ * connection, such as that of a background worker which visits each new database.  With the staged
+ * row there is no copy of template0 to throw away.  Otherwise that must not go through the WAL, the
+ * default before 18.
  */
-static void plan_adoption(Creation *creation, const ArchiveEntry *definition)
+static void write_closed_database(const Creation *creation, const ArchiveEntry *definition,
+                                  Buf *sql)
 {
     Script script = {0};
-    Buf sql = {0};
 
+    if (!text_is_empty(creation->staged_row)) {
+        buf_format(sql, "%sUPDATE pg_catalog.pg_database SET datname = ", creation->staged_row);
+        quote_literal(sql, span_of(definition->tag));
+        buf_format(sql, " WHERE oid = '%" PRIu32 "'", creation->oid);
+        return;
+    }
     script_parse(&script, definition->defn, creation->archive->standard_strings);
     vec_each (statement, &script.statements)
-        buf_format(&sql, "%.*s%s ALLOW_CONNECTIONS = false;", SPAN_ARGS(statement->text),
+        buf_format(sql, "%.*s%s ALLOW_CONNECTIONS = false;", SPAN_ARGS(statement->text),
                    sql_seek(&statement->tokens, "STRATEGY = FILE_COPY", NULL)
                        ? ""
                        : " STRATEGY = FILE_COPY");
+    script_free(&script);
+}
+
+static void plan_adoption(Creation *creation, const ArchiveEntry *definition)
+{
+    Buf sql = {0};
+
+    write_closed_database(creation, definition, &sql);
     add(creation, definition, creation->maintenance_database, sql.data)->then_install = true;
 
     buf_truncate(&sql, 0);
@@ -50,7 +66,6 @@ static void plan_adoption(Creation *creation, const ArchiveEntry *definition)
     quote_identifier(&sql, definition->tag);
     buf_add_text(&sql, " ALLOW_CONNECTIONS true");
     add(creation, definition, creation->maintenance_database, sql.data);
-    script_free(&script);
     buf_free(&sql);
 }
 

@@ -1,30 +1,22 @@
 #include "engine/dump.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "archive/reader.h"
 #include "base/copy_text.h"
-#include "base/file.h"
 #include "base/quote.h"
 #include "cluster/locks.h"
 #include "cluster/relation_count.h"
+#include "engine/stage_question.h"
+#include "engine/stock_dump.h"
 #include "plan/session.h"
 #include "shortcut/statistics.h"
 #include "verify/survey.h"
 
-/* Beyond this, parsed archives that wait for their restore are dropped and later read again. */
-#define KEPT_BYTES_LIMIT ((uint64_t)16 * 1024 * 1024)
-
-#define ERROR_TAIL 2000
-
 typedef enum DumpPhase {
     AT_PROBE,
-    AT_PROBING,
+    AT_QUESTION,
     AT_READY,
 } DumpPhase;
 
@@ -32,24 +24,25 @@ typedef struct Dump {
     Task task;
     Source source;
     Database *database;
-    DumpPhase at;
-    bool surveying; /* or has been */
-    bool archiving;
+    DumpRequest request;
     Args arguments;
     bool own_statistics;
     FactScope scope;
 
+    bool early;     /* pg_upgrade has not asked for it yet */
+    bool discarded; /* what has been done so far does not count */
+
+    DumpPhase at;
+    bool surveying; /* or has been */
+    bool archiving;
+
     Job query; /* the probe, then the survey */
     uint64_t locks_needed;
     LockTable lock_table;
+    StageQuestion question;
     SurveyWriter survey;
     Error survey_error; /* of creating its file */
-
-    Job child;
-    Process *process;
-    int fd;
-    ArchiveReader reader;
-    Buf complaints; /* the end of pg_dump's stderr */
+    StockDump stock;
 } Dump;
 
 static Engine *engine_of(const Dump *dump)
@@ -57,9 +50,22 @@ static Engine *engine_of(const Dump *dump)
     return dump->database->engine;
 }
 
+static Dump *dump_of(const Database *database)
+{
+    return container_of(database->dump, Dump, task);
+}
+
 static void interrupt(Task *task)
 {
-    process_kill(container_of(task, Dump, task)->process);
+    stock_dump_interrupt(&container_of(task, Dump, task)->stock);
+}
+
+static void release_work(Dump *dump)
+{
+    stage_question_free(&dump->question);
+    survey_close(&dump->survey, false, NULL);
+    error_clear(&dump->survey_error);
+    stock_dump_free(&dump->stock);
 }
 
 static void release(Task *task)
@@ -67,17 +73,42 @@ static void release(Task *task)
     Dump *dump = container_of(task, Dump, task);
 
     dump->database->dump = NULL;
-    survey_close(&dump->survey, false, NULL);
-    error_clear(&dump->survey_error);
-    reader_free(&dump->reader);
-    buf_free(&dump->complaints);
+    release_work(dump);
+    request_free_dump(&dump->request);
     args_free(&dump->arguments);
     free(dump);
 }
 
+static void discard(Dump *dump)
+{
+    Database *database = dump->database;
+
+    dump->discarded = true;
+    stock_dump_interrupt(&dump->stock);
+    if (database->archive != NULL)
+        database->engine->kept_bytes -= database->archive->toc_size;
+    archive_free(database->archive);
+    database->archive = NULL;
+    database->archived = database->surveyed = database->unchanged = false;
+    database->report->dump = database->report->survey = (Interval){0};
+}
+
+/* Once no job of the discarded work is running. */
+static void begin_again(Dump *dump)
+{
+    discard(dump);
+    release_work(dump);
+    dump->at = AT_PROBE;
+    dump->discarded = dump->surveying = dump->archiving = false;
+    dump->lock_table = (LockTable){0};
+}
+
 static void fail(Dump *dump, Error *error)
 {
-    engine_fail(engine_of(dump), error);
+    if (dump->early || dump->discarded)
+        discard(dump);
+    else
+        engine_fail(engine_of(dump), error);
     error_clear(error);
 }
 
@@ -103,7 +134,10 @@ static void finish_if_done(Dump *dump)
     Engine *engine = database->engine;
 
     pool_wake(engine->pool);
-    if (database->archived && database->surveyed) {
+    if (dump->discarded) {
+        discard(dump);
+    } else if (!dump->early && database->surveyed &&
+               (database->archived || (database->unchanged && database->restored))) {
         pool_remove(engine->pool, &dump->source);
         release(&dump->task);
         if (engine->dumped != NULL)
@@ -124,7 +158,8 @@ static void on_survey_refused(Dump *dump, const Error *cause)
     Difference refusal = {0};
 
     blame_query(dump, cause, &refusal.error);
-    if (engine->settings->verify == VERIFY_WARN && !dump->scope.none) {
+    if (engine->settings->verify == VERIFY_WARN && !dump->scope.none && !dump->early &&
+        !dump->discarded) {
         error_detail(&refusal.error, "It is not compared with the new one.");
         engine_warn_of(dump->database, &(Differences){.items = &refusal, .count = 1});
         error_clear(&refusal.error);
@@ -170,6 +205,17 @@ static void on_probe_row(Job *job, Span row)
         locks_note(&dump->lock_table, name, row);
 }
 
+/* The old server stays up for a dump that was put off only in a pipeline. */
+static void end_probe(Dump *dump)
+{
+    const Engine *engine = engine_of(dump);
+
+    if (engine->stage != NULL && engine->mode == ENGINE_PIPELINED && engine->settings->shortcuts &&
+        !dump->request.unfamiliar)
+        stage_question_open(&dump->question, dump->database, dump->request.sequence_values);
+    dump->at = AT_QUESTION;
+}
+
 static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
 {
     Dump *dump = container_of(job, Dump, query);
@@ -188,7 +234,7 @@ static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
         hint_locks(dump, &error);
         fail(dump, &error);
     } else {
-        dump->at = AT_READY;
+        end_probe(dump);
     }
 }
 
@@ -235,130 +281,36 @@ static void write_survey_query(const Dump *dump, Buf *sql)
             facts_query(&fact_classes[i], &dump->scope, sql);
 }
 
-/* Whether this process will restore what it dumps while other dumps still run. */
-static bool keeps_archives(const Engine *engine)
+static void on_archived(Job *job, Outcome outcome, const Error *cause)
 {
-    return engine->mode == ENGINE_PIPELINED || engine->mode == ENGINE_REHEARSAL;
-}
-
-static void on_archive_bytes(void *context, Span bytes)
-{
-    Dump *dump = context;
+    Dump *dump = container_of(job, Dump, stock.job);
     Error error = {0};
 
-    if (engine_of(dump)->stopped)
-        return;
-    if (!file_write_all(dump->fd, bytes.start, bytes.length)) {
-        error_file(&error, "write file", dump->database->archive_path);
-        fail(dump, &error);
-    } else if (keeps_archives(engine_of(dump))) {
-        reader_feed(&dump->reader, bytes.start, bytes.length);
-    }
-}
-
-static void on_complaint(void *context, Span bytes)
-{
-    Dump *dump = context;
-
-    file_append(dump->database->log_path, bytes);
-    buf_add_span(&dump->complaints, bytes);
-    if (dump->complaints.length > ERROR_TAIL)
-        buf_drop_front(&dump->complaints, dump->complaints.length - ERROR_TAIL);
-}
-
-/* Whatever is not kept here, a damaged archive included, is read again by the restore. */
-static void keep_archive(Dump *dump)
-{
-    Database *database = dump->database;
-    Engine *engine = database->engine;
-
-    if (keeps_archives(engine) && reader_finish(&dump->reader) == READ_DONE &&
-        engine->kept_bytes < KEPT_BYTES_LIMIT) {
-        database->archive = reader_take(&dump->reader);
-        engine->kept_bytes += database->archive->toc_size;
-    }
-    reader_free(&dump->reader);
-}
-
-static void on_child_done(Job *job, Outcome outcome, const Error *error)
-{
-    Dump *dump = container_of(job, Dump, child);
-
     if (outcome != OUTCOME_OK) {
-        engine_fail(engine_of(dump), error);
+        error_copy(&error, cause);
+        if (strstr(buf_text(&error.detail), "max_locks_per_transaction") != NULL)
+            hint_locks(dump, &error);
+        fail(dump, &error);
         return;
     }
-    keep_archive(dump);
+    stock_dump_keep_archive(&dump->stock);
     dump->database->archived = true;
     dump->database->report->dump.end = report_now(engine_of(dump)->report);
     finish_if_done(dump);
-}
-
-static void end_child(Dump *dump, Error *error)
-{
-    if (dump->fd >= 0 && close(dump->fd) != 0 && !error_is_set(error))
-        error_file(error, "write file", dump->database->archive_path);
-    dump->fd = -1;
-    pool_job_done(engine_of(dump)->pool, &dump->child,
-                  error_is_set(error) ? OUTCOME_FAILED : OUTCOME_OK, error);
-    error_clear(error);
-}
-
-/* pg_dump can fail after it has written all that the archive announced, so its status rules. */
-static void on_child_exit(void *context, int status)
-{
-    Dump *dump = context;
-    Error error = {0};
-
-    dump->process = NULL;
-    if (status != 0) {
-        process_error(&error, "pg_dump", status);
-        error_set(&error, "could not dump database \"%s\": %s", dump->database->name,
-                  error.message.data);
-        if (dump->complaints.length > 0)
-            error_detail(&error, "%s", dump->complaints.data);
-        if (strstr(buf_text(&dump->complaints), "max_locks_per_transaction") != NULL)
-            hint_locks(dump, &error);
-    }
-    end_child(dump, &error);
-}
-
-static void start_child(Job *job)
-{
-    Dump *dump = container_of(job, Dump, child);
-    Database *database = dump->database;
-    Engine *engine = database->engine;
-    Args environment = {0};
-    Error error = {0};
-
-    database->report->dump.start = report_now(engine->report);
-    engine_environment(&engine->old_server, &environment);
-    dump->fd = open(database->archive_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (dump->fd < 0)
-        error_file(&error, "create file", database->archive_path);
-    else
-        dump->process = process_start(engine->loop,
-                                      &(ProcessSpec){.arguments = dump->arguments.items,
-                                                     .environment = environment.items,
-                                                     .output = on_archive_bytes,
-                                                     .errors = on_complaint,
-                                                     .exited = on_child_exit,
-                                                     .context = dump,
-                                                     .watcher = engine->watcher},
-                                      &error);
-    args_free(&environment);
-    if (dump->process == NULL)
-        end_child(dump, &error);
 }
 
 /* On a live server the survey comes first, so that verify_confirm() can tell what changed. */
 static Demand demand(Source *source)
 {
     const Dump *dump = container_of(source, Dump, source);
-    bool may_archive =
-        !dump->archiving && (!engine_is_live(engine_of(dump)) || dump->database->surveyed);
+    const Database *database = dump->database;
+    bool may_archive = !dump->archiving && !database->unchanged &&
+                       (!engine_is_live(engine_of(dump)) || database->surveyed);
 
-    return dump->at != AT_PROBING && (!dump->surveying || may_archive) ? DEMAND_MUCH : DEMAND_NONE;
+    if (dump->discarded || dump->at != AT_READY)
+        return source->running == 0 && !(dump->discarded && dump->early) ? DEMAND_MUCH
+                                                                         : DEMAND_NONE;
+    return !dump->surveying || may_archive ? DEMAND_MUCH : DEMAND_NONE;
 }
 
 static Job *query_job(Dump *dump, void (*row)(Job *, Span),
@@ -390,62 +342,101 @@ static Job *next(Source *source)
 {
     Dump *dump = container_of(source, Dump, source);
 
+    if (dump->discarded)
+        begin_again(dump);
+
     /* Only the check of the lock table needs a probe of each database. */
     if (dump->at == AT_PROBE && engine_of(dump)->old_locks.major != 0 &&
         engine_of(dump)->mode != ENGINE_WRAPPED)
-        dump->at = AT_READY;
+        end_probe(dump);
     if (dump->at == AT_PROBE) {
-        dump->at = AT_PROBING;
         Job *job = query_job(dump, on_probe_row, on_probe_done);
 
         write_probe(&job->sql);
         return job;
     }
+    if (dump->question.at != QUESTION_ANSWERED)
+        return stage_question_next(&dump->question);
+    dump->at = AT_READY;
     if (!dump->surveying) {
         dump->surveying = true;
         return survey_job(dump);
     }
     dump->archiving = true;
-    dump->child = (Job){.activity = "pg_dump",
-                        .database = dump->database->name,
-                        .start = start_child,
-                        .done = on_child_done};
-    return &dump->child;
+    return stock_dump_job(&dump->stock, dump->database, &dump->arguments, on_archived);
 }
 
-void dump_prepare(Database *database, const DumpRequest *request)
+static void take_request(Dump *dump, const DumpRequest *request)
 {
-    Engine *engine = database->engine;
-    Dump *dump = mem_alloc(1, sizeof(*dump));
+    Engine *engine = engine_of(dump);
     Buf conninfo = {0};
 
-    database->dump = &dump->task;
-    dump->task = (Task){interrupt, release};
-    dump->database = database;
-    dump->fd = -1;
-    dump->source = (Source){.endpoint = &engine->old_server,
-                            .priority = engine_priority(database, true),
-                            .demand = demand,
-                            .next = next};
+    request_free_dump(&dump->request);
+    request_copy_dump(&dump->request, request);
 
     /* On a live server the files of sequences lag behind, and may vanish. */
     dump->scope.new_major = engine->major;
     dump->scope.sequence_values = request->sequence_values && !engine_is_live(engine);
     dump->own_statistics = request->statistics && !request->unfamiliar &&
                            (engine->settings->shortcuts || engine_is_live(engine));
+    args_free(&dump->arguments);
     engine_client_arguments(engine, "pg_dump", &engine->old_server, &dump->arguments);
     vec_each (option, &request->options)
         args_add(&dump->arguments, dump->own_statistics && text_is(*option, "--statistics")
                                        ? "--no-statistics"
                                        : *option);
     buf_add_text(&conninfo, "dbname=");
-    quote_conninfo(&conninfo, database->name);
+    quote_conninfo(&conninfo, dump->database->name);
     buf_add_span(&conninfo, buf_span(&request->connection_tail));
     args_add(&dump->arguments, conninfo.data);
     buf_free(&conninfo);
 }
 
+void dump_prepare(Database *database, const DumpRequest *request)
+{
+    Dump *dump = mem_alloc(1, sizeof(*dump));
+
+    database->dump = &dump->task;
+    dump->task = (Task){interrupt, release};
+    dump->database = database;
+    dump->source = (Source){.endpoint = &database->engine->old_server,
+                            .priority = engine_priority(database, true),
+                            .demand = demand,
+                            .next = next};
+    take_request(dump, request);
+}
+
 void dump_start(Database *database)
 {
-    pool_add(database->engine->pool, &container_of(database->dump, Dump, task)->source);
+    pool_add(database->engine->pool, &dump_of(database)->source);
+}
+
+void dump_start_early(Database *database, const DumpRequest *guess)
+{
+    dump_prepare(database, guess);
+    dump_of(database)->early = true;
+    dump_start(database);
+}
+
+void dump_confirm(Database *database, const DumpRequest *request, bool same_server)
+{
+    Dump *dump = dump_of(database);
+
+    dump->early = false;
+    if (dump->discarded || !same_server || !request_dumps_alike(&dump->request, request)) {
+        discard(dump);
+        take_request(dump, request);
+    }
+    finish_if_done(dump);
+}
+
+void dump_after_all(Database *database)
+{
+    database->unchanged = false;
+    pool_wake(database->engine->pool);
+}
+
+void dump_forgo(Database *database)
+{
+    finish_if_done(dump_of(database));
 }

@@ -211,10 +211,13 @@ void engine_free(Engine *engine)
             database->restore->release(database->restore);
         archive_free(database->archive);
         differences_free(&database->doubts);
+        buf_free(&database->values);
+        buf_free(&database->digest);
     }
     if (engine->pool != NULL)
         pool_free(engine->pool);
     free(engine->databases.items);
+    digest_free_layout(&engine->digest_layout);
     error_clear(&engine->error);
     arena_free(&engine->arena);
 }

@@ -76,16 +76,20 @@ Demand post_restore_demand(const PostRestore *post, PostPhase last)
 }
 
 /* Takes over the differences.  False, with the first of them, if they end the run. */
-static bool weigh(Database *database, Differences *differences, Error *error)
+static bool weigh(const PostRestore *post, Differences *differences, Error *error)
 {
+    Database *database = post->database;
     const Engine *engine = database->engine;
-    bool ok = true;
+    bool ok = !post->strict || !engine_is_live(engine) ||
+              verify_confirm(differences, &engine->old_server, database->survey_path, error);
 
-    if (engine_is_live(engine)) {
+    if (!ok) {
+        /* The error is set. */
+    } else if (engine_is_live(engine) && !post->strict) {
         vec_each (difference, differences)
             vec_push(&database->doubts, *difference);
         differences->count = 0;
-    } else if (engine->settings->verify == VERIFY_WARN) {
+    } else if (engine->settings->verify == VERIFY_WARN && !post->strict) {
         engine_warn_of(database, differences);
     } else if (differences->count > 0) {
         error_copy(error, &differences->items[0].error);
@@ -120,7 +124,7 @@ static bool weigh_failure(PostJob *post_job, Outcome outcome, const Error *cause
         return false;
     error_copy(&refusal.error, error);
     vec_push(found, refusal);
-    return weigh(database, found, error);
+    return weigh(post_job->post, found, error);
 }
 
 static void on_done(Job *job, Outcome outcome, const Error *cause)
@@ -132,7 +136,7 @@ static void on_done(Job *job, Outcome outcome, const Error *cause)
 
     if (post->statistics.failed)
         ok = error_set(&error, "could not read file \"%s\"", post->survey.path);
-    ok = ok && (outcome == OUTCOME_OK ? weigh(post->database, &post_job->check.found, &error)
+    ok = ok && (outcome == OUTCOME_OK ? weigh(post, &post_job->check.found, &error)
                                       : weigh_failure(post_job, outcome, cause, &error));
     differences_free(&post_job->check.found);
     free(post_job);
@@ -140,7 +144,7 @@ static void on_done(Job *job, Outcome outcome, const Error *cause)
     if (ok)
         post->progress(post);
     else
-        engine_fail(post->database->engine, &error);
+        post->failed(post, &error);
     error_clear(&error);
 }
 

@@ -1,18 +1,17 @@
 #include "engine/restore_database.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
-#include "archive/reader.h"
 #include "base/copy_text.h"
-#include "base/log.h"
 #include "engine/catalog_data.h"
+#include "engine/choice.h"
+#include "engine/dump.h"
 #include "engine/post_restore.h"
 #include "engine/stock_restore.h"
 #include "plan/session.h"
 #include "replay/replay.h"
 #include "shortcut/not_null.h"
-#include "stage/refresh.h"
+#include "stage/install.h"
 
 typedef enum RestorePhase {
     AT_WAITING,
@@ -20,6 +19,7 @@ typedef enum RestorePhase {
     AT_REPLAY,
     AT_STOCK,
     AT_POST_RESTORE,
+    AT_GIVING_UP_STAGE, /* until the running jobs have ended */
 } RestorePhase;
 
 typedef struct Restore {
@@ -33,8 +33,8 @@ typedef struct Restore {
     bool leads; /* the other databases start when this one is restored */
     StockRestore stock;
 
-    Archive *archive;
-    Adoption adoption;
+    Choice choice;
+    bool exists; /* there is a database of its name to drop */
     Buf session;
     Creation creation;
     size_t commands_done;
@@ -42,6 +42,7 @@ typedef struct Restore {
     Job job; /* of the choice, or of the creation */
 
     Plan *plan;
+    Buf earlier_setup; /* the pool knows a setup by its address, which must not be used again */
     CatalogData *data;
     Replay replay;
     bool post_begun;
@@ -65,9 +66,7 @@ static void release_plan(Restore *restore)
     plan_free(restore->plan);
     catalog_data_close(restore->data);
     restore->data = NULL;
-    archive_free(restore->archive);
     restore->plan = NULL;
-    restore->archive = NULL;
 }
 
 static void interrupt(Task *task)
@@ -83,7 +82,8 @@ static void release(Task *task)
     request_free_restore(&restore->request);
     release_plan(restore);
     post_restore_free(&restore->post);
-    adoption_free(&restore->adoption);
+    choice_free(&restore->choice);
+    buf_free(&restore->earlier_setup);
     args_free(&restore->stock.arguments);
     buf_free(&restore->session);
     create_database_free(&restore->creation);
@@ -104,8 +104,39 @@ static void finish(Restore *restore)
             if (*other != database)
                 restore_database_start(*other, &restore->request);
     release(&restore->task);
+    if (database->unchanged)
+        dump_forgo(database);
     if (engine->restored != NULL)
         engine->restored(engine, database);
+}
+
+/*
+ * A failed adoption never fails the run: the database is dropped, and starts again without the
+ * stage.  Catalog data is the same on either path, and threads may still be reading it.
+ */
+static bool gives_up_stage(Restore *restore, const Error *error)
+{
+    Database *database = restore->database;
+
+    if (restore->choice.path != PATH_STAGE || database->engine->stopped ||
+        (restore->at == AT_REPLAY && restore->data != NULL))
+        return false;
+    if (restore->at == AT_GIVING_UP_STAGE)
+        return true;
+
+    Span cause = buf_span(&error->message);
+    Span first_line = cause;
+    span_split(&cause, '\n', &first_line);
+    engine_log(database, "%s\n%s", buf_text(&error->message), buf_text(&error->detail));
+    choice_tell_unstaged(
+        database, arena_format(&restore->arena, "%s it failed: %.*s",
+                               restore->choice.adoption.mend.entries ? "mending" : "adopting",
+                               SPAN_ARGS(first_line)));
+    database->unstaged = true;
+    if (database->unchanged)
+        dump_after_all(database);
+    restore->at = AT_GIVING_UP_STAGE;
+    return true;
 }
 
 /* A rehearsal goes on with the other databases. */
@@ -113,6 +144,8 @@ static void give_up(Restore *restore, Outcome outcome, const Error *error)
 {
     Engine *engine = engine_of(restore);
 
+    if (gives_up_stage(restore, error))
+        return;
     if (engine->mode != ENGINE_REHEARSAL || outcome != OUTCOME_FAILED || engine->stopped) {
         engine_fail(engine, error);
         return;
@@ -123,11 +156,18 @@ static void give_up(Restore *restore, Outcome outcome, const Error *error)
 
 static void on_post_progress(PostRestore *post)
 {
-    if (!post_restore_is_past(post, POST_VERIFY))
+    Restore *restore = container_of(post, Restore, post);
+
+    if (restore->at == AT_GIVING_UP_STAGE || !post_restore_is_past(post, POST_VERIFY))
         return;
     post->database->report->verify.end = report_now(post->database->engine->report);
     engine_log(post->database, "restored and verified");
-    finish(container_of(post, Restore, post));
+    finish(restore);
+}
+
+static void on_post_failure(PostRestore *post, const Error *error)
+{
+    give_up(container_of(post, Restore, post), OUTCOME_LOST, error);
 }
 
 /* The survey may end after the schema has been restored. */
@@ -149,7 +189,8 @@ static void on_replay_progress(Replay *replay)
 {
     Restore *restore = container_of(replay, Restore, replay);
 
-    if (replay_is_finished(replay)) {
+    if (restore->at == AT_REPLAY && replay_is_finished(replay) &&
+        restore->plan->archive != restore->choice.adoption.changes) {
         renderer_epilogue(replay->renderer, &restore->post.epilogue);
         restore->at = AT_POST_RESTORE;
     }
@@ -157,7 +198,7 @@ static void on_replay_progress(Replay *replay)
 
 static void on_replay_failure(Replay *replay, const Error *error)
 {
-    engine_fail(engine_of(container_of(replay, Restore, replay)), error);
+    give_up(container_of(replay, Restore, replay), OUTCOME_LOST, error);
 }
 
 static void on_refusal(Replay *replay, const ArchiveEntry *entry, const Error *error)
@@ -170,30 +211,42 @@ static void on_load(Replay *replay, Job *job, const ArchiveEntry *entry)
     catalog_data_load(container_of(replay, Restore, replay)->data, job, entry);
 }
 
-static void begin_replay(Restore *restore)
+/* The shortcuts take the archive for all that the database holds, which a mend's is not. */
+static void begin_replay(Restore *restore, Archive *archive)
 {
     Engine *engine = engine_of(restore);
-    bool shortcuts = engine->settings->shortcuts;
+    bool serial = archive == restore->choice.adoption.changes;
+    bool shortcuts = engine->settings->shortcuts && !serial;
+    bool lenient = engine->mode == ENGINE_REHEARSAL && restore->choice.path != PATH_STAGE;
     Error error = {0};
 
     if (shortcuts)
-        not_null_defer(restore->archive, engine->major);
-    if (!catalog_data_open(&restore->data, restore->archive, restore->database->archive_path,
-                           engine->loop, engine->pool, &error)) {
+        not_null_defer(archive, engine->major);
+    if (!catalog_data_open(&restore->data, archive, restore->database->archive_path, engine->loop,
+                           engine->pool, &error)) {
         fail(restore, &error);
         return;
     }
     restore->at = AT_REPLAY;
-    restore->plan = plan_build(restore->archive, engine->major);
+    restore->plan = (serial ? plan_build_serial : plan_build)(archive, engine->major);
     restore->replay = (Replay){.report = engine->report,
                                .database = restore->database->report,
                                .load = on_load,
                                .progress = on_replay_progress,
                                .failed = on_replay_failure,
-                               .refused = engine->mode == ENGINE_REHEARSAL ? on_refusal : NULL};
+                               .refused = lenient ? on_refusal : NULL};
     replay_init(&restore->replay, restore->plan,
                 (RenderOptions){shortcuts, restore->current_user, .marks = true});
     on_replay_progress(&restore->replay);
+}
+
+static void go_on_to_values(Restore *restore)
+{
+    renderer_epilogue(restore->replay.renderer, &restore->post.epilogue);
+    restore->earlier_setup = restore->replay.setup;
+    restore->replay.setup = (Buf){0};
+    release_plan(restore);
+    begin_replay(restore, restore->choice.adoption.values);
 }
 
 static void on_current_user(Job *job, Span row)
@@ -207,126 +260,39 @@ static void on_command_done(Job *job, Outcome outcome, const Error *cause)
 {
     Restore *restore = container_of(job, Restore, job);
     const CreationCommand *command = &restore->creation.commands.items[restore->commands_done++];
+    Choice *choice = &restore->choice;
     Error error = {0};
 
-    if (outcome != OUTCOME_OK) {
+    if (command->then_install)
+        restore->exists = outcome == OUTCOME_OK;
+    if (outcome != OUTCOME_OK)
         replay_blame(&error, restore->database->name, command->entry, command->sql, cause);
+    else if (command->then_install)
+        (void)!install_database(engine_of(restore)->stage, &choice->adoption, &error);
+
+    if (error_is_set(&error))
         give_up(restore, outcome, &error);
-        error_clear(&error);
-    } else if (command->then_install &&
-               !stage_install(engine_of(restore)->stage, &restore->adoption, &error)) {
-        fail(restore, &error);
-    } else if (restore->commands_done == restore->creation.commands.count) {
-        begin_replay(restore);
-    }
+    else if (restore->commands_done == restore->creation.commands.count)
+        begin_replay(restore,
+                     choice->path == PATH_STAGE ? choice->adoption.changes : choice->archive);
+    error_clear(&error);
 }
 
+/* --verify=warn is for false alarms, which only a mend could have turned into true ones. */
 static void plan_creation(Restore *restore)
 {
-    restore->creation.archive = restore->archive;
-    create_database_plan(&restore->creation);
-    session_for_restore(restore->archive, engine_of(restore)->major, &restore->session);
+    const Adoption *adoption = &restore->choice.adoption;
+    const Engine *engine = engine_of(restore);
+    Creation *creation = &restore->creation;
+
+    creation->adopted = restore->choice.path == PATH_STAGE;
+    creation->archive = creation->adopted ? adoption->values : restore->choice.archive;
+    creation->staged_row = buf_text(&adoption->database_row);
+    creation->oid = restore->database->oid;
+    create_database_plan(creation);
+    session_for_restore(creation->archive, engine->major, &restore->session);
+    restore->post.strict = adoption->mend.entries > 0;
     restore->at = AT_CREATION;
-}
-
-static void note_reason(Restore *restore, const char *reason)
-{
-    restore->database->report->reason = arena_strdup(&engine_of(restore)->report->arena, reason);
-}
-
-static void consider_stage(Restore *restore)
-{
-    Database *database = restore->database;
-    const Stage *stage = database->engine->stage;
-    Adoption *adoption = &restore->adoption;
-    Buf reason = {0};
-
-    restore->creation.adopted =
-        stage_judge(stage, database->oid, restore->archive, adoption, &reason);
-    if (restore->creation.adopted) {
-        database->report->path = "stage";
-        refresh_reduce(restore->archive,
-                       &(Refresh){&adoption->renumberings, buf_text(&adoption->shared_dependencies),
-                                  stage->frozen_xid, stage->oldest_multixact});
-    } else {
-        note_reason(restore, buf_text(&reason));
-        if (!error_is_set(&stage->problem))
-            log_line("database \"%s\" is restored the ordinary way, because %s", database->name,
-                     buf_text(&reason));
-    }
-    buf_free(&reason);
-}
-
-static void hand_over(Restore *restore, const char *reason)
-{
-    log_line("database \"%s\" goes to stock pg_restore, because %s", restore->database->name,
-             reason);
-    restore->database->report->path = "stock";
-    note_reason(restore, reason);
-    restore->at = AT_STOCK;
-    release_plan(restore);
-}
-
-static void warn_of_untransferred(const Restore *restore)
-{
-    const ArchiveEntry *table = drift_find_untransferred(restore->archive, "TABLE");
-    Error warning = {0};
-    Buf name = {0};
-
-    if (table == NULL)
-        return;
-    archive_describe(table, &name);
-    error_set(&warning, "%s in database \"%s\" will be empty", name.data, restore->database->name);
-    error_detail(&warning, "pg_upgrade transfers no table of a schema with that name.");
-    report_warn(engine_of(restore)->report, restore->database->name, &warning);
-    error_clear(&warning);
-    buf_free(&name);
-}
-
-/* Decides, before the first statement, who restores the archive. */
-static void choose_path(Restore *restore)
-{
-    Database *database = restore->database;
-    ArchiveReader reader = {0};
-    ReadStatus status = READ_DONE;
-    Error error = {0};
-
-    restore->archive = database->archive;
-    database->archive = NULL;
-    if (restore->archive != NULL)
-        database->engine->kept_bytes -= restore->archive->toc_size;
-    else if ((status = reader_read_file(&reader, database->archive_path)) == READ_DONE)
-        restore->archive = reader_take(&reader);
-
-    if (status == READ_DAMAGED) {
-        error_set(&error, "could not read the dump of database \"%s\": %s", database->name,
-                  reader.error.message.data);
-        error_detail(&error, "The archive is \"%s\".", database->archive_path);
-        fail(restore, &error);
-    } else if (status == READ_UNSUPPORTED) {
-        hand_over(restore,
-                  arena_format(&restore->arena, "of its archive: %s", reader.error.message.data));
-    } else {
-        const char *reason = plan_refusal(restore->archive);
-
-        database->report->entries = restore->archive->entries.count;
-        warn_of_untransferred(restore);
-        vec_each (entry, &restore->archive->entries)
-            if (entry->has_data && !kind_is_catalog_data(entry))
-                reason = "its archive holds data";
-        if (restore->request.unknown_option.length > 0)
-            reason =
-                arena_format(&restore->arena, "of option %s", restore->request.unknown_option.data);
-        if (archive_first(restore->archive, "DATABASE") == NULL)
-            reason = "its archive does not create it";
-        if (reason == NULL && database->engine->stage != NULL)
-            consider_stage(restore);
-        if (reason == NULL)
-            plan_creation(restore);
-        else
-            hand_over(restore, reason);
-    }
-    reader_free(&reader);
 }
 
 static void on_stock_done(Job *job, Outcome outcome, const Error *error)
@@ -342,6 +308,11 @@ static void on_stock_done(Job *job, Outcome outcome, const Error *error)
 /* At the plan's pause, the statistics of tables are imported before the replay goes on. */
 static Demand replaying_demand(Restore *restore)
 {
+    if (replay_is_finished(&restore->replay)) {
+        go_on_to_values(restore);
+        if (restore->at != AT_REPLAY || restore->plan == NULL)
+            return DEMAND_NONE;
+    }
     if (replay_is_paused(&restore->replay)) {
         Demand demand = post_demand(restore, POST_TABLE_STATISTICS);
 
@@ -356,7 +327,8 @@ static bool is_ready(const Database *database)
 {
     const Stage *stage = database->engine->stage;
 
-    return database->archived && (stage == NULL || stage_is_checked(stage, database->oid));
+    return (database->archived || database->unchanged) &&
+           (stage == NULL || stage_is_checked(stage, database->oid));
 }
 
 static Demand demand(Source *source)
@@ -368,6 +340,7 @@ static Demand demand(Source *source)
         return is_ready(restore->database) && source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
     case AT_CREATION:
     case AT_STOCK:
+    case AT_GIVING_UP_STAGE:
         return source->running == 0 ? DEMAND_SOME : DEMAND_NONE;
     case AT_REPLAY:
         return replaying_demand(restore);
@@ -384,10 +357,46 @@ static void on_choice_done(Job *job, Outcome outcome, const Error *error)
 static void start_choice(Job *job)
 {
     Restore *restore = container_of(job, Restore, job);
+    Database *database = restore->database;
+    Error error = {0};
 
-    restore->database->report->restore.start = report_now(engine_of(restore)->report);
-    choose_path(restore);
-    pool_job_done(engine_of(restore)->pool, job, OUTCOME_OK, NULL);
+    if (database->report->restore.start == 0)
+        database->report->restore.start = report_now(database->engine->report);
+    if (!choice_make(&restore->choice, database, &restore->request, &error)) {
+        fail(restore, &error);
+    } else if (restore->choice.path == PATH_DUMP_FIRST) {
+        choice_free(&restore->choice);
+        dump_after_all(database);
+    } else if (restore->choice.path == PATH_STOCK) {
+        restore->at = AT_STOCK;
+    } else {
+        plan_creation(restore);
+    }
+    pool_job_done(database->engine->pool, job, OUTCOME_OK, NULL);
+}
+
+static void end_at_once(Job *job)
+{
+    pool_job_done(engine_of(container_of(job, Restore, job))->pool, job, OUTCOME_OK, NULL);
+}
+
+static Restore *start(Database *database, const RestoreRequest *request, bool exists);
+
+/* Removing the source closes its connections, which would keep the database from being dropped. */
+static void start_again(Job *job, Outcome outcome, const Error *error)
+{
+    Restore *failed = container_of(job, Restore, job);
+    Database *database = failed->database;
+    DatabaseReport *report = database->report;
+    Restore *fresh = start(database, &failed->request, failed->exists);
+
+    fresh->leads = failed->leads;
+    report->tally = (Tally){0};
+    report->statistics = report->verify = (Interval){0};
+    report->retried_batches = 0;
+    pool_remove(database->engine->pool, &failed->source);
+    release(&failed->task);
+    database->restore = &fresh->task;
 }
 
 static Job *next(Source *source)
@@ -409,6 +418,9 @@ static Job *next(Source *source)
                              .done = on_command_done};
         buf_add_text(&restore->job.sql, command->sql);
         return &restore->job;
+    case AT_GIVING_UP_STAGE:
+        restore->job = (Job){.activity = "preparation", .start = end_at_once, .done = start_again};
+        return &restore->job;
     case AT_STOCK:
         return stock_restore_job(&restore->stock, on_stock_done);
     case AT_REPLAY:
@@ -424,7 +436,7 @@ static void on_notice(Source *source, const char *message)
     engine_log(container_of(source, Restore, source)->database, "%s", message);
 }
 
-void restore_database_start(Database *database, const RestoreRequest *request)
+static Restore *start(Database *database, const RestoreRequest *request, bool exists)
 {
     Engine *engine = database->engine;
     Restore *restore = mem_alloc(1, sizeof(*restore));
@@ -432,15 +444,17 @@ void restore_database_start(Database *database, const RestoreRequest *request)
     database->restore = &restore->task;
     restore->task = (Task){interrupt, release};
     restore->database = database;
-    restore->post = (PostRestore){.database = database, .progress = on_post_progress};
+    restore->exists = exists;
+    restore->post = (PostRestore){
+        .database = database, .progress = on_post_progress, .failed = on_post_failure};
     request_copy_restore(&restore->request, request);
 
-    /* initdb has made template1 and postgres, so each is dropped from a connection to the other. */
-    bool is_template = text_is(database->name, "template1");
-    restore->creation = (Creation){.database = database->name,
-                                   .maintenance_database = is_template ? "postgres" : "template1",
-                                   .ask_user = true,
-                                   .clean = is_template || text_is(database->name, "postgres")};
+    /* template1 and postgres are each dropped from a connection to the other. */
+    restore->creation = (Creation){
+        .database = database->name,
+        .maintenance_database = text_is(database->name, "template1") ? "postgres" : "template1",
+        .ask_user = true,
+        .clean = exists};
     stock_restore_init(&restore->stock, database, request, &restore->creation);
     restore->source = (Source){.endpoint = &engine->new_server,
                                .priority = engine_priority(database, false),
@@ -448,14 +462,24 @@ void restore_database_start(Database *database, const RestoreRequest *request)
                                .next = next,
                                .notice = on_notice};
     pool_add(engine->pool, &restore->source);
+    return restore;
+}
+
+/* initdb has made these two. */
+void restore_database_start(Database *database, const RestoreRequest *request)
+{
+    start(database, request,
+          text_is(database->name, "template1") || text_is(database->name, "postgres"));
 }
 
 void restore_database_start_all(Engine *engine, const RestoreRequest *request)
 {
     vec_each (database, &engine->databases) {
         if (text_is((*database)->name, "template1")) {
-            restore_database_start(*database, request);
-            container_of((*database)->restore, Restore, task)->leads = true;
+            start(*database, request, true)->leads = true;
+            return;
         }
     }
+    vec_each (database, &engine->databases)
+        restore_database_start(*database, request);
 }

@@ -182,6 +182,16 @@ static size_t count_connections(const Pool *pool, const Endpoint *endpoint)
     return count;
 }
 
+/* libpq first names the socket, which may be a private one that means nothing to the operator. */
+static Span cause_of_refusal(const Error *error)
+{
+    const char *text = buf_text(&error->message);
+    const char *after = strstr(text, " failed: ");
+
+    text = after ? after + strlen(" failed: ") : text;
+    return (Span){text, strcspn(text, "\n")};
+}
+
 /* Puts the job back to wait for a connection.  False if there is no hope of one. */
 static bool bounce(Slot *slot, const Error *error)
 {
@@ -206,8 +216,8 @@ static bool bounce(Slot *slot, const Error *error)
     if (others == 0)
         limit->retry_at = MIN_OF(limit->retry_at, limit->shut_since + PATIENCE_SECONDS);
     if (others > 0 && !limit->reported)
-        log_line("warning: going on with %zu connections, because one more was refused: %s", others,
-                 buf_text(&error->message));
+        log_line("warning: going on with %zu connections, because one more was refused: %.*s",
+                 others, SPAN_ARGS(cause_of_refusal(error)));
     limit->reported |= others > 0;
     vec_push(&pool->bounced, slot->job);
     slot->job = NULL;

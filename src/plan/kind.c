@@ -48,6 +48,7 @@ static const Kind kinds[] = {
 
     /* Not pg_dump's: these bring a staged database up to date. */
     {"STAGED CATALOGS", LANE_ALONE, OWNER_NONE, 0, 100, 1},
+    {"STAGED CHANGE", LANE_SERIAL, OWNER_NONE, 0, 30, 8},
     {"STAGED VALUES", LANE_PART, OWNER_NONE, KIND_INDEPENDENT, 2500, 1},
 
     /* Their TRUNCATE deletes files at once, which no rollback undoes. */

@@ -54,26 +54,42 @@ static Span without_digits(Span name)
 /*
  * "foo" wants "_foo" for its array.  If that is taken, 15 goes on to "__foo" and later majors
  * to "_foo_1", which "foo_1" wants too.  So a type is contested if its stem is shared, or is a
- * shared stem followed by counters.
+ * shared stem followed by counters.  This returns the shortest such stem, or one without a start.
  */
-static bool is_contested(Names *names, const ArchiveEntry *entry)
+static Span contested_stem(Names *names, const ArchiveEntry *entry)
 {
+    Span shortest = {0};
+
     for (Span stem = type_stem(entry->tag);; stem.length--) {
         uint32_t count = map_get(&names->type_stems, make_key(names, 't', entry->schema, stem));
         size_t length = stem.length;
 
         if (count != MAP_NONE && count > 1)
-            return true;
+            shortest = stem;
         stem = without_digits(stem);
         if (stem.length == length || stem.length == 0 || stem.start[stem.length - 1] != '_')
-            return false;
+            return shortest;
     }
+}
+
+/* Many leading underscores leave fewer bytes than a stem to tell two names apart. */
+static bool competes_with_any(const ArchiveEntry *entry)
+{
+    return strspn(entry->tag, "_") > 2;
+}
+
+Span names_array_contest(Names *names, const ArchiveEntry *entry)
+{
+    Span stem = contested_stem(names, entry);
+
+    if (map_get(&names->type_stems, make_key(names, '_', entry->schema, span_of(""))) != MAP_NONE)
+        return buf_span(&names->key);
+    return stem.start ? make_key(names, 't', entry->schema, stem) : stem;
 }
 
 void names_claim_array_type(Names *names, const ArchiveEntry *entry)
 {
-    /* Many leading underscores leave fewer bytes than a stem to tell two names apart. */
-    bool contested = strspn(entry->tag, "_") > 2 || is_contested(names, entry);
+    bool contested = competes_with_any(entry) || contested_stem(names, entry).start != NULL;
 
     claim_key(names, make_key(names, 'a', entry->schema, span_of("")), contested);
 }
@@ -197,6 +213,8 @@ void names_init(Names *names, const Archive *archive, Graph *graph)
             uint32_t *count = map_slot(&names->type_stems, key);
 
             *count = *count == MAP_NONE ? 1 : *count + 1;
+            if (competes_with_any(entry))
+                *map_slot(&names->type_stems, make_key(names, '_', entry->schema, span_of(""))) = 1;
         }
     }
 }

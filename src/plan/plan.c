@@ -24,6 +24,7 @@ typedef struct Builder {
     Plan *plan;
     Graph *graph;
     const PlanData *data; /* NULL in an upgrade */
+    bool all_serial;
     Names names;
     Script script;      /* of the current entry */
     VEC(Touch) touches; /* the relations of the current entry */
@@ -55,7 +56,7 @@ typedef struct Builder {
 
 static size_t position_of(const Builder *builder, const ArchiveEntry *entry)
 {
-    return (size_t)(entry - builder->plan->archive->entries.items);
+    return archive_position(builder->plan->archive, entry);
 }
 
 static Effect effect_of(const Builder *builder, const ArchiveEntry *entry)
@@ -63,16 +64,9 @@ static Effect effect_of(const Builder *builder, const ArchiveEntry *entry)
     return builder->effects ? builder->effects[position_of(builder, entry)] : EFFECT_NONE;
 }
 
-static const ArchiveEntry *dependency(const Archive *archive, const ArchiveEntry *entry, uint32_t n)
-{
-    uint32_t position = archive_find(archive, entry->dependencies[n]);
-
-    return position == ARCHIVE_NO_ENTRY ? NULL : &archive->entries.items[position];
-}
-
 const ArchiveEntry *plan_subject(const Archive *archive, const ArchiveEntry *entry)
 {
-    return entry->dependency_count > 0 ? dependency(archive, entry, 0) : NULL;
+    return entry->dependency_count > 0 ? archive_dependency(archive, entry, 0) : NULL;
 }
 
 uint32_t plan_listed_objects(const ArchiveEntry *list)
@@ -139,7 +133,7 @@ static void collect_touches(Builder *builder, const ArchiveEntry *entry, const K
             touch(builder, other, alters(entry, kind, other));
     }
     for (uint32_t i = 0; i < entry->dependency_count; i++) {
-        const ArchiveEntry *needed = dependency(builder->plan->archive, entry, i);
+        const ArchiveEntry *needed = archive_dependency(builder->plan->archive, entry, i);
         Relation *other = needed ? builder->home[position_of(builder, needed)] : NULL;
 
         /* A partition's index depends on its parent's, but leaves the parent alone. */
@@ -272,7 +266,7 @@ static void claim_subject(Builder *builder, const ArchiveEntry *entry)
 static void claim_all(Builder *builder, const ArchiveEntry *entry, const Kind *kind)
 {
     for (uint32_t i = 0; i < entry->dependency_count; i++) {
-        const ArchiveEntry *needed = dependency(builder->plan->archive, entry, i);
+        const ArchiveEntry *needed = archive_dependency(builder->plan->archive, entry, i);
 
         if (needed != NULL)
             graph_after(builder->graph, builder->step_of[position_of(builder, needed)] - 1);
@@ -380,8 +374,8 @@ static void raise_floor(Builder *builder)
  */
 static void pause_before_domain_constraint(Builder *builder, const ArchiveEntry *entry)
 {
-    if (builder->paused || builder->data != NULL || entry->section != SECTION_POST_DATA ||
-        !has_statement(&builder->script, "ALTER DOMAIN"))
+    if (builder->paused || builder->all_serial || builder->data != NULL ||
+        entry->section != SECTION_POST_DATA || !has_statement(&builder->script, "ALTER DOMAIN"))
         return;
     builder->paused = true;
     raise_floor(builder);
@@ -426,8 +420,8 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
         builder->home[position] = builder->touches.items[0].relation;
     pause_before_domain_constraint(builder, entry);
 
-    bool serial =
-        is_serial(builder, entry, kind) || !lexed || effect_of(builder, entry) == EFFECT_ORDERED;
+    bool serial = builder->all_serial || is_serial(builder, entry, kind) || !lexed ||
+                  effect_of(builder, entry) == EFFECT_ORDERED;
     if (serial)
         raise_floor(builder);
 
@@ -454,12 +448,7 @@ static void add_entry(Builder *builder, const ArchiveEntry *entry, const Kind *k
         vec_push(&builder->loads.members, step);
 }
 
-Plan *plan_build(const Archive *archive, Major major)
-{
-    return plan_build_ordinary(archive, major, NULL);
-}
-
-Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *data)
+static Plan *build(const Archive *archive, Major major, const PlanData *data, bool all_serial)
 {
     Plan *plan = mem_alloc(1, sizeof(*plan));
 
@@ -473,6 +462,7 @@ Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *d
         .plan = plan,
         .graph = &plan->graph,
         .data = data,
+        .all_serial = all_serial,
         .data_weights = mem_alloc(relations, sizeof(uint32_t)),
         .step_of = mem_alloc(entries, sizeof(uint32_t)),
         .object_claims = mem_alloc(entries, sizeof(Claim)),
@@ -515,6 +505,21 @@ Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *d
     free(builder.definitions.members.items);
     graph_finish(&plan->graph);
     return plan;
+}
+
+Plan *plan_build(const Archive *archive, Major major)
+{
+    return build(archive, major, NULL, false);
+}
+
+Plan *plan_build_serial(const Archive *archive, Major major)
+{
+    return build(archive, major, NULL, true);
+}
+
+Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *data)
+{
+    return build(archive, major, data, false);
 }
 
 void plan_free(Plan *plan)

@@ -10,7 +10,9 @@
 #include "cluster/datadir.h"
 #include "rehearse/live.h"
 #include "rehearse/scratch_guard.h"
-#include "stage/stage.h"
+#include "stage/adoption.h"
+
+#define ADOPTED "be adopted from the stage"
 
 typedef struct Inquiry {
     Engine engine;
@@ -23,27 +25,58 @@ static void on_checked(void *context)
 {
 }
 
-static void judge(const Stage *stage, const Database *database)
+static void say(const char *database, const char *verdict)
 {
-    ArchiveReader reader = {0};
-    Adoption adoption = {0};
-    Buf reason = {0};
     Buf line = {0};
     Buf shown = {0};
-    bool adopted = reader_read_file(&reader, database->archive_path) == READ_DONE &&
-                   stage_judge(stage, database->oid, reader.archive, &adoption, &reason);
 
-    buf_format(&line, "Database \"%s\" would %s", database->name,
-               adopted ? "be adopted from the stage" : "not be adopted: ");
-    buf_add_text(&line, buf_text(error_is_set(&reader.error) ? &reader.error.message : &reason));
+    buf_format(&line, "Database \"%s\" would %s", database, verdict);
     quote_printable(&shown, buf_span(&line));
     buf_add_char(&shown, '\n');
     (void)!file_write_all(STDOUT_FILENO, shown.data, shown.length);
     buf_free(&shown);
     buf_free(&line);
+}
+
+/* Returns whether the upgrade would run anything that the stage's rehearsal has not. */
+static bool judge(const Stage *stage, const Database *database)
+{
+    ArchiveReader reader = {0};
+    Adoption adoption = {0};
+    Buf reason = {0};
+    Buf verdict = {0};
+    bool adopted = reader_read_file(&reader, database->archive_path) == READ_DONE &&
+                   adoption_plan(&adoption, stage, database->oid, reader.archive, &reason);
+    size_t mended = adoption.mend.entries;
+
+    if (!adopted)
+        buf_format(&verdict, "not be adopted: %s",
+                   buf_text(error_is_set(&reader.error) ? &reader.error.message : &reason));
+    else if (mended > 0)
+        buf_format(&verdict, "be mended in %zu %s not been rehearsed: %s", mended,
+                   mended > 1 ? "entries, which have" : "entry, which has",
+                   adoption.first_change.data);
+    say(database->name, verdict.length ? verdict.data : ADOPTED);
+    buf_free(&verdict);
     buf_free(&reason);
     adoption_free(&adoption);
     reader_free(&reader);
+    return !adopted || mended > 0;
+}
+
+static void judge_all(const Inquiry *inquiry)
+{
+    bool untried = false;
+
+    for (size_t i = 0; i < inquiry->live.databases.count; i++)
+        if (inquiry->live.unchanged[i])
+            say(rows_text(&inquiry->live.databases, i, 1), ADOPTED);
+    vec_each (database, &inquiry->engine.databases)
+        untried |= judge(&inquiry->stage, *database);
+    if (untried)
+        log_line(
+            "warning: what has changed since the stage was made has not been rehearsed, and may "
+            "fail the upgrade; \"pg_hoist rehearse --stage\" tries it, and brings the stage up to date");
 }
 
 static bool begin(Engine *engine, Error *error)
@@ -75,12 +108,13 @@ static int work(const ScratchGuard *guard, const void *context)
     report_init(&report, &spec->settings);
     stage_open(&inquiry.stage, spec->settings.stage, spec->new_bindir, spec->new_datadir);
 
-    bool ok = live_open(&inquiry.live, spec->old, inquiry.engine.major, &error) &&
-              live_check_locks(&inquiry.live, spec->settings.jobs, &error) &&
-              engine_run(&inquiry.engine, NULL, begin, end, &error);
+    bool ok = live_open(&inquiry.live, spec->old, inquiry.engine.major, &error);
+    if (ok)
+        live_compare_with_stage(&inquiry.live, &inquiry.stage);
+    ok = ok && live_check_locks(&inquiry.live, spec->settings.jobs, &error) &&
+         engine_run(&inquiry.engine, NULL, begin, end, &error);
     if (ok) {
-        vec_each (database, &inquiry.engine.databases)
-            judge(&inquiry.stage, *database);
+        judge_all(&inquiry);
     } else {
         error_hint(&error, "The stage is checked against the running old server.");
         log_error(&error, "error");

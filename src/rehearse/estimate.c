@@ -17,7 +17,7 @@
 
 #define MEGABYTE 1e6
 
-void estimate_downtime(Report *report, bool staged)
+void estimate_downtime(Report *report, bool staged, bool digests)
 {
     double unit = report_phase_seconds(report, ESTIMATE_INITDB);
     double both = report_phase_seconds(report, ESTIMATE_DUMP_AND_RESTORE);
@@ -53,7 +53,7 @@ void estimate_downtime(Report *report, bool staged)
     /* A stage has no files that pg_upgrade would have to remove first. */
     if (staged)
         report->rehearsal.staged_downtime =
-            around + MAX_OF(dump, preparation) + MIN_OF(refresh, restore);
+            around + MAX_OF(digests ? 0 : dump, preparation) + MIN_OF(refresh, restore);
 }
 
 static void add_line(Buf *out, const char *label, const char *text)
@@ -96,6 +96,9 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
     if (stage != NULL) {
         Buf word = {0};
 
+        buf_add_text(out, "Databases: ");
+        report_count_paths(report, out);
+        buf_add_text(out, ".\n");
         quote_shell(&word, stage);
         add_line(out, "To use the stage: pg_hoist upgrade ... --stage ", word.data);
         buf_free(&word);

@@ -75,12 +75,36 @@ bool live_open(Live *live, Cluster cluster, Major major, Error *error)
     live->tablespaces = rows_number(&rows, 0, 4);
     rows_free(&rows);
     cluster.endpoint = live->endpoint;
-    return read_lock_capacity(live, error) &&
-           identity_read(&live->identity, &cluster, major, &live->arena, error) &&
-           query_one(
-               &live->endpoint, "template1",
-               "SELECT oid, datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1",
-               &live->databases, error);
+
+    bool ok =
+        read_lock_capacity(live, error) &&
+        identity_read(&live->identity, &cluster, major, &live->arena, error) &&
+        query_one(
+            &live->endpoint, "template1",
+            "SELECT oid, datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1",
+            &live->databases, error);
+    live->relations = arena_alloc(&live->arena, (live->databases.count + 1) * sizeof(uint64_t));
+    live->unchanged = arena_alloc(&live->arena, live->databases.count + 1);
+    return ok;
+}
+
+void live_compare_with_stage(Live *live, const Stage *stage)
+{
+    for (size_t i = 0; i < live->databases.count; i++) {
+        uint32_t oid = (uint32_t)rows_number(&live->databases, i, 0);
+        Error trouble = {0};
+        Buf then = {0};
+        Buf now = {0};
+
+        live->unchanged[i] =
+            digest_is_possible(live->major) && stage_read_digest(stage, oid, &then) &&
+            digest_read(&live->digest_layout, &live->endpoint, live->major,
+                        rows_text(&live->databases, i, 1), &now, &trouble) &&
+            span_equal(buf_span(&then), buf_span(&now)) && stage_is_intact(stage, oid);
+        error_clear(&trouble);
+        buf_free(&then);
+        buf_free(&now);
+    }
 }
 
 bool live_check_locks(Live *live, size_t jobs, Error *error)
@@ -89,8 +113,9 @@ bool live_check_locks(Live *live, size_t jobs, Error *error)
     Rows rows = {0};
     bool ok = true;
 
-    live->relations = arena_alloc(&live->arena, (live->databases.count + 1) * sizeof(uint64_t));
     for (size_t i = 0; ok && i < live->databases.count; i++) {
+        if (live->unchanged[i])
+            continue;
         ok = query_one(&live->endpoint, rows_text(&live->databases, i, 1),
                        "SELECT " LOCKS_OF_DUMP_SQL, &rows, error);
         live->relations[i] = rows_number(&rows, 0, 0);
@@ -104,7 +129,7 @@ bool live_check_locks(Live *live, size_t jobs, Error *error)
         return false;
 
     uint64_t wanted = (live->locks_needed + live->locks_held) * 100 / (100 - SPARE_LOCKS);
-    if (wanted <= live->lock_capacity)
+    if (counts.count == 0 || wanted <= live->lock_capacity)
         return true;
     error_set(error,
               "the live server's lock table is too small to hold the dump with room to spare");
@@ -196,6 +221,7 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
 {
     Arena *arena = &engine->arena;
     DumpRequest request;
+    Error trouble = {0};
 
     uv_timer_init(engine->loop, &live->watch);
     live->engine = engine;
@@ -208,10 +234,17 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
         return error_file(error, "create a directory in", directory);
     engine_set_old_server(engine, &live->endpoint);
     engine->old_server.user = live->identity.superuser;
-    request_default_dump(&request, engine->major);
+    engine->records_digests &=
+        digest_is_possible(live->major) &&
+        digest_read_layout(&engine->digest_layout, &live->endpoint, &trouble);
+    error_clear(&trouble);
+    request_default_dump(&request, engine->major, (DumpChoices){0});
     args_add_all(&request.options,
                  (char *[]){"--no-password", "--lock-wait-timeout=" LOCK_TIMEOUT_MS, NULL});
     for (size_t i = 0; i < live->databases.count; i++) {
+        if (live->unchanged[i])
+            continue;
+
         Database *database = engine_add(engine, rows_text(&live->databases, i, 1),
                                         (uint32_t)rows_number(&live->databases, i, 0), directory);
 
@@ -226,5 +259,6 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
 void live_free(Live *live)
 {
     rows_free(&live->databases);
+    digest_free_layout(&live->digest_layout);
     arena_free(&live->arena);
 }

@@ -30,12 +30,13 @@ typedef struct Rehearsal {
     Report report;
     Live live;
     Scratch scratch;
+    Stage earlier;
     StageBuild build;
     Engine engine;
     uv_timer_t sampler;
     bool refused; /* by pg_upgrade's checks */
-    Args files;
-    Error error; /* what ended the rehearsal early */
+    Rows *files;  /* by database of the engine */
+    Error error;  /* what ended the rehearsal early */
 } Rehearsal;
 
 static void on_sample(uv_timer_t *timer)
@@ -45,6 +46,11 @@ static void on_sample(uv_timer_t *timer)
 
     *peak =
         MAX_OF(*peak, pool_largest_backend(rehearsal->engine.pool, &rehearsal->engine.new_server));
+}
+
+static void on_stage_checked(void *engine)
+{
+    pool_wake(((Engine *)engine)->pool);
 }
 
 static bool begin_engine(Engine *engine, Error *error)
@@ -59,6 +65,8 @@ static bool begin_engine(Engine *engine, Error *error)
     if (!live_start_dumps(&rehearsal->live, engine, rehearsal->scratch.directory, error))
         return false;
     engine_set_new_server(engine, &rehearsal->scratch.endpoint);
+    if (engine->stage != NULL)
+        stage_begin_checks(engine->stage, engine->loop, on_stage_checked, engine);
     request_default_restore(&request);
     restore_database_start_all(engine, &request);
     request_free_restore(&request);
@@ -73,6 +81,12 @@ static void end_engine(Engine *engine)
     live_end_dumps(&rehearsal->live);
 }
 
+static bool builds_on_earlier(const Rehearsal *rehearsal)
+{
+    return rehearsal->earlier.manifest.databases.count > 0 &&
+           !error_is_set(&rehearsal->earlier.problem);
+}
+
 /* The same engine as in an upgrade, with the same overlap, so that its times carry over. */
 static bool dump_and_restore(Rehearsal *rehearsal)
 {
@@ -84,6 +98,8 @@ static bool dump_and_restore(Rehearsal *rehearsal)
                        .major = rehearsal->scratch.major,
                        .bindir = rehearsal->scratch.bindir,
                        .settings = &rehearsal->spec->settings,
+                       .stage = builds_on_earlier(rehearsal) ? &rehearsal->earlier : NULL,
+                       .records_digests = rehearsal->spec->settings.stage != NULL,
                        .report = report};
 
     bool ok = engine_run(engine, NULL, begin_engine, end_engine, &rehearsal->error);
@@ -137,29 +153,36 @@ static bool confirm_differences(Rehearsal *rehearsal)
     return true;
 }
 
+static bool check_locks(Rehearsal *rehearsal)
+{
+    Live *live = &rehearsal->live;
+    bool ok = live_check_locks(live, rehearsal->spec->settings.jobs, &rehearsal->error);
+
+    rehearsal->report.rehearsal.dump_locks = live->locks_needed;
+    rehearsal->report.rehearsal.lock_capacity = live->lock_capacity;
+    return ok;
+}
+
 static bool examine_live_server(Rehearsal *rehearsal)
 {
     const RehearsalSpec *spec = rehearsal->spec;
     Live *live = &rehearsal->live;
     Error *error = &rehearsal->error;
 
-    if (!live_open(live, spec->old, rehearsal->scratch.major, error) ||
-        !live_check_locks(live, spec->settings.jobs, error))
+    if (!live_open(live, spec->old, rehearsal->scratch.major, error))
         return false;
-    rehearsal->report.rehearsal.dump_locks = live->locks_needed;
-    rehearsal->report.rehearsal.lock_capacity = live->lock_capacity;
+    if (spec->settings.stage != NULL) {
+        stage_open_earlier(&rehearsal->earlier, spec->settings.stage, spec->new_bindir,
+                           rehearsal->scratch.datadir, live->identity.data_checksums);
+        live_compare_with_stage(live, &rehearsal->earlier);
+    }
+    if (!check_locks(rehearsal))
+        return false;
     rehearsal->build.data_checksums = live->identity.data_checksums;
     log_line("rehearsing the upgrade of %zu databases in \"%s\"", live->databases.count,
              rehearsal->scratch.directory);
     check_names(rehearsal);
     return true;
-}
-
-static bool give_up_earlier_stage(Rehearsal *rehearsal)
-{
-    const char *stage = rehearsal->spec->settings.stage;
-
-    return stage == NULL || stage_directory_clear(stage, &rehearsal->error);
 }
 
 static bool create_scratch(Rehearsal *rehearsal)
@@ -208,11 +231,48 @@ static bool restore_globals(Rehearsal *rehearsal)
     return ok;
 }
 
+/* The staged rows are all frozen, so the scratch cluster's oldest XID is true of them. */
+static bool fit_earlier_stage(Rehearsal *rehearsal)
+{
+    Stage *earlier = &rehearsal->earlier;
+    Live *live = &rehearsal->live;
+    Rows rows = {0};
+
+    if (earlier->manifest.bindir == NULL)
+        return true;
+    stage_read_principals(earlier, &rehearsal->scratch.endpoint, true);
+    if (!builds_on_earlier(rehearsal)) {
+        log_line("every database is staged anew, because the earlier stage cannot be used: %s",
+                 buf_text(&earlier->problem.message));
+        memset(live->unchanged, false, live->databases.count);
+        return check_locks(rehearsal);
+    }
+
+    bool ok =
+        query_one(&rehearsal->scratch.endpoint, "template1",
+                  "SELECT datfrozenxid, datminmxid FROM pg_database WHERE datname = 'template0'",
+                  &rows, &rehearsal->error);
+    earlier->next_xid = (uint32_t)rows_number(&rows, 0, 0);
+    earlier->next_multixact = (uint32_t)rows_number(&rows, 0, 1);
+    rows_free(&rows);
+    for (size_t i = 0; ok && i < live->databases.count; i++) {
+        if (!live->unchanged[i])
+            continue;
+        report_add_database(&rehearsal->report, rows_text(&live->databases, i, 1))->path = "stage";
+        ok = build_keep(&rehearsal->build, &earlier->manifest,
+                        (uint32_t)rows_number(&live->databases, i, 0), &rehearsal->error);
+    }
+    return ok;
+}
+
 static bool list_files(Rehearsal *rehearsal)
 {
-    vec_each (database, &rehearsal->engine.databases)
-        if (!transferred_list(&rehearsal->scratch.endpoint, (*database)->name, &rehearsal->files,
-                              &rehearsal->error))
+    const Engine *engine = &rehearsal->engine;
+
+    rehearsal->files = mem_alloc(engine->databases.count, sizeof(Rows));
+    for (size_t i = 0; i < engine->databases.count; i++)
+        if (!transferred_list(&rehearsal->scratch.endpoint, engine->databases.items[i]->name,
+                              &rehearsal->files[i], &rehearsal->error))
             return false;
     return true;
 }
@@ -221,13 +281,20 @@ static bool freeze_databases(Rehearsal *rehearsal)
 {
     vec_each (each, &rehearsal->engine.databases) {
         const Database *database = *each;
+        const char *obstacle;
 
         if (!build_add(&rehearsal->build, database->oid, database->name, database->archive_path,
-                       &database->report->reason, &rehearsal->error))
+                       buf_text(&database->digest), &obstacle, &rehearsal->error))
             return false;
-        if (database->report->reason != NULL)
-            log_line("database \"%s\" is not staged, because %s", database->name,
-                     database->report->reason);
+        if (obstacle != NULL) {
+            log_line("database \"%s\" is not staged, because %s", database->name, obstacle);
+            database->report->reason = obstacle;
+        } else if (rehearsal->engine.records_digests && database->digest.length == 0) {
+            log_line(
+                "database \"%s\" will be dumped in the upgrade, because its catalogs were written to "
+                "during this dump; a further rehearsal may spare that",
+                database->name);
+        }
     }
     return true;
 }
@@ -239,26 +306,52 @@ static bool link_files(Rehearsal *rehearsal)
         path_join(&rehearsal->scratch.arena, rehearsal->scratch.directory, "links");
 
     mkdir(directory, 0700);
-    vec_each (file, &rehearsal->files) {
-        char *path = mem_format("%s/%s", rehearsal->scratch.datadir, *file);
-        char *second = mem_format("%s/%zu", directory, (size_t)(file - rehearsal->files.items));
+    for (size_t i = 0; i < rehearsal->engine.databases.count; i++) {
+        for (size_t row = 0; row < rehearsal->files[i].count; row++) {
+            char *path = mem_format("%s/%s", rehearsal->scratch.datadir,
+                                    transferred_path(&rehearsal->files[i], row));
+            char *second = mem_format("%s/%zu", directory, row);
 
-        if (link(path, second) == 0)
-            unlink(second);
-        free(path);
-        free(second);
+            if (link(path, second) == 0)
+                unlink(second);
+            free(path);
+            free(second);
+        }
     }
     return true;
 }
 
 static bool remove_files(Rehearsal *rehearsal)
 {
-    return transferred_remove(rehearsal->scratch.datadir, &rehearsal->files, &rehearsal->error);
+    for (size_t i = 0; i < rehearsal->engine.databases.count; i++)
+        if (!build_omit_files(&rehearsal->build, rehearsal->engine.databases.items[i]->oid,
+                              &rehearsal->files[i], &rehearsal->error))
+            return false;
+    return true;
 }
 
 static bool sync_scratch(Rehearsal *rehearsal)
 {
     return scratch_sync(&rehearsal->scratch, &rehearsal->error);
+}
+
+/* What was adopted or left alone has not been timed, so then the earlier figures stand. */
+static void estimate(Rehearsal *rehearsal)
+{
+    RehearsalReport *figures = &rehearsal->report.rehearsal;
+    const Manifest *earlier = &rehearsal->earlier.manifest;
+    bool partial = false;
+
+    vec_each (database, &rehearsal->report.databases)
+        partial |= text_is((*database)->path, "stage");
+    estimate_downtime(&rehearsal->report, rehearsal->spec->settings.stage != NULL,
+                      rehearsal->engine.records_digests);
+    if (partial) {
+        figures->downtime = MAX_OF(figures->downtime, earlier->downtime);
+        figures->staged_downtime = MAX_OF(figures->staged_downtime, earlier->staged_downtime);
+    }
+    rehearsal->build.manifest.downtime = figures->downtime;
+    rehearsal->build.manifest.staged_downtime = figures->staged_downtime;
 }
 
 static bool finish_stage(Rehearsal *rehearsal)
@@ -280,14 +373,10 @@ static bool rehearse(Rehearsal *rehearsal)
 {
     bool staged = rehearsal->spec->settings.stage != NULL;
 
-    if (!examine_live_server(rehearsal))
-        return false;
-
-    /* The point of no return, but only for an earlier stage: the live server is never changed. */
-    if (!give_up_earlier_stage(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
+    if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
         !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
-        !timed(rehearsal, "globals", restore_globals) || !dump_and_restore(rehearsal) ||
-        !confirm_differences(rehearsal))
+        !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
+        !dump_and_restore(rehearsal) || !confirm_differences(rehearsal))
         return false;
     if (rehearsal->report.failures.count > 0)
         return true;
@@ -298,7 +387,9 @@ static bool rehearse(Rehearsal *rehearsal)
         !timed(rehearsal, ESTIMATE_REMOVE, remove_files) ||
         !timed(rehearsal, ESTIMATE_SYNC, sync_scratch))
         return false;
-    estimate_downtime(&rehearsal->report, staged);
+    estimate(rehearsal);
+
+    /* The point of no return, but only for an earlier stage: the live server is never changed. */
     return !staged || timed(rehearsal, "stage", finish_stage);
 }
 
@@ -317,11 +408,13 @@ static int work(const ScratchGuard *guard, const void *context)
                                   .major = bindir_major(spec->new_bindir),
                                   .options = spec->new_options,
                                   .live = &rehearsal.live};
-    rehearsal.build = (StageBuild){.directory = spec->settings.stage,
-                                   .bindir = spec->new_bindir,
-                                   .major = rehearsal.scratch.major,
-                                   .datadir = guard->datadir,
-                                   .endpoint = &rehearsal.scratch.endpoint};
+    rehearsal.build =
+        (StageBuild){.stage = spec->settings.stage,
+                     .directory = path_join(&rehearsal.scratch.arena, guard->directory, "built"),
+                     .bindir = spec->new_bindir,
+                     .major = rehearsal.scratch.major,
+                     .datadir = guard->datadir,
+                     .endpoint = &rehearsal.scratch.endpoint};
 
     bool reporting = report_open(&rehearsal.report, &spec->settings, error);
     rehearsal.report.is_rehearsal = true;
@@ -340,12 +433,15 @@ static int work(const ScratchGuard *guard, const void *context)
         log_error(error, "error");
     if (!report_write(&rehearsal.report, passed ? NULL : error, &trouble))
         log_error(&trouble, "warning");
+    for (size_t i = 0; rehearsal.files != NULL && i < rehearsal.engine.databases.count; i++)
+        rows_free(&rehearsal.files[i]);
     engine_free(&rehearsal.engine);
+    stage_close(&rehearsal.earlier);
     build_free(&rehearsal.build);
     arena_free(&rehearsal.scratch.arena);
     live_free(&rehearsal.live);
     report_free(&rehearsal.report);
-    args_free(&rehearsal.files);
+    free(rehearsal.files);
     error_clear(error);
     error_clear(&trouble);
     buf_free(&summary);

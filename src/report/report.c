@@ -126,6 +126,19 @@ void report_add_database_phases(Report *report, size_t position)
         add_overlapping_phase(report, position, restore);
 }
 
+void report_count_paths(const Report *report, Buf *out)
+{
+    size_t staged = 0;
+    size_t mended = 0;
+
+    vec_each (database, &report->databases) {
+        staged += text_is((*database)->path, "stage");
+        mended += (*database)->mended_entries > 0;
+    }
+    buf_format(out, "%zu adopted, %zu mended, %zu restored", staged - mended, mended,
+               report->databases.count - staged);
+}
+
 double report_phase_seconds(const Report *report, const char *name)
 {
     vec_each (phase, &report->phases)

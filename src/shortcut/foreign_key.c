@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-bool foreign_key_match(Plan *plan, const ArchiveEntry *entry, const Script *script, ForeignKey *key)
+bool foreign_key_match(Relations *relations, const ArchiveEntry *entry, const Script *script,
+                       ForeignKey *key)
 {
     Span captures[5];
 
@@ -15,25 +16,24 @@ bool foreign_key_match(Plan *plan, const ArchiveEntry *entry, const Script *scri
     key->partitioned = !sql_take(&cursor, "ONLY", NULL);
     if (!sql_take(&cursor, "%q ADD CONSTRAINT %i FOREIGN KEY %p REFERENCES %q %p", captures))
         return false;
-    key->table = relations_named(&plan->relations, captures[0]);
+    key->table = relations_named(relations, captures[0]);
     key->name = captures[1];
-    key->referenced = relations_named(&plan->relations, captures[3]);
+    key->referenced = relations_named(relations, captures[3]);
     key->validated = !sql_seek(&cursor, "NOT", NULL);
     return key->table != NULL && key->referenced != NULL;
 }
 
-bool *foreign_key_find_mergeable(Plan *plan)
+bool *foreign_key_find_mergeable(Relations *relations)
 {
-    Relations *relations = &plan->relations;
     bool *has_key = mem_alloc(relations->all.count, sizeof(bool));
     bool *mergeable = mem_alloc(relations->all.count, sizeof(bool));
     Script script = {0};
     Span name;
 
-    vec_each (entry, &plan->archive->entries) {
+    vec_each (entry, &relations->archive->entries) {
         if (!text_is(entry->desc, "FK CONSTRAINT"))
             continue;
-        script_parse(&script, entry->defn, plan->archive->standard_strings);
+        script_parse(&script, entry->defn, relations->archive->standard_strings);
         vec_each (statement, &script.statements) {
             const Relation *table = sql_seek(&statement->tokens, "%q ADD CONSTRAINT", &name)
                                         ? relations_named(relations, name)

@@ -92,7 +92,7 @@ static void end_run(Extras *extras, const Plan *plan, Hub *hubs, IndexVec *open)
 static void prepare(void *state, Plan *plan)
 {
     Relations *relations = &plan->relations;
-    bool *mergeable = foreign_key_find_mergeable(plan);
+    bool *mergeable = foreign_key_find_mergeable(&plan->relations);
     Hub *hubs = mem_alloc(relations->all.count, sizeof(*hubs));
     IndexVec open = {0};
     Script script = {0};
@@ -105,7 +105,7 @@ static void prepare(void *state, Plan *plan)
             continue;
         if (step->entry == NULL || !text_is(step->entry->desc, "FK CONSTRAINT") ||
             !script_parse(&script, step->entry->defn, plan->archive->standard_strings) ||
-            !foreign_key_match(plan, step->entry, &script, &key)) {
+            !foreign_key_match(&plan->relations, step->entry, &script, &key)) {
             end_run(state, plan, hubs, &open);
             continue;
         }

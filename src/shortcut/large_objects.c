@@ -16,9 +16,6 @@
 
 #define CLASS_OID "'pg_catalog.pg_largeobject'::regclass"
 
-/* FirstUnpinnedObjectId: no dependency is recorded on a role below it. */
-#define FIRST_UNPINNED "12000"
-
 typedef struct Group {
     const char *owner;
     Buf commands; /* of a grant group: the real ones, for the first object */
@@ -145,7 +142,7 @@ static void flush_created(const Group *group, Buf *out)
     buf_add_text(out, "::regrole RETURNING oid, lomowner) INSERT INTO pg_catalog.pg_shdepend"
                       " SELECT " SQL_THIS_DATABASE ", " CLASS_OID ", oid, 0,"
                       " 'pg_catalog.pg_authid'::regclass, lomowner, 'o'"
-                      " FROM made WHERE lomowner >= " FIRST_UNPINNED ";\n");
+                      " FROM made WHERE lomowner >= " SQL_FIRST_UNPINNED ";\n");
     buf_free(&role);
 }
 

@@ -20,7 +20,7 @@ static void prepare(void *context, Plan *plan)
 {
     State *state = context;
 
-    state->mergeable = foreign_key_find_mergeable(plan);
+    state->mergeable = foreign_key_find_mergeable(&plan->relations);
 }
 
 static void skip_validation(void *context, Rewrite *rewrite)
@@ -30,7 +30,8 @@ static void skip_validation(void *context, Rewrite *rewrite)
     Buf name = {0};
     ForeignKey key;
 
-    if (!foreign_key_match(plan, rewrite->entry, &rewrite->script, &key) || !key.validated ||
+    if (!foreign_key_match(&plan->relations, rewrite->entry, &rewrite->script, &key) ||
+        !key.validated ||
         (key.partitioned && !major_has(plan->major, FEATURE_PARTITIONED_NOT_VALID)) ||
         state->mergeable[relations_index(&plan->relations, key.table)])
         return;

@@ -1,6 +1,5 @@
 #include "stage/build.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,8 +14,12 @@
 #include "cluster/datadir.h"
 #include "io/process.h"
 #include "stage/checksum.h"
-#include "stage/drift.h"
+#include "stage/directory.h"
+#include "stage/obstacle.h"
 #include "stage/pages.h"
+#include "stage/stage.h"
+#include "stage/transferred.h"
+#include "stage/values.h"
 
 /*
  * Large objects come from the real dump.  Frozen XIDs from the old cluster mean nothing here and
@@ -49,6 +52,17 @@ static const char shdepend_command[] =
     " pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::\"char\"[]));', " SQL_THIS_DATABASE
     ", array_agg(classid), array_agg(objid), array_agg(objsubid), array_agg(refclassid),"
     " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE;
+
+/*
+ * The row as CREATE DATABASE leaves it, but closed, and under a name that is the same in any
+ * encoding.  Where the rest may not be, there is no row.  The transaction is never committed.
+ */
+static const char database_command[] =
+    "BEGIN; WITH fresh AS (UPDATE pg_database SET (datname, datdba, datacl, datconnlimit, datistemplate,"
+    " datallowconn) = (concat('pg_hoist ', oid), '10', NULL, -1, false, false)"
+    " WHERE datname = current_database() RETURNING concat(pg_database) AS text)"
+    " SELECT format('INSERT INTO pg_catalog.pg_database SELECT (%L::pg_catalog.pg_database).*;', text)"
+    " FROM fresh WHERE text ~ '^[ -~]*$'";
 
 static const char catalog_heaps[] =
     "SELECT concat(" SQL_THIS_DATABASE ", '/', pg_relation_filenode(oid)) FROM pg_class"
@@ -95,7 +109,13 @@ bool build_begin(StageBuild *build, Error *error)
     for (size_t i = 0; ok && i < rows.count; i++)
         args_add(&build->tablespaces, rows_text(&rows, i, 0));
     rows_free(&rows);
-    return ok && add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error);
+    return ok &&
+           add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error) &&
+           (checksum_of_path(path_join(&manifest->arena, build->bindir, "pg_dump"),
+                             &build->dumper) ||
+            error_file(error, "read pg_dump in", build->bindir)) &&
+           (mkdir(build->directory, 0700) == 0 ||
+            error_file(error, "create directory", build->directory));
 }
 
 /* A file number is unique only within a tablespace, but a stage is renumbered as a whole. */
@@ -128,8 +148,37 @@ static bool save_rows(StageBuild *build, const char *database, const char *sql, 
     return ok;
 }
 
+static void add_line(void *text, Span line)
+{
+    buf_add_span(text, line);
+    buf_add_char(text, '\n');
+}
+
+static bool save_values(StageBuild *build, const char *database, const char *path, Error *error)
+{
+    Buf sql = {0};
+    Buf text = {0};
+
+    values_query_staged(&sql);
+
+    bool ok = query_copy(build->endpoint, database, sql.data, add_line, &text, error) &&
+              file_replace(path, buf_span(&text), 0600, error);
+    buf_free(&sql);
+    buf_free(&text);
+    return ok;
+}
+
+static bool save_digest(StageBuild *build, const char *digest, const char *path, Error *error)
+{
+    return text_is_empty(digest) ||
+           file_replace(path,
+                        span_of(arena_format(&build->manifest.arena, "%" PRIu32 "\t%s\n",
+                                             build->dumper, digest)),
+                        0600, error);
+}
+
 static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-                   Error *error)
+                   const char *digest, Error *error)
 {
     Arena *arena = &build->manifest.arena;
     const Endpoint *endpoint = build->endpoint;
@@ -138,7 +187,7 @@ static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char
     const char *principals = arena_format(
         arena,
         "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE
-        " UNION SELECT reltablespace FROM pg_class UNION SELECT dattablespace FROM pg_database"
+        " UNION SELECT '10' UNION SELECT reltablespace FROM pg_class UNION SELECT dattablespace FROM pg_database"
         " WHERE datname = current_database())",
         manifest_principals_query);
     Rows rows = {0};
@@ -152,29 +201,62 @@ static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char
          save_rows(build, name, shdepend_command, path_join(arena, directory, STAGE_SHDEPEND),
                    error) &&
          save_rows(build, name, principals, path_join(arena, directory, STAGE_ROLES), error) &&
+         save_rows(build, name, database_command, path_join(arena, directory, STAGE_DATABASE),
+                   error) &&
+         save_values(build, name, path_join(arena, directory, STAGE_VALUES), error) &&
+         save_digest(build, digest, path_join(arena, directory, STAGE_DIGEST), error) &&
          query_one(endpoint, name, catalog_heaps, &rows, error);
     for (size_t i = 0; ok && i < rows.count; i++)
         *map_slot(&build->catalog_heaps, span_of(rows_text(&rows, i, 0))) = 1;
     ok = ok && query_one(endpoint, name, libraries, &rows, error);
     for (size_t i = 0; ok && i < rows.count; i++)
         ok = add_program(build, rows_text(&rows, i, 0), error);
-    vec_push(&build->manifest.databases, database);
+    vec_push(&build->built, database);
     rows_free(&rows);
     return ok;
 }
 
 bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-               const char **obstacle, Error *error)
+               const char *digest, const char **obstacle, Error *error)
 {
     ArchiveReader reader = {0};
 
     *obstacle = reader_read_file(&reader, archive) == READ_DONE
-                    ? drift_obstacle(reader.archive, build->major)
+                    ? obstacle_find(reader.archive, build->major)
                     : "its archive is not one that pg_hoist reads";
     reader_free(&reader);
     if (*obstacle == NULL && !find_obstacle(build, name, obstacle, error))
         return false;
-    return *obstacle != NULL || freeze(build, oid, name, archive, error);
+    return *obstacle != NULL || freeze(build, oid, name, archive, digest, error);
+}
+
+/* The manifest does not say which database uses which library, so all are kept. */
+bool build_keep(StageBuild *build, const Manifest *earlier, uint32_t oid, Error *error)
+{
+    FileChecksum database = *manifest_find(earlier, oid);
+
+    database.name = arena_strdup(&build->manifest.arena, database.name);
+    vec_push(&build->manifest.databases, database);
+    vec_each (program, &earlier->programs)
+        if (!add_program(build, program->name, error))
+            return false;
+    return true;
+}
+
+bool build_omit_files(StageBuild *build, uint32_t oid, const Rows *files, Error *error)
+{
+    Arena *arena = &build->manifest.arena;
+    const char *directory =
+        build->stage ? stage_database_directory(arena, build->directory, oid) : NULL;
+    bool staged = directory != NULL && file_exists(directory);
+    Buf omitted = {0};
+    bool ok = transferred_remove(build->datadir, files, build->page_size, staged ? &omitted : NULL,
+                                 error) &&
+              (!staged || file_replace(path_join(arena, directory, STAGE_OMITTED),
+                                       buf_span(&omitted), 0600, error));
+
+    buf_free(&omitted);
+    return ok;
 }
 
 typedef bool Visitor(StageBuild *build, const char *database, const char *tablespace,
@@ -182,7 +264,7 @@ typedef bool Visitor(StageBuild *build, const char *database, const char *tables
 
 static bool each_directory(StageBuild *build, Visitor *visitor, Error *error)
 {
-    vec_each (database, &build->manifest.databases) {
+    vec_each (database, &build->built) {
         vec_each (tablespace, &build->tablespaces) {
             const char *directory = datadir_of_database(
                 &build->manifest.arena, build->datadir, (uint32_t)strtoul(*tablespace, NULL, 10),
@@ -245,36 +327,28 @@ static bool recompute_checksums(StageBuild *build, Error *error)
     return ok;
 }
 
-static bool sync_stage(const char *directory, Error *error)
-{
-    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = (fd >= 0 && syncfs(fd) == 0) || error_file(error, "sync directory", directory);
-
-    if (fd >= 0)
-        close(fd);
-    return ok;
-}
-
 bool build_finish(StageBuild *build, Error *error)
 {
     Manifest *manifest = &build->manifest;
 
     if (!each_directory(build, detach_directory, error) ||
-        (build->data_checksums && !recompute_checksums(build, error)) ||
+        (build->data_checksums && build->built.count > 0 && !recompute_checksums(build, error)) ||
         !each_directory(build, keep_directory, error))
         return false;
-    vec_each (database, &manifest->databases) {
+    vec_each (database, &build->built) {
         const char *directory = path_join(&manifest->arena, build->directory, database->name);
 
         if (!checksum_of_path(directory, &database->checksum))
             return error_file(error, "read directory", directory);
+        vec_push(&manifest->databases, *database);
     }
-    return manifest_write(manifest, build->directory, error) && sync_stage(build->directory, error);
+    return stage_directory_replace(build->stage, build->directory, manifest, error);
 }
 
 void build_free(StageBuild *build)
 {
     manifest_free(&build->manifest);
+    free(build->built.items);
     args_free(&build->tablespaces);
     map_free(&build->catalog_heaps);
     map_free(&build->libraries);

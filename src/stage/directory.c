@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/tree.h"
-#include "stage/manifest.h"
 
 /* A stage becomes the new cluster's catalogs, so nobody else may have been able to write it. */
 int stage_directory_lock(const char *directory, Error *error)
@@ -34,16 +33,22 @@ static bool take_over(const char *directory, Error *error)
 {
     Arena arena = {0};
     Args names = {0};
+    int format = manifest_format(directory);
     bool ok = true;
 
-    if (manifest_is_present(directory)) {
+    if (format == 0) {
+        error_set(error, "\"%s\" is a stage in a format that is not known", directory);
+        ok = error_hint(
+            error, "A later pg_hoist may have made it. Use that one, or name another directory.");
+    } else if (format != MANIFEST_ABSENT) {
         ok = tree_remove(path_join(&arena, directory, STAGE_SCRATCH)) ||
              error_file(error, "remove an earlier scratch cluster from", directory);
     } else if (file_list(directory, &names) && names.count == 0) {
         ok = manifest_write_unfinished(directory, error);
     } else {
         error_set(error, "directory \"%s\" is not empty, and is not a stage", directory);
-        ok = error_hint(error, "Name a new or empty directory, or an earlier stage to replace.");
+        ok = error_hint(error,
+                        "Name a new or empty directory, or an earlier stage to bring up to date.");
     }
     args_free(&names);
     arena_free(&arena);
@@ -52,7 +57,11 @@ static bool take_over(const char *directory, Error *error)
 
 int stage_directory_claim(const char *directory, Error *error)
 {
-    mkdir(directory, 0700);
+    if (mkdir(directory, 0700) != 0 && errno == ENOENT) {
+        error_file(error, "create directory", directory);
+        error_hint(error, "The directory above it must exist.");
+        return -1;
+    }
 
     int lock = stage_directory_lock(directory, error);
     if (lock < 0 || take_over(directory, error))
@@ -61,25 +70,55 @@ int stage_directory_claim(const char *directory, Error *error)
     return -1;
 }
 
-/* Removes the staged databases, and nothing that someone else may have put beside them. */
-static bool remove_databases(const char *stage)
+/* Removes the databases that are not listed, and nothing that someone else may have put there. */
+static bool remove_databases(const char *stage, const Manifest *kept)
 {
     Arena arena = {0};
     Args names = {0};
     bool ok = file_list(stage, &names);
+    uint64_t oid;
 
     vec_each (name, &names)
-        if ((*name)[strspn(*name, "0123456789")] == '\0' || text_is(*name, STAGE_SPENT))
+        if (text_is(*name, STAGE_SPENT) || (span_to_uint(span_of(*name), UINT32_MAX, &oid) &&
+                                            manifest_find(kept, (uint32_t)oid) == NULL))
             ok = ok && tree_remove(path_join(&arena, stage, *name));
     args_free(&names);
     arena_free(&arena);
     return ok;
 }
 
-bool stage_directory_clear(const char *directory, Error *error)
+static bool sync_stage(const char *directory, Error *error)
 {
-    return manifest_write_unfinished(directory, error) &&
-           (remove_databases(directory) || error_file(error, "empty directory", directory));
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = (fd >= 0 && syncfs(fd) == 0) || error_file(error, "sync directory", directory);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+/* A crash among the renames leaves databases that fail their checksums, which costs only time. */
+bool stage_directory_replace(const char *directory, const char *built, const Manifest *manifest,
+                             Error *error)
+{
+    Arena arena = {0};
+    Args names = {0};
+    bool ok = file_list(built, &names) || error_file(error, "read directory", built);
+
+    vec_each (name, &names) {
+        const char *place = path_join(&arena, directory, *name);
+
+        if (ok && ((rename(place, arena_format(&arena, "%s/%s.old", built, *name)) != 0 &&
+                    errno != ENOENT) ||
+                   rename(path_join(&arena, built, *name), place) != 0))
+            ok = error_file(error, "replace directory", place);
+    }
+    args_free(&names);
+    arena_free(&arena);
+    return ok && manifest_write(manifest, directory, error) &&
+           (remove_databases(directory, manifest) ||
+            error_file(error, "remove earlier databases from", directory)) &&
+           sync_stage(directory, error);
 }
 
 void stage_directory_abandon(const char *directory)
@@ -87,7 +126,8 @@ void stage_directory_abandon(const char *directory)
     Manifest manifest = {0};
     Error unfinished = {0};
 
-    if (!manifest_read(&manifest, directory, &unfinished) && remove_databases(directory))
+    if (!manifest_read(&manifest, directory, &unfinished) && manifest.format != 0 &&
+        remove_databases(directory, &(Manifest){0}))
         unlink(path_join(&manifest.arena, directory, STAGE_MANIFEST));
     error_clear(&unfinished);
     manifest_free(&manifest);

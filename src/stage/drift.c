@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lexer.h"
 #include "base/sql.h"
-#include "plan/opaque.h"
-#include "plan/plan.h"
+#include "plan/kind.h"
 
 /* An entry's definition, split into what must stay the same and the file numbers. */
 typedef struct Outline {
@@ -87,8 +87,10 @@ static bool make_outline(Outline *outline, const Archive *archive, const Archive
     return true;
 }
 
+/* Adds the numbers that differ, unless the two have files for different relations. */
 static bool pair_files(const Outline *staged, const Outline *real, Renumberings *renumberings)
 {
+    size_t before = renumberings->count;
     size_t paired = 0;
 
     vec_each (now, &real->files) {
@@ -100,29 +102,29 @@ static bool pair_files(const Outline *staged, const Outline *real, Renumberings 
                 vec_push(renumberings, ((Renumbering){now->relation, then->real, now->real}));
         }
     }
-    return paired == real->files.count && paired == staged->files.count;
+    if (paired == real->files.count && paired == staged->files.count)
+        return true;
+    renumberings->count = before;
+    return false;
 }
 
-typedef struct Comparison {
-    const Archive *staged;
-    const Archive *real;
-    Outline outlines[2];
-    Renumberings *renumberings;
-} Comparison;
-
-static bool is_same(Comparison *comparison, const ArchiveEntry *then, const ArchiveEntry *now)
+static uint8_t compare(Drift *drift, Outline outlines[2], const ArchiveEntry *then,
+                       const ArchiveEntry *now)
 {
-    Outline *staged = &comparison->outlines[0];
-    Outline *real = &comparison->outlines[1];
+    const Kind *kind = kind_of(now);
+    bool same = text_is(then->tablespace, now->tablespace) &&
+                text_is(then->tableam, now->tableam) && then->section == now->section &&
+                (text_is(then->defn, now->defn) ||
+                 (make_outline(&outlines[0], drift->staged, then) &&
+                  make_outline(&outlines[1], drift->real, now) &&
+                  span_equal(buf_span(&outlines[0].fixed), buf_span(&outlines[1].fixed)) &&
+                  pair_files(&outlines[0], &outlines[1], &drift->renumberings)));
 
-    if (!text_is(then->owner, now->owner) || !text_is(then->tablespace, now->tablespace) ||
-        !text_is(then->tableam, now->tableam) || then->section != now->section)
-        return false;
-    return text_is(then->defn, now->defn) ||
-           (make_outline(staged, comparison->staged, then) &&
-            make_outline(real, comparison->real, now) &&
-            span_equal(buf_span(&staged->fixed), buf_span(&real->fixed)) &&
-            pair_files(staged, real, comparison->renumberings));
+    /* An index only reports its table's owner, and the database gets its own from the real dump. */
+    bool same_owner = text_is(then->owner, now->owner) || kind->owner == OWNER_NONE ||
+                      kind->lane == LANE_DATABASE;
+
+    return (same ? 0 : DRIFT_DEFINITION) | (same_owner ? 0 : DRIFT_OWNER);
 }
 
 /* The first slot for the entry's kind and name whose value is not "taken". */
@@ -150,110 +152,73 @@ static bool is_matched(uint32_t value)
     return value == MATCHED;
 }
 
-static bool blame(const ArchiveEntry *entry, const char *what, Buf *reason)
+static void note_change(Drift *drift, const ArchiveEntry *entry, const char *what)
 {
-    archive_describe(entry, reason);
-    buf_format(reason, " %s since the stage was made", what);
-    return false;
+    if (drift->changed++ > 0)
+        return;
+    archive_describe(entry, &drift->first);
+    buf_format(&drift->first, " %s since the stage was made", what);
 }
 
-bool drift_is_harmless(const Archive *staged, const Archive *real, Renumberings *renumberings,
-                       Buf *reason)
+static uint32_t *no_partners(const Archive *archive)
 {
-    Comparison comparison = {.staged = staged, .real = real, .renumberings = renumberings};
-    bool *matched = mem_alloc(staged->entries.count, sizeof(bool));
+    uint32_t *partners = mem_alloc(archive->entries.count, sizeof(*partners));
+
+    for (size_t i = 0; i < archive->entries.count; i++)
+        partners[i] = ARCHIVE_NO_ENTRY;
+    return partners;
+}
+
+void drift_find(Drift *drift, const Archive *staged, const Archive *real)
+{
+    Outline outlines[2] = {0};
     Map by_name = {0};
     Buf key = {0};
-    bool ok = text_is(staged->encoding, real->encoding) &&
-              staged->standard_strings == real->standard_strings;
 
-    if (!ok)
-        buf_add_text(reason, "it was staged with another encoding or string syntax");
+    *drift = (Drift){.staged = staged,
+                     .real = real,
+                     .real_of = no_partners(staged),
+                     .staged_of = no_partners(real),
+                     .changes = mem_alloc(real->entries.count, sizeof(uint8_t))};
     vec_each (entry, &staged->entries)
         if (!drift_is_refreshed(entry))
-            *slot_for(&by_name, entry, &key, is_filled) = (uint32_t)(entry - staged->entries.items);
+            *slot_for(&by_name, entry, &key, is_filled) = archive_position(staged, entry);
     vec_each (entry, &real->entries) {
-        if (!ok || drift_is_refreshed(entry))
+        if (drift_is_refreshed(entry))
             continue;
 
+        uint32_t position = archive_position(real, entry);
         uint32_t *slot = slot_for(&by_name, entry, &key, is_matched);
         if (*slot == MAP_NONE) {
-            ok = blame(entry, "has been added", reason);
+            note_change(drift, entry, "has been added");
             continue;
         }
-        ok = is_same(&comparison, &staged->entries.items[*slot], entry) ||
-             blame(entry, "has changed", reason);
-        matched[*slot] = true;
+        drift->staged_of[position] = *slot;
+        drift->real_of[*slot] = position;
+        drift->changes[position] = compare(drift, outlines, &staged->entries.items[*slot], entry);
+        if (drift->changes[position] != 0)
+            note_change(drift, entry, "has changed");
         *slot = MATCHED;
     }
-    for (size_t i = 0; ok && i < staged->entries.count; i++)
-        if (!matched[i] && !drift_is_refreshed(&staged->entries.items[i]))
-            ok = blame(&staged->entries.items[i], "has been dropped", reason);
+    vec_each (entry, &staged->entries)
+        if (drift->real_of[archive_position(staged, entry)] == ARCHIVE_NO_ENTRY &&
+            !drift_is_refreshed(entry))
+            note_change(drift, entry, "has been dropped");
 
-    for (size_t i = 0; i < lengthof(comparison.outlines); i++) {
-        script_free(&comparison.outlines[i].script);
-        buf_free(&comparison.outlines[i].fixed);
-        free(comparison.outlines[i].files.items);
+    for (size_t i = 0; i < lengthof(outlines); i++) {
+        script_free(&outlines[i].script);
+        buf_free(&outlines[i].fixed);
+        free(outlines[i].files.items);
     }
-    free(matched);
     map_free(&by_name);
     buf_free(&key);
-    return ok;
 }
 
-/*
- * Importing statistics runs the checks of a column's domain, and folds the expressions of an index
- * or of extended statistics.  In an adopted database that comes after the late constraints, and no
- * table has a file yet.
- */
-static bool statistics_run_code(const Archive *archive, Major major)
+void drift_free(Drift *drift)
 {
-    Relations relations;
-    bool found = false;
-
-    if (archive_first(archive, "DOMAIN") == NULL && archive_first(archive, "FUNCTION") == NULL)
-        return false;
-    relations_build(&relations, archive);
-
-    bool *opaque = opaque_find(&relations);
-    vec_each (entry, &archive->entries) {
-        if (text_is(entry->desc, "DOMAIN") || (kind_of(entry)->flags & KIND_MAKES_INDEX) ||
-            (text_is(entry->desc, "STATISTICS") && major_has(major, FEATURE_EXTENDED_TRANSFER)))
-            found |= opaque[entry - archive->entries.items];
-        found |=
-            entry->section == SECTION_POST_DATA && text_starts_with(entry->defn, "ALTER DOMAIN");
-    }
-    free(opaque);
-    relations_free(&relations);
-    return found;
-}
-
-const ArchiveEntry *drift_find_untransferred(const Archive *archive, const char *desc)
-{
-    vec_each (entry, &archive->entries)
-        if (text_is(entry->schema, "binary_upgrade") && text_is(entry->desc, desc))
-            return entry;
-    return NULL;
-}
-
-/* These look at raw text, which is sound here: a false match only costs the ordinary path. */
-const char *drift_obstacle(const Archive *archive, Major major)
-{
-    vec_each (entry, &archive->entries) {
-        if (text_is(entry->desc, "SUBSCRIPTION"))
-            return "it has a subscription, which lives in shared catalogs";
-        if (text_is(entry->desc, "EVENT TRIGGER") && !major_has(major, FEATURE_LOGIN_TRIGGERS))
-            return "it has an event trigger, which the refresh would fire";
-        if (text_is(entry->desc, "EVENT TRIGGER") && strstr(entry->defn, "login") != NULL)
-            return "it may have a login trigger, which is recorded in a shared catalog";
-        if (text_is(entry->desc, "DEFAULT ACL") && strstr(entry->tag, "LARGE OBJECTS") != NULL)
-            return "its default privileges would apply to the refreshed large objects";
-        if (kind_of(entry)->desc == NULL)
-            return "it has an object of a kind that pg_hoist does not know";
-    }
-    if (drift_find_untransferred(archive, "SEQUENCE") != NULL)
-        return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
-    if (major_has(major, FEATURE_STATISTICS_TRANSFER) && statistics_run_code(archive, major))
-        return "importing its statistics would run a domain's late checks, or code that reads a table";
-    return plan_refusal(archive);
+    free(drift->real_of);
+    free(drift->staged_of);
+    free(drift->changes);
+    free(drift->renumberings.items);
+    buf_free(&drift->first);
 }

@@ -1,4 +1,4 @@
-#include "stage/stage.h"
+#include "stage/install.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -9,17 +9,19 @@
 #include "base/signals.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"
+#include "stage/transferred.h"
 
 /* rename() where it can, and a copy to another file system. */
-static bool move_directory(const char *from, const char *to, Arena *arena, Error *error)
+static bool move_directory(const char *from, const char *to, bool copied, Arena *arena,
+                           Error *error)
 {
     Args names = {0};
 
     if (!tree_remove(to))
         return error_file(error, "remove directory", to);
-    if (rename(from, to) == 0)
+    if (!copied && rename(from, to) == 0)
         return true;
-    if (errno != EXDEV || mkdir(to, 0700) != 0 || !file_list(from, &names))
+    if ((!copied && errno != EXDEV) || mkdir(to, 0700) != 0 || !file_list(from, &names))
         return error_file(error, "move the staged files to", to);
 
     bool ok = true;
@@ -73,16 +75,27 @@ static bool match_permissions(const char *datadir, const char *directory, Arena 
     return ok || error_file(error, "set the permissions in", directory);
 }
 
-bool stage_install(const Stage *stage, const Adoption *adoption, Error *error)
+static bool mark_spent(const Stage *stage, Arena *arena, Error *error)
+{
+    return stage->copied || manifest_is_spent(stage->directory) ||
+           file_replace(
+               path_join(arena, stage->directory, STAGE_SPENT),
+               span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
+               0600, error);
+}
+
+/* A scratch cluster gets all omitted files, since it becomes a stage again. */
+bool install_database(const Stage *stage, const Adoption *adoption, Error *error)
 {
     Arena arena = {0};
     Args names = {0};
-    const char *staged = arena_format(&arena, "%s/%" PRIu32, stage->directory, adoption->oid);
-    bool ok = file_replace(
-                  path_join(&arena, stage->directory, STAGE_SPENT),
-                  span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
-                  0600, error) &&
-              (file_list(staged, &names) || error_file(error, "read directory", staged));
+    Buf omitted = {0};
+    const char *staged = stage_database_directory(&arena, stage->directory, adoption->oid);
+    bool needs_files = stage->copied || adoption->mend.tables.count > 0;
+    bool ok = mark_spent(stage, &arena, error) &&
+              ((file_list(staged, &names) &&
+                (!needs_files || file_read_in(staged, STAGE_OMITTED, &omitted))) ||
+               error_file(error, "read directory", staged));
 
     vec_each (name, &names) {
         uint64_t tablespace;
@@ -92,10 +105,14 @@ bool stage_install(const Stage *stage, const Adoption *adoption, Error *error)
 
         const char *place =
             datadir_of_database(&arena, stage->new_datadir, (uint32_t)tablespace, adoption->oid);
-        ok = move_directory(path_join(&arena, staged, *name), place, &arena, error) &&
-             renumber(place, &adoption->renumberings, &arena, error) &&
-             match_permissions(stage->new_datadir, place, &arena, error);
+        ok =
+            move_directory(path_join(&arena, staged, *name), place, stage->copied, &arena, error) &&
+            transferred_bring_back(place, *name, buf_span(&omitted),
+                                   stage->copied ? NULL : &adoption->mend.tables, error) &&
+            renumber(place, &adoption->renumberings, &arena, error) &&
+            match_permissions(stage->new_datadir, place, &arena, error);
     }
+    buf_free(&omitted);
     args_free(&names);
     arena_free(&arena);
     return ok;

@@ -44,6 +44,8 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     copy_text_encode(&text, manifest->bindir);
     buf_format(&text, "\ntemplate\t%s\ndata_checksums\t%s\n", manifest->template,
                manifest->data_checksums ? "on" : "off");
+    buf_format(&text, "downtime\t%.3f\nstaged_downtime\t%.3f\n", manifest->downtime,
+               manifest->staged_downtime);
     vec_each (program, &manifest->programs) {
         buf_format(&text, "program\t%" PRIu32 "\t", program->checksum);
         copy_text_encode(&text, program->name);
@@ -68,14 +70,29 @@ bool manifest_write_unfinished(const char *directory, Error *error)
     return ok;
 }
 
-bool manifest_is_present(const char *directory)
+static int format_of(const char *text)
+{
+    return text_starts_with(text, SIGNATURE FORMAT "\n") ? 2
+           : text_starts_with(text, SIGNATURE "1\n")     ? 1
+           : text_starts_with(text, SIGNATURE)           ? 0
+                                                         : MANIFEST_ABSENT;
+}
+
+int manifest_format(const char *directory)
 {
     Buf text = {0};
-    bool present =
-        file_read_in(directory, STAGE_MANIFEST, &text) && text_starts_with(text.data, SIGNATURE);
+    int format = format_of(file_read_in(directory, STAGE_MANIFEST, &text) ? text.data : NULL);
 
     buf_free(&text);
-    return present;
+    return format;
+}
+
+const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid)
+{
+    vec_each (database, &manifest->databases)
+        if (strtoul(database->name, NULL, 10) == oid)
+            return database;
+    return NULL;
 }
 
 bool manifest_is_spent(const char *directory)
@@ -97,6 +114,10 @@ static void read_line(Manifest *manifest, Span key, Span value)
         manifest->template = text;
     else if (span_is(key, "data_checksums"))
         manifest->data_checksums = span_is(value, "on");
+    else if (span_is(key, "downtime"))
+        manifest->downtime = strtod(text, NULL);
+    else if (span_is(key, "staged_downtime"))
+        manifest->staged_downtime = strtod(text, NULL);
     if (!span_split(&value, '\t', &number) || value.start == NULL ||
         !span_to_uint(number, UINT32_MAX, &checksum))
         return;
@@ -118,9 +139,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
 
     if (!file_read(path, &text))
         return error_file(error, "read file", path);
-    manifest->format = text_starts_with(text.data, SIGNATURE FORMAT "\n") ? 2
-                       : text_starts_with(text.data, SIGNATURE "1\n")     ? 1
-                                                                          : 0;
+    manifest->format = MAX_OF(format_of(text.data), 0);
     for (Span rest = buf_span(&text); !intact && span_split(&rest, '\n', &line);) {
         Span before = {text.data, (size_t)(line.start - buf_text(&text))};
         uint64_t checksum;

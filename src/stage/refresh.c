@@ -10,45 +10,34 @@
 #define ROWS_BYTES ((size_t)32 * 1024)
 
 typedef struct Reduction {
-    Archive *archive;
-    VEC(ArchiveEntry) entries;
-    uint32_t next_id;
+    const Archive *archive;
+    Archive *out;
     Script script;
     Buf frozen;
 } Reduction;
-
-static void add_entry(Reduction *reduction, const char *desc, const char *sql)
-{
-    vec_push(&reduction->entries,
-             ((ArchiveEntry){.id = reduction->next_id++,
-                             .tag = reduction->archive->database,
-                             .desc = desc,
-                             .defn = arena_strdup(&reduction->archive->strings, sql),
-                             .section = SECTION_PRE_DATA}));
-}
 
 /*
  * The staged catalogs hold only frozen rows, so any XID is true of them.  The scratch cluster's
  * own would lie in the future here, which no dump shows and the next VACUUM reports as corruption.
  */
-static void add_prologue(Reduction *reduction, const Refresh *refresh)
+void refresh_catalogs(const Renumberings *renumberings, uint32_t next_xid, uint32_t next_multixact,
+                      Archive *out)
 {
     Buf sql = {0};
 
     buf_format(&sql,
                "UPDATE pg_catalog.pg_class SET relfrozenxid = '%" PRIu32 "', relminmxid = '%" PRIu32
                "' WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 'm', 't');\n",
-               refresh->frozen_xid, refresh->oldest_multixact);
-    vec_each (each, refresh->renumberings)
+               next_xid, next_multixact);
+    vec_each (each, renumberings)
         buf_format(&sql, "%s('%" PRIu32 "'::oid, '%" PRIu32 "'::oid)",
-                   each > refresh->renumberings->items
+                   each > renumberings->items
                        ? ","
                        : "UPDATE pg_catalog.pg_class SET relfilenode = column2 FROM (VALUES ",
                    each->relation, each->real);
-    if (refresh->renumberings->count > 0)
+    if (renumberings->count > 0)
         buf_add_text(&sql, ") v WHERE oid = column1;\n");
-    add_entry(reduction, "STAGED CATALOGS", sql.data);
-    add_entry(reduction, "STAGED VALUES", refresh->shared_dependencies);
+    archive_add_own(out, "STAGED CATALOGS", sql.data);
     buf_free(&sql);
 }
 
@@ -61,7 +50,7 @@ static void flush_frozen(Reduction *reduction)
         mem_format("UPDATE pg_catalog.pg_class SET relfrozenxid = column2, relminmxid = column3"
                    " FROM (VALUES %s) v WHERE oid = column1;\n",
                    reduction->frozen.data);
-    add_entry(reduction, "STAGED VALUES", sql);
+    archive_add_own(reduction->out, "STAGED VALUES", sql);
     free(sql);
     buf_free(&reduction->frozen);
 }
@@ -95,25 +84,30 @@ static void collect_frozen(Reduction *reduction, const ArchiveEntry *entry)
         flush_frozen(reduction);
 }
 
-void refresh_reduce(Archive *archive, const Refresh *refresh)
+void refresh_database(const Archive *archive, Archive *out)
 {
-    Reduction reduction = {.archive = archive, .next_id = ARCHIVE_FIRST_OWN_ID};
+    vec_each (entry, &archive->entries) {
+        Lane lane = kind_of(entry)->lane;
 
-    add_prologue(&reduction, refresh);
+        if (lane == LANE_DATABASE ||
+            (lane == LANE_REMARK && text_starts_with(entry->tag, "DATABASE ")))
+            vec_push(&out->entries, *entry);
+    }
+}
+
+void refresh_from_dump(const Archive *archive, Archive *out)
+{
+    Reduction reduction = {.archive = archive, .out = out};
+
     vec_each (entry, &archive->entries) {
         const Kind *kind = kind_of(entry);
 
         if (kind->lane == LANE_DATABASE || drift_is_refreshed(entry))
-            vec_push(&reduction.entries, *entry);
+            vec_push(&out->entries, *entry);
         else if (kind->lane == LANE_ALONE ||
                  (kind->lane == LANE_RELATION && (kind->flags & KIND_EVALUATES)))
             collect_frozen(&reduction, entry);
     }
     flush_frozen(&reduction);
     script_free(&reduction.script);
-    free(archive->entries.items);
-    archive->entries.items = reduction.entries.items;
-    archive->entries.count = reduction.entries.count;
-    archive->entries.capacity = reduction.entries.capacity;
-    archive_index(archive);
 }

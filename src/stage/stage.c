@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "archive/reader.h"
 #include "base/file.h"
+#include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "stage/checksum.h"
@@ -16,15 +16,15 @@ struct StageCheck {
     Stage *stage;
     const char *directory;
     uint32_t expected;
+    bool begun;
     bool queued;
     bool intact; /* written by the thread, and read only once "queued" is false again */
 };
 
-static bool fits_build(Stage *stage, const char *new_bindir)
+static bool fits_build(Stage *stage, const char *new_bindir, bool data_checksums)
 {
     Manifest *manifest = &stage->manifest;
     Error *problem = &stage->problem;
-    Control control = {0};
     uint32_t checksum;
 
     if (!text_is(path_resolve(&manifest->arena, new_bindir), manifest->bindir))
@@ -32,35 +32,67 @@ static bool fits_build(Stage *stage, const char *new_bindir)
     vec_each (program, &manifest->programs)
         if (!checksum_of_path(program->name, &checksum) || checksum != program->checksum)
             return error_set(problem, "\"%s\" has changed since it was made", program->name);
+    if (!checksum_of_path(path_join(&manifest->arena, new_bindir, "pg_dump"), &stage->dumper))
+        return error_file(problem, "read pg_dump in", new_bindir);
+    return data_checksums == manifest->data_checksums ||
+           error_set(problem, "it was made with data checksums %s",
+                     manifest->data_checksums ? "on" : "off");
+}
 
-    bool ok = control_read(&control, new_bindir, stage->new_datadir, problem);
-    if (ok && control.data_checksums != manifest->data_checksums)
-        ok = error_set(problem, "it was made with data checksums %s",
-                       manifest->data_checksums ? "on" : "off");
-    control_free(&control);
-    return ok;
+static void read_manifest(Stage *stage, const char *new_bindir, bool data_checksums)
+{
+    Manifest *manifest = &stage->manifest;
+
+    if (error_is_set(&stage->problem)) {
+        /* The first cause is the one to tell. */
+    } else if (manifest_is_spent(stage->directory)) {
+        error_set(&stage->problem, "it is spent: an earlier upgrade has taken its files");
+    } else if (access(stage->directory, W_OK) != 0) {
+        error_file(&stage->problem, "write to directory", stage->directory);
+    }
+    if (error_is_set(&stage->problem) ||
+        !manifest_read(manifest, stage->directory, &stage->problem) ||
+        !fits_build(stage, new_bindir, data_checksums))
+        manifest->databases.count = 0;
+    stage->checks = mem_alloc(manifest->databases.count, sizeof(*stage->checks));
+    for (size_t i = 0; i < manifest->databases.count; i++)
+        stage->checks[i] =
+            (struct StageCheck){.stage = stage,
+                                .directory = path_join(&manifest->arena, stage->directory,
+                                                       manifest->databases.items[i].name),
+                                .expected = manifest->databases.items[i].checksum};
 }
 
 void stage_open(Stage *stage, const char *directory, const char *new_bindir,
                 const char *new_datadir)
 {
+    Control control = {0};
+
     *stage = (Stage){
         .directory = directory, .new_datadir = new_datadir, .major = datadir_major(new_datadir)};
     stage->lock = stage_directory_lock(directory, &stage->problem);
-    if (stage->lock >= 0 && manifest_is_spent(directory))
-        error_set(&stage->problem, "it is spent: an earlier upgrade has taken its files");
-    else if (stage->lock >= 0 && access(directory, W_OK) != 0)
-        error_file(&stage->problem, "write to directory", directory);
-    if (error_is_set(&stage->problem) ||
-        !manifest_read(&stage->manifest, directory, &stage->problem) ||
-        !fits_build(stage, new_bindir))
-        stage->manifest.databases.count = 0;
-    stage->checks = mem_alloc(stage->manifest.databases.count, sizeof(*stage->checks));
+    if (stage->lock >= 0)
+        (void)!control_read(&control, new_bindir, new_datadir, &stage->problem);
+    read_manifest(stage, new_bindir, control.data_checksums);
+    control_free(&control);
+}
+
+void stage_open_earlier(Stage *stage, const char *directory, const char *new_bindir,
+                        const char *scratch_datadir, bool data_checksums)
+{
+    *stage = (Stage){.directory = directory,
+                     .new_datadir = scratch_datadir,
+                     .major = bindir_major(new_bindir),
+                     .copied = true,
+                     .lock = -1};
+    if (manifest_format(directory) == 1)
+        error_set(&stage->problem, "it has format 1");
+    read_manifest(stage, new_bindir, data_checksums);
 }
 
 void stage_close(Stage *stage)
 {
-    if (stage->lock >= 0)
+    if (stage->directory != NULL && stage->lock >= 0)
         close(stage->lock);
     free(stage->checks);
     map_free(&stage->principals);
@@ -90,13 +122,11 @@ void stage_begin_checks(Stage *stage, uv_loop_t *loop, void (*checked)(void *con
     stage->checked = checked;
     stage->context = context;
     for (size_t i = 0; i < stage->manifest.databases.count; i++) {
-        const FileChecksum *database = &stage->manifest.databases.items[i];
         struct StageCheck *check = &stage->checks[i];
 
-        check->stage = stage;
-        check->directory = path_join(&stage->manifest.arena, stage->directory, database->name);
-        check->expected = database->checksum;
-        check->queued = uv_queue_work(loop, &check->work, check_in_thread, on_checked) == 0;
+        if (!check->begun)
+            check->queued = uv_queue_work(loop, &check->work, check_in_thread, on_checked) == 0;
+        check->begun = true;
     }
 }
 
@@ -107,15 +137,30 @@ void stage_cancel_checks(Stage *stage)
             uv_cancel((uv_req_t *)&stage->checks[i].work);
 }
 
+/* A line of manifest_principals_query without its OID. */
+static Span name_key(Span line, Buf *key)
+{
+    Span sort;
+    Span oid;
+
+    buf_truncate(key, 0);
+    if (span_split(&line, ' ', &sort) && span_split(&line, ' ', &oid) && line.start != NULL)
+        buf_format(key, "%.*s %.*s", SPAN_ARGS(sort), SPAN_ARGS(line));
+    return buf_span(key);
+}
+
 void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new)
 {
     Rows rows = {0};
+    Buf key = {0};
 
     if (error_is_set(&stage->problem))
         return;
     if (query_one(endpoint, "template1", manifest_principals_query, &rows, &stage->problem))
-        for (size_t i = 0; i < rows.count; i++)
+        for (size_t i = 0; i < rows.count; i++) {
             *map_slot(&stage->principals, span_of(rows_text(&rows, i, 0))) = 1;
+            *map_slot(&stage->principals, name_key(span_of(rows_text(&rows, i, 0)), &key)) = 1;
+        }
     if (is_new &&
         query_one(endpoint, "template1", manifest_template_query, &rows, &stage->problem) &&
         !text_is(rows_text(&rows, 0, 0), stage->manifest.template))
@@ -123,14 +168,14 @@ void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new)
                   "the new cluster's initial catalogs, its collations or its settings "
                   "differ from those that it was made with");
     rows_free(&rows);
+    buf_free(&key);
 }
 
-static const struct StageCheck *find_check(const Stage *stage, uint32_t oid)
+static struct StageCheck *find_check(const Stage *stage, uint32_t oid)
 {
-    for (size_t i = 0; i < stage->manifest.databases.count; i++)
-        if (strtoul(stage->manifest.databases.items[i].name, NULL, 10) == oid)
-            return &stage->checks[i];
-    return NULL;
+    const FileChecksum *database = manifest_find(&stage->manifest, oid);
+
+    return database ? &stage->checks[database - stage->manifest.databases.items] : NULL;
 }
 
 bool stage_is_checked(const Stage *stage, uint32_t oid)
@@ -140,78 +185,69 @@ bool stage_is_checked(const Stage *stage, uint32_t oid)
     return check == NULL || !check->queued;
 }
 
-/* A dump names roles, but the catalogs hold their OIDs. */
-static bool has_principals(const Stage *stage, const Buf *needed, Buf *reason)
+bool stage_is_intact(const Stage *stage, uint32_t oid)
 {
+    struct StageCheck *check = find_check(stage, oid);
+
+    if (check != NULL && !check->begun) {
+        check->begun = true;
+        check_in_thread(&check->work);
+    }
+    return check != NULL && check->intact;
+}
+
+char *stage_database_directory(Arena *arena, const char *directory, uint32_t oid)
+{
+    return arena_format(arena, "%s/%" PRIu32, directory, oid);
+}
+
+bool stage_read_file(const Stage *stage, uint32_t oid, const char *name, Buf *out)
+{
+    const struct StageCheck *check = find_check(stage, oid);
+
+    return check != NULL && file_read_in(check->directory, name, out);
+}
+
+bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest)
+{
+    Buf text = {0};
+    bool ok = !error_is_set(&stage->problem) && stage_read_file(stage, oid, STAGE_DIGEST, &text);
+    Span rest = span_without_newlines(buf_span(&text));
+    Span field;
+    uint64_t dumper;
+
+    ok = ok && span_split(&rest, '\t', &field) && span_to_uint(field, UINT32_MAX, &dumper) &&
+         dumper == stage->dumper && rest.length > 0;
+    if (ok)
+        buf_add_span(digest, rest);
+    buf_free(&text);
+    return ok;
+}
+
+/* A dump names roles, but the catalogs hold their OIDs. */
+bool stage_has_principals(const Stage *stage, uint32_t oid, bool mending, Buf *reason)
+{
+    Buf needed = {0};
+    Buf key = {0};
+    bool ok = stage_read_file(stage, oid, STAGE_ROLES, &needed);
     Span line;
 
-    for (Span rest = buf_span(needed); span_split(&rest, '\n', &line) && line.length > 0;) {
+    if (!ok)
+        buf_add_text(reason, "its staged files are damaged");
+    for (Span rest = buf_span(&needed); ok && span_split(&rest, '\n', &line) && line.length > 0;) {
         Span sort;
-        Span oid;
+        Span number;
 
-        if (map_get(&stage->principals, line) != MAP_NONE)
-            continue;
-        if (span_split(&line, ' ', &sort) && span_split(&line, ' ', &oid))
+        ok = map_get(&stage->principals, line) != MAP_NONE ||
+             (mending && text_starts_with(line.start, "role ") &&
+              map_get(&stage->principals, name_key(line, &key)) == MAP_NONE);
+        if (!ok && span_split(&line, ' ', &sort) && span_split(&line, ' ', &number))
             buf_format(
                 reason,
                 "the %.*s with OID %.*s has been dropped or renamed since the stage was made",
-                SPAN_ARGS(sort), SPAN_ARGS(oid));
-        return false;
+                SPAN_ARGS(sort), SPAN_ARGS(number));
     }
-    return true;
-}
-
-/* Moving a directory needs the right to write to it, and to the one above. */
-static bool is_movable(const char *directory, Arena *arena)
-{
-    Args names = {0};
-    bool ok = access(directory, W_OK) == 0 && file_list(directory, &names);
-
-    vec_each (name, &names)
-        ok = ok && access(path_join(arena, directory, *name), W_OK) == 0;
-    args_free(&names);
+    buf_free(&needed);
+    buf_free(&key);
     return ok;
-}
-
-bool stage_judge(const Stage *stage, uint32_t oid, const Archive *real, Adoption *adoption,
-                 Buf *reason)
-{
-    const struct StageCheck *check = find_check(stage, oid);
-    const char *obstacle = drift_obstacle(real, stage->major);
-    ArchiveReader reader = {0};
-    Arena arena = {0};
-    Buf principals = {0};
-    bool ok = false;
-
-    adoption->oid = oid;
-    if (error_is_set(&stage->problem))
-        buf_format(reason, "the stage cannot be used: %s", stage->problem.message.data);
-    else if (obstacle != NULL || check == NULL)
-        buf_add_text(reason, obstacle ? obstacle : "it is not in the stage");
-    else if (stage->manifest.format == 1 && (drift_find_untransferred(real, "TABLE") ||
-                                             drift_find_untransferred(real, "MATERIALIZED VIEW")))
-        buf_add_text(reason, "a stage of format 1 lacks the files of schema \"binary_upgrade\"");
-    else if (!check->intact ||
-             reader_read_file(&reader, path_join(&arena, check->directory, STAGE_ARCHIVE)) !=
-                 READ_DONE ||
-             !file_read(path_join(&arena, check->directory, STAGE_ROLES), &principals) ||
-             !file_read(path_join(&arena, check->directory, STAGE_SHDEPEND),
-                        &adoption->shared_dependencies))
-        buf_add_text(reason, "its staged files are damaged");
-    else if (!is_movable(check->directory, &arena))
-        buf_add_text(reason, "its staged files cannot be written to");
-    else
-        ok = drift_is_harmless(reader.archive, real, &adoption->renumberings, reason) &&
-             has_principals(stage, &principals, reason);
-    reader_free(&reader);
-    buf_free(&principals);
-    arena_free(&arena);
-    return ok;
-}
-
-void adoption_free(Adoption *adoption)
-{
-    free(adoption->renumberings.items);
-    buf_free(&adoption->shared_dependencies);
-    *adoption = (Adoption){0};
 }

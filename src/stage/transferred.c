@@ -2,8 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
+#include "base/page.h"
 #include "base/sql.h"
 
 /*
@@ -15,35 +18,106 @@ static const char transferred_files[] =
     " WHERE relkind IN ('r', 'm') AND (c.oid = 2613 OR c.oid >= " SQL_FIRST_USER_OID
     " AND nspname !~ '^pg_(toast_)?temp_'"
     " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"
-    " heaps AS (SELECT oid FROM tables UNION ALL SELECT reltoastrelid FROM tables WHERE reltoastrelid <> 0)"
-    " SELECT pg_relation_filepath(oid) FROM heaps UNION ALL SELECT pg_relation_filepath(indexrelid)"
-    " FROM pg_index WHERE indrelid IN (SELECT oid FROM heaps)";
+    " heaps AS (SELECT oid AS main, oid FROM tables UNION ALL SELECT oid, reltoastrelid FROM tables"
+    " WHERE reltoastrelid <> 0)"
+    " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
+    " FROM (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid) f"
+    " JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
 
-bool transferred_list(const Endpoint *endpoint, const char *database, Args *files, Error *error)
+enum {
+    COLUMN_TABLE,
+    COLUMN_TABLESPACE,
+    COLUMN_PATH
+};
+
+bool transferred_list(const Endpoint *endpoint, const char *database, Rows *files, Error *error)
 {
-    Rows rows = {0};
-    bool ok = query_run(endpoint, database,
-                        (const char *[]){"SET enable_nestloop = off", transferred_files, NULL},
-                        &rows, error);
+    return query_run(endpoint, database,
+                     (const char *[]){"SET enable_nestloop = off", transferred_files, NULL}, files,
+                     error);
+}
 
-    args_add_all(files, rows.values.items);
-    rows_free(&rows);
+const char *transferred_path(const Rows *files, size_t row)
+{
+    return rows_text(files, row, COLUMN_PATH);
+}
+
+/* The first row whose file has the same tablespace and contents, but for LSNs and checksums. */
+static bool find_equal(const char *path, const Rows *files, uint32_t *row, size_t page_size,
+                       Map *by_contents, Error *error)
+{
+    Buf key = {0};
+    bool ok = file_read(path, &key) || error_file(error, "read file", path);
+
+    for (size_t offset = 0; offset + page_size <= key.length; offset += page_size)
+        memset(key.data + offset, 0, offsetof(PageHeader, flags));
+    buf_add_text(&key, rows_text(files, *row, COLUMN_TABLESPACE));
+
+    uint32_t *first = map_slot(by_contents, buf_span(&key));
+    if (*first == MAP_NONE)
+        *first = *row;
+    *row = *first;
+    buf_free(&key);
+    return ok;
+}
+
+static bool remove_fork(const char *main_fork, const char *suffix, Error *error)
+{
+    char *path = mem_format("%s%s", main_fork, suffix);
+    bool ok = unlink(path) == 0 || errno == ENOENT || error_file(error, "remove file", path);
+
+    free(path);
     return ok;
 }
 
 /* pg_upgrade would leave a staged free space or visibility map where the old relation has none. */
-bool transferred_remove(const char *datadir, const Args *files, Error *error)
+bool transferred_remove(const char *datadir, const Rows *files, size_t page_size, Buf *omitted,
+                        Error *error)
 {
-    static const char *const forks[] = {"", "_fsm", "_vm"};
+    Map by_contents = {0};
     bool ok = true;
 
-    vec_each (file, files) {
-        for (size_t i = 0; ok && i < lengthof(forks); i++) {
-            char *path = mem_format("%s/%s%s", datadir, *file, forks[i]);
+    for (uint32_t row = 0; ok && row < files->count; row++) {
+        char *path = mem_format("%s/%s", datadir, transferred_path(files, row));
+        uint32_t equal = row;
 
-            ok = unlink(path) == 0 || errno == ENOENT || error_file(error, "remove file", path);
-            free(path);
-        }
+        ok = remove_fork(path, "_fsm", error) && remove_fork(path, "_vm", error) &&
+             (omitted == NULL || find_equal(path, files, &equal, page_size, &by_contents, error));
+        if (equal != row)
+            buf_format(omitted, "%s\t%s\t%s\t%s\n", rows_text(files, row, COLUMN_TABLE),
+                       rows_text(files, row, COLUMN_TABLESPACE), path_name(path),
+                       path_name(transferred_path(files, equal)));
+        if (ok && (omitted == NULL || equal != row))
+            ok = remove_fork(path, "", error);
+        free(path);
+    }
+    map_free(&by_contents);
+    return ok;
+}
+
+bool transferred_bring_back(const char *directory, const char *tablespace, Span omitted,
+                            const Map *tables, Error *error)
+{
+    bool ok = true;
+    Span line;
+
+    while (ok && span_split(&omitted, '\n', &line)) {
+        Span table;
+        Span place;
+        Span name;
+        uint64_t oid;
+
+        if (!span_split(&line, '\t', &table) || !span_split(&line, '\t', &place) ||
+            !span_split(&line, '\t', &name) || !span_is(place, tablespace) ||
+            !span_to_uint(table, UINT32_MAX, &oid) ||
+            (tables != NULL && map_get(tables, map_key(&(uint32_t){(uint32_t)oid})) == MAP_NONE))
+            continue;
+
+        char *from = mem_format("%s/%.*s", directory, SPAN_ARGS(line));
+        char *to = mem_format("%s/%.*s", directory, SPAN_ARGS(name));
+        ok = file_copy(from, to, error);
+        free(from);
+        free(to);
     }
     return ok;
 }

@@ -25,6 +25,10 @@ static void summarize_times(const Report *report)
              report->differences > 0 ? "" : " and verified", report->databases.count, objects,
              text.data);
     buf_truncate(&text, 0);
+    report_count_paths(report, &text);
+    if (report->settings->stage != NULL)
+        log_line("databases: %s", text.data);
+    buf_truncate(&text, 0);
     for (size_t i = 0; i < lengthof(phases); i++) {
         if (report_phase_seconds(report, phases[i]) > 0) {
             buf_separate(&text, ", ");

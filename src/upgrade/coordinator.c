@@ -1,5 +1,6 @@
 #include "upgrade/coordinator.h"
 
+#include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,11 +21,6 @@
 static bool is_pipelined(const Coordinator *coordinator)
 {
     return coordinator->engine.mode == ENGINE_PIPELINED;
-}
-
-static Span oid_key(const Call *call)
-{
-    return (Span){(const char *)&call->oid, sizeof(call->oid)};
 }
 
 static void fail(Coordinator *coordinator, Error *error)
@@ -218,6 +214,54 @@ static bool prepare_old_start(Coordinator *coordinator, const Call *call, Server
     return control_read(&coordinator->control, context->old.bindir, context->old.datadir, error);
 }
 
+static void set_old_server(Coordinator *coordinator, const Endpoint *endpoint, const char *database)
+{
+    Engine *engine = &coordinator->engine;
+
+    engine_set_old_server(engine, endpoint);
+    if (is_pipelined(coordinator)) {
+        engine->old_server.password =
+            connection_find_password(&engine->arena, &engine->old_server, database);
+        engine->old_server.host = coordinator->context->old_socket_directory;
+    }
+}
+
+static Database *add_database(Coordinator *coordinator, const char *name, uint32_t oid)
+{
+    Engine *engine = &coordinator->engine;
+
+    *map_slot(&coordinator->by_oid, map_key(&oid)) = (uint32_t)engine->databases.count;
+
+    Database *database = engine_add(engine, name, oid, coordinator->output_directory);
+    database->size = relation_counts_bytes(&coordinator->counts, oid);
+    return database;
+}
+
+static Database *on_early_database(EarlyDumps *early, const char *name, uint32_t oid)
+{
+    Coordinator *coordinator = container_of(early, Coordinator, early);
+
+    coordinator->early_databases++;
+    return add_database(coordinator, name, oid);
+}
+
+static void guess_old_server(Coordinator *coordinator, const Call *call)
+{
+    const RunContext *context = coordinator->context;
+    Arena *arena = &coordinator->engine.arena;
+    const struct passwd *account = getpwuid(geteuid());
+    const char *user = context->old.endpoint.user;
+
+    coordinator->output_directory = arena_strdup(arena, call->output_directory);
+    set_old_server(coordinator,
+                   &(Endpoint){.host = path_directory(arena, context->old_socket_link),
+                               .port = arena_format(arena, "%d", context->old_port),
+                               .user = user || account == NULL ? user : account->pw_name,
+                               .options = call->endpoint.options},
+                   "template1");
+    early_dumps_await_server(&coordinator->early);
+}
+
 static void on_start(Coordinator *coordinator, Request *request)
 {
     Report *report = coordinator->engine.report;
@@ -235,6 +279,9 @@ static void on_start(Coordinator *coordinator, Request *request)
         fail(coordinator, &error);
         return;
     }
+
+    if (start.is_old && is_pipelined(coordinator) && call->output_directory != NULL)
+        guess_old_server(coordinator, call);
 
     /* The first start of the new server only serves pg_upgrade's checks. */
     if (!start.is_old && !coordinator->new_cluster_changed) {
@@ -258,7 +305,8 @@ static void on_start(Coordinator *coordinator, Request *request)
 static void on_stop(Coordinator *coordinator, Request *request)
 {
     Engine *engine = &coordinator->engine;
-    bool after_dumps = request->call.smart && engine->databases.count > 0 && !engine->stopped;
+    bool after_dumps = request->call.smart && coordinator->dumps_asked > 0 && !engine->stopped;
+    Error error = {0};
 
     if (request->from_old_side)
         run_context_remove_socket_link(coordinator->context);
@@ -284,10 +332,16 @@ static void on_stop(Coordinator *coordinator, Request *request)
     report_enter_phase(engine->report, "prepare");
     vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
 
+    if (coordinator->dumps_asked != engine->databases.count) {
+        error_set(&error, "pg_upgrade has not asked for a dump of every database");
+        fail(coordinator, &error);
+        return;
+    }
+
     /* Only now are all databases known, so that the largest can go first. */
-    if (is_pipelined(coordinator))
-        vec_each (database, &engine->databases)
-            dump_start(*database);
+    for (size_t i = coordinator->early_databases;
+         is_pipelined(coordinator) && i < engine->databases.count; i++)
+        dump_start(engine->databases.items[i]);
     stop_old_server_when_unused(coordinator);
 }
 
@@ -299,12 +353,12 @@ static void begin_dumps(Coordinator *coordinator, const Call *call)
     Cluster old = context->old;
     Error error = {0};
 
-    engine_set_old_server(engine, &call->endpoint);
-    if (is_pipelined(coordinator)) {
-        engine->old_server.password =
-            connection_find_password(&engine->arena, &engine->old_server, call->database);
-        engine->old_server.host = context->old_socket_directory;
-    }
+    early_dumps_cancel(&coordinator->early);
+    coordinator->guessed_server = text_is(engine->old_server.port, call->endpoint.port) &&
+                                  text_is(engine->old_server.user, call->endpoint.user) &&
+                                  text_is(engine->old_server.options, call->endpoint.options);
+    coordinator->output_directory = arena_strdup(&engine->arena, call->output_directory);
+    set_old_server(coordinator, &call->endpoint, call->database);
     old.endpoint = engine->old_server;
     if (!initdb_check(context, &old, &error))
         fail(coordinator, &error);
@@ -315,18 +369,21 @@ static void on_dump(Coordinator *coordinator, Request *request)
 {
     Engine *engine = &coordinator->engine;
     const Call *call = &request->call;
-    bool first = engine->databases.count == 0;
 
-    *map_slot(&coordinator->by_oid, oid_key(call)) = (uint32_t)engine->databases.count;
-
-    Database *database = engine_add(engine, call->database, call->oid, call->output_directory);
-    database->size = relation_counts_bytes(&coordinator->counts, database->oid);
-    vec_push(&coordinator->waiters, ((Waiter){request, database}));
-    if (first)
+    vec_push(&coordinator->waiters, ((Waiter){request, NULL}));
+    if (coordinator->dumps_asked++ == 0)
         begin_dumps(coordinator, call);
     if (engine->stopped)
         return;
-    dump_prepare(database, &call->dump);
+
+    uint32_t early = map_get(&coordinator->by_oid, map_key(&call->oid));
+    Database *database = early == MAP_NONE ? add_database(coordinator, call->database, call->oid)
+                                           : engine->databases.items[early];
+    coordinator->waiters.items[coordinator->waiters.count - 1].database = database;
+    if (early != MAP_NONE)
+        dump_confirm(database, &call->dump, coordinator->guessed_server);
+    else
+        dump_prepare(database, &call->dump);
     if (!is_pipelined(coordinator))
         dump_start(database);
 }
@@ -336,8 +393,8 @@ static void prepare_stage(Coordinator *coordinator)
 {
     Stage *stage = &coordinator->stage;
 
-    stage->frozen_xid = control_next_xid(&coordinator->control);
-    stage->oldest_multixact = control_next_multixact(&coordinator->control);
+    stage->next_xid = control_next_xid(&coordinator->control);
+    stage->next_multixact = control_next_multixact(&coordinator->control);
     stage_read_principals(stage, &coordinator->engine.new_server, true);
     if (error_is_set(&stage->problem))
         log_line(
@@ -355,7 +412,7 @@ static void on_restore(Coordinator *coordinator, Request *request)
 {
     Engine *engine = &coordinator->engine;
     const Call *call = &request->call;
-    uint32_t index = map_get(&coordinator->by_oid, oid_key(call));
+    uint32_t index = map_get(&coordinator->by_oid, map_key(&call->oid));
     Database *database = index == MAP_NONE ? NULL : engine->databases.items[index];
     bool first = coordinator->restores_asked++ == 0;
     Error error = {0};
@@ -419,6 +476,12 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *
                                    .restored = on_restored,
                                    .failed = on_engine_failed};
     engine_open(&coordinator->engine, loop, NULL);
+    coordinator->early =
+        (EarlyDumps){.engine = &coordinator->engine,
+                     .datadir = context->old.datadir,
+                     .choices = {context->swap, context->no_statistics, context->verbose},
+                     .found = on_early_database};
+    early_dumps_open(&coordinator->early);
     if (coordinator->settings->stage != NULL) {
         coordinator->engine.stage = &coordinator->stage;
         stage_open(&coordinator->stage, coordinator->settings->stage, context->new.bindir,
@@ -442,6 +505,11 @@ void coordinator_close(Coordinator *coordinator)
     Engine *engine = &coordinator->engine;
 
     engine_close(engine);
+    early_dumps_close(&coordinator->early);
+
+    /* What pg_upgrade never asked for is no part of the run. */
+    if (coordinator->dumps_asked == 0)
+        engine->report->databases.count = 0;
     if (engine->stage != NULL)
         stage_cancel_checks(engine->stage);
     process_kill(coordinator->stopper);

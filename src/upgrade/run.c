@@ -291,7 +291,7 @@ static int conclude(Run *run, bool ran)
         process_error(&run->error, "pg_upgrade", status);
 
         /* pg_upgrade names only the first difference that it finds, and not the cure. */
-        if (!spec->untouched && status < 128 && run->report.databases.count == 0)
+        if (!spec->untouched && status < 128 && run->coordinator.dumps_asked == 0)
             initdb_diagnose(context, &run->error);
     }
     if (ran && context->old.datadir != NULL && context->new.datadir != NULL && !spec->check_only)

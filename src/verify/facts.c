@@ -1,5 +1,6 @@
 #include "verify/facts.h"
 
+#include "base/page.h"
 #include "base/sql.h"
 
 #define USER_SCHEMA "n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
@@ -171,13 +172,6 @@ static void query_indexes(const FactScope *scope, Buf *out)
                       "i.indexrelid WHERE " DUMPED_INDEX " ORDER BY 2");
 }
 
-static size_t aligned(size_t size)
-{
-    size_t alignment = _Alignof(struct { double member; });
-
-    return (size + alignment - 1) / alignment * alignment;
-}
-
 /*
  * Before 18 no function shows the value of a sequence that was never used, and a query for each
  * would cost a good part of the restore.  So the value is read from the sequence's only page,
@@ -187,11 +181,10 @@ static size_t aligned(size_t size)
 static void query_sequences(const FactScope *scope, Buf *out)
 {
     bool modern = major_has(scope->old_major, FEATURE_SEQUENCE_CATALOG);
-    size_t header = 24;
 
     /* Until 10 the row also held the name and the options.  The new server's is always short. */
-    size_t short_row = aligned(4) + aligned(header + 17) - header;
-    size_t long_row = aligned(4) + aligned(header + 122) - header;
+    size_t short_row = page_sequence_offset(PAGE_SEQUENCE_ROW);
+    size_t long_row = page_sequence_offset(122);
 
     buf_add_text(out, "oid, name, encode(substr(row, 1, 8), 'hex'),"
                       " get_byte(row, length(row) - 1), last FROM (SELECT c.oid, " RELATION_NAME

@@ -1,0 +1,37 @@
+/*
+ * A hash of an old database's catalogs that changes whenever its dump does, apart from the values
+ * of stage/values.h.  It takes no lock on a user's table.  docs/internals/stage.md says what it
+ * leaves out, and why.
+ */
+#ifndef STAGE_DIGEST_H
+#define STAGE_DIGEST_H
+
+#include "base/major.h"
+#include "io/query.h"
+
+/* All zeroes is a layout that is not known yet.  All databases of a server have the same. */
+typedef struct DigestLayout {
+    Buf hashes; /* SQL */
+} DigestLayout;
+
+bool digest_is_possible(Major old_major);
+
+/* A COPY, each of whose rows goes to digest_add_catalog().  Both need session_plain(). */
+extern const char digest_layout_query[];
+void digest_add_catalog(DigestLayout *layout, Span row);
+void digest_free_layout(DigestLayout *layout);
+
+typedef enum DigestOf {
+    DIGEST_CONTENTS,
+    DIGEST_VERSIONS, /* of the same rows: it also changes when a change is taken back */
+} DigestOf;
+
+/* Appends statements that COPY one row, which is the digest.  They need session_plain(). */
+void digest_query(const DigestLayout *layout, Major old_major, DigestOf of, Buf *out);
+
+/* These block.  The second reads the layout if need be, and appends the digest of the contents. */
+bool digest_read_layout(DigestLayout *layout, const Endpoint *endpoint, Error *error) MUST_CHECK;
+bool digest_read(DigestLayout *layout, const Endpoint *endpoint, Major old_major,
+                 const char *database, Buf *digest, Error *error) MUST_CHECK;
+
+#endif

@@ -1,0 +1,14 @@
+/* What keeps a database out of a stage, whatever has or has not changed. */
+#ifndef STAGE_OBSTACLE_H
+#define STAGE_OBSTACLE_H
+
+#include "archive/archive.h"
+#include "base/major.h"
+
+/* Why a database like this can never be adopted, as a clause; or NULL. */
+const char *obstacle_find(const Archive *archive, Major major);
+
+/* The first entry of a kind in the one ordinary schema that pg_upgrade leaves out; or NULL. */
+const ArchiveEntry *obstacle_find_untransferred(const Archive *archive, const char *desc);
+
+#endif

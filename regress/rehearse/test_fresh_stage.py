@@ -1,0 +1,99 @@
+"""A further rehearsal brings a stage up to date, and never costs the operator a good one."""
+
+import contextlib
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.store import Store
+from rig import SAMPLE, MakeRig, Rig, assert_rows
+from staging import (UNQUALIFIED_CALL, Rehearsal, assert_adopted, check_stage, database_report,
+                     dumped, staged, use_stage)
+
+
+@pytest.fixture
+def rig(store: Store, make_rig: MakeRig) -> Rig:
+    made = make_rig(staged(store, SAMPLE))
+    use_stage(made)
+    return made
+
+
+def rehearse(rig: Rig) -> Rehearsal:
+    return Rehearsal(rig.upgrade, "--stage", rig.root / "stage")
+
+
+def contents(stage: Path) -> dict[Path, tuple[int, int]]:
+    return {path.relative_to(stage): (path.stat().st_ino, path.stat().st_mtime_ns)
+            for path in stage.rglob("*") if path.is_file()}
+
+
+@contextlib.contextmanager
+def locked(cluster: Cluster, database: str) -> Iterator[None]:
+    """A lock that changes no catalog, and that pg_dump would wait for."""
+    with cluster.psql_command(database=database).spawn(subprocess.PIPE, subprocess.PIPE) as session:
+        session.stdin.write(b"BEGIN; LOCK items; SELECT 'held';\n")
+        session.stdin.flush()
+        assert session.stdout.readline() == b"held\n"
+        yield
+
+
+@pytest.mark.sanitize
+def test_only_what_changed_is_done(rig: Rig) -> None:
+    """An unchanged database is not even locked, by the rehearsal or by --check."""
+    stage = rig.root / "stage"
+    with rig.old.running():
+        rig.old.psql("CREATE INDEX late ON items (label); CREATE DATABASE newborn", "app")
+        before = contents(stage)
+        with locked(rig.old, "other"):
+            forecast = check_stage(rig)
+            outcome = rehearse(rig).run()
+            again = check_stage(rig)
+    assert 'Database "other" would be adopted' in forecast.output
+    assert ('Database "app" would be mended in 1 entry, which has not been rehearsed: '
+            'INDEX "public"."late" has been added') in forecast.output
+    assert "may fail the upgrade" in forecast.output
+    assert again.output.count("would be adopted") == 5 and "rehearsed" not in again.output
+
+    assert dumped(outcome) == {"app", "newborn"}
+    assert database_report(outcome)["mended_entries"] == 1
+    assert "Databases: 3 adopted, 1 mended, 1 restored." in outcome.output
+    touched = {path.parts[0] for path, _ in contents(stage).items() - before.items()}
+    assert len(touched - {"manifest"}) == 2
+
+    upgraded = rig.run()
+    assert_adopted(upgraded)
+    assert dumped(upgraded) == set()
+    assert_rows(rig.new)
+
+
+def test_failed_rehearsal_leaves_the_stage(rig: Rig) -> None:
+    before = contents(rig.root / "stage")
+    with rig.old.running():
+        rig.old.psql(UNQUALIFIED_CALL, "app")
+        outcome = rehearse(rig).run(check=False)
+    assert outcome.status == 1 and "path_across" in outcome.output
+    assert contents(rig.root / "stage") == before
+
+
+def test_spent_stage_is_made_anew(rig: Rig) -> None:
+    """And a dropped database leaves it."""
+    stage = rig.root / "stage"
+    (stage / "SPENT").touch()
+    with rig.old.running():
+        rig.old.psql("DROP DATABASE other")
+        assert len(dumped(rehearse(rig).run())) == 3
+    assert len(list(stage.glob("[0-9]*"))) == 3
+    assert_adopted(rig.run())
+
+
+def test_stage_of_an_unknown_format_is_never_deleted(rig: Rig) -> None:
+    manifest = rig.root / "stage" / "manifest"
+    manifest.write_text(manifest.read_text().replace("\t2\n", "\t9\n", 1))
+    before = contents(rig.root / "stage")
+    with rig.old.running():
+        outcome = rehearse(rig).run(check=False)
+    assert outcome.status == 1 and "a format that is not known" in outcome.output
+    assert contents(rig.root / "stage") == before
