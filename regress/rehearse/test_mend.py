@@ -23,7 +23,7 @@ _TREE = """
 """
 _DAY = "CREATE TABLE day3 PARTITION OF sales FOR VALUES FROM (3) TO (4)"
 _TABLE = "CREATE TABLE t (id serial PRIMARY KEY, ref int, note text); INSERT INTO t DEFAULT VALUES;"
-_FUNCTION = "FUNCTION f(x int) RETURNS int IMMUTABLE LANGUAGE sql AS"
+_FUNCTION = "FUNCTION f(n int) RETURNS int IMMUTABLE LANGUAGE sql AS"
 
 # By schema: what it holds when the stage is made, and what then changes.
 CHANGES = {
@@ -65,9 +65,9 @@ CHANGES = {
                   "REFRESH MATERIALIZED VIEW m"),
     "sequences": (f"{_TABLE} CREATE TABLE u (id int GENERATED ALWAYS AS IDENTITY)",
                   "ALTER SEQUENCE t_id_seq INCREMENT 3; ALTER TABLE u ALTER id SET CACHE 5"),
-    "replaced": (f"{_TABLE} CREATE {_FUNCTION} 'SELECT x'; CREATE INDEX ON t (f(id));"
+    "replaced": (f"{_TABLE} CREATE {_FUNCTION} 'SELECT n'; CREATE INDEX ON t (f(id));"
                  "GRANT ALL ON FUNCTION f TO bob",
-                 f"CREATE OR REPLACE {_FUNCTION} 'SELECT x + 0';"
+                 f"CREATE OR REPLACE {_FUNCTION} 'SELECT n + 0';"
                  "REVOKE ALL ON FUNCTION f FROM PUBLIC, bob"),
     "labels": ("CREATE TYPE e AS ENUM ('b'); CREATE TABLE t (x e DEFAULT 'b')",
                "ALTER TYPE e ADD VALUE 'a' BEFORE 'b'; ALTER TYPE e ADD VALUE 'c'"),
