@@ -16,6 +16,9 @@ bool error_set(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_detail(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 bool error_hint(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Puts text before the message, and keeps the detail and the hint. */
+bool error_prefix(Error *error, const char *text);
+
 /* Sets 'could not VERB "PATH": ...' from errno. */
 bool error_file(Error *error, const char *verb, const char *path);
 

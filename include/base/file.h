@@ -22,6 +22,15 @@ bool file_exists_in(const char *directory, const char *name);
 /* The size in bytes, or 0 if the file cannot be examined. */
 uint64_t file_size(const char *path);
 
+/* The permission bits, or 0 likewise. */
+unsigned file_mode(const char *path);
+
+/* The bytes that this user may still write on its file system; UINT64_MAX if that is not known. */
+uint64_t file_free_space(const char *path);
+
+/* Creates a directory, and those above it that are missing.  It may exist. */
+bool file_make_directories(const char *path, unsigned mode, Error *error) MUST_CHECK;
+
 /* Copies to a new file that is private to the user. */
 bool file_copy(const char *from, const char *to, Error *error) MUST_CHECK;
 
@@ -32,6 +41,12 @@ bool file_list(const char *directory, Args *names) MUST_CHECK;
 char *path_join(Arena *arena, const char *directory, const char *name);
 char *path_directory(Arena *arena, const char *path);
 char *path_absolute(Arena *arena, const char *path);
+
+/* What a name means in an absolute directory, without "." and "..", as the server works it out. */
+char *path_from(Arena *arena, const char *directory, const char *name);
+
+/* The rest of a path after the directory, going by their text; or NULL. */
+const char *path_below(const char *path, const char *directory);
 
 /* With every symbolic link resolved, or NULL. */
 char *path_resolve(Arena *arena, const char *path);

@@ -15,6 +15,8 @@ typedef enum Feature {
 
     /* Of the catalogs. */
     FEATURE_ALL_FROZEN_COUNT, /* pg_class.relallfrozen */
+    FEATURE_COLLATION_VERSIONS,
+    FEATURE_DATABASE_COLLATION_VERSION,
     FEATURE_DOMAIN_ARRAYS,
     FEATURE_EVENT_TRIGGERS,
     FEATURE_EXPRESSION_STATISTICS, /* extended ones */
@@ -42,24 +44,29 @@ typedef enum Feature {
     FEATURE_WIDE_MULTIXACT_OFFSETS,
 
     /* Of the server and its settings. */
+    FEATURE_ARCHIVE_LIBRARY,  /* and no stats_temp_directory any more */
     FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */
     FEATURE_CONNECTION_CHECK, /* client_connection_check_interval */
+    FEATURE_FILE_SETTINGS,    /* pg_file_settings */
     FEATURE_HUGE_PAGES,
     FEATURE_IDLE_SESSION_TIMEOUT,
     FEATURE_IO_METHOD,
     FEATURE_JIT,
+    FEATURE_ORIGIN_LIMIT, /* max_active_replication_origins */
     FEATURE_PARALLEL_QUERY,
+    FEATURE_REPLICATION_SLOTS,
     FEATURE_RESERVED_CONNECTIONS,
     FEATURE_SENDER_SLOTS, /* WAL senders have backend slots of their own */
     FEATURE_TRANSACTION_TIMEOUT,
-    FEATURE_XACT_DIRECTORY, /* pg_xact, where pg_clog was */
+    FEATURE_XACT_DIRECTORY, /* pg_xact and pg_wal, where pg_clog and pg_xlog were */
 
     /* Of its initdb and its pg_upgrade. */
     FEATURE_CHECKSUMS_BY_DEFAULT,
     FEATURE_COPIES_LOCALE,        /* the new templates get the old encoding and locale */
     FEATURE_COPIES_LARGE_OBJECTS, /* their metadata comes by COPY or as files, not by commands */
     FEATURE_EXTENDED_TRANSFER,    /* extended statistics come along, and print as they are read */
-    FEATURE_STATISTICS_TRANSFER,  /* planner statistics come along */
+    FEATURE_SLOT_TRANSFER, /* from it, logical slots and the state of subscriptions come along */
+    FEATURE_STATISTICS_TRANSFER, /* planner statistics come along */
 } Feature;
 
 /* A major later than those in the table has all that they have. */

@@ -17,6 +17,15 @@ typedef enum VerifyMode {
     VERIFY_WARN,
 } VerifyMode;
 
+/* How pg_upgrade transfers the data files. */
+typedef enum Transfer {
+    TRANSFER_COPY,
+    TRANSFER_COPY_RANGE,
+    TRANSFER_CLONE,
+    TRANSFER_LINK,
+    TRANSFER_SWAP,
+} Transfer;
+
 /* Paths are absolute, or NULL. */
 typedef struct Settings {
     const char *config_file; /* the one that was read */

@@ -14,7 +14,7 @@ typedef struct ConfigReader {
 } ConfigReader;
 
 /* Reads up to the next line that is not blank or a comment.  False at the end. */
-bool config_next(ConfigReader *reader);
-void config_free(ConfigReader *reader);
+bool config_file_next(ConfigReader *reader);
+void config_file_free(ConfigReader *reader);
 
 #endif

@@ -3,6 +3,7 @@
 #define CLI_OPTIONS_H
 
 #include "base/error.h"
+#include "base/settings.h"
 
 typedef enum Command {
     COMMAND_UPGRADE = 1 << 0,
@@ -51,6 +52,8 @@ typedef enum OptionId {
     OPTION_JOBS,
 
     OPTION_INITDB,
+    OPTION_COPY_CONFIG,
+    OPTION_WALDIR,
     OPTION_CONFIG,
     OPTION_PROGRESS,
     OPTION_REPORT,
@@ -88,6 +91,7 @@ typedef struct Options {
 
 /* "arguments" starts after the command and ends with NULL. */
 void options_parse(Options *options, Command command, char *const *arguments);
+Transfer options_transfer(const Options *options);
 void options_free(Options *options);
 
 /* Appends a line for each of the command's options. */

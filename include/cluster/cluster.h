@@ -22,4 +22,13 @@ typedef struct Cluster {
 bool cluster_query(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
                    Error *error) MUST_CHECK;
 
+/* Runs statements, which must be one line, in template1 of a cluster that is shut down. */
+bool cluster_execute(const Cluster *cluster, const char *sql, Error *error) MUST_CHECK;
+
+/*
+ * Recovers a cluster whose server has crashed and left its pid file, as pg_upgrade would.  Any
+ * other is left alone.
+ */
+bool cluster_recover(const Cluster *cluster, Error *error) MUST_CHECK;
+
 #endif

@@ -2,7 +2,7 @@
 #ifndef CLUSTER_DATADIR_H
 #define CLUSTER_DATADIR_H
 
-#include "base/buf.h"
+#include "base/error.h"
 #include "base/major.h"
 
 /* The data directory, which a configuration-only directory is not; or NULL. */
@@ -14,6 +14,16 @@ Major datadir_major(const char *datadir);
 /* The value that a server started with these options, which are shell text, would have; or NULL. */
 char *datadir_setting(Arena *arena, const char *bindir, const char *directory, const char *options,
                       const char *name);
+
+/* False, with the server's complaint, if it cannot read its settings. */
+bool datadir_check_settings(const char *bindir, const char *directory, const char *options,
+                            Error *error) MUST_CHECK;
+
+/* Whether a name in a data directory is one of the server's, apart from configuration and logs. */
+bool datadir_is_servers_own(const char *name);
+
+/* The directory of the WAL, which may be a symbolic link. */
+char *datadir_of_wal(Arena *arena, const char *datadir) NEVER_NULL;
 
 /* Adds the directories that a cluster of this major has in the tablespaces of "datadir". */
 void datadir_list_tablespaces(const char *datadir, Major major, Args *out);

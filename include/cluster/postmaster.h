@@ -11,6 +11,9 @@ bool postmaster_find_endpoint(Arena *arena, const char *datadir, Endpoint *endpo
 
 bool postmaster_is_running(const char *datadir);
 
+/* The options of the server's last start but for -D, as shell text in the arena. */
+const char *postmaster_options(Arena *arena, const char *datadir) NEVER_NULL;
+
 /* Whether it takes connections.  Before 10 the pid file does not tell, and this is false. */
 bool postmaster_is_ready(const char *datadir);
 

@@ -39,6 +39,9 @@ typedef struct ServerStart {
  */
 size_t server_settings_compose(const ServerStart *start, Buf *out);
 
+/* Appends options that take back what production may have set, and a restore cannot bear. */
+void server_settings_undo_production(Major major, Buf *out);
+
 /* Sets the warning for that second try. */
 void server_settings_explain_untuned(bool is_old, Error *warning);
 

@@ -54,6 +54,10 @@ bool process_capture(char *const *arguments, char *const *environment, Buf *outp
 bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output,
                               Error *error) MUST_CHECK;
 
+/* The same for a server, which gets SIGTERM once it has printed that text. */
+bool process_capture_until(char *const *arguments, const char *text, Buf *output,
+                           Error *error) MUST_CHECK;
+
 /* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
 void process_set_variable(Args *environment, const char *name, const char *value);
 

@@ -27,6 +27,9 @@ bool query_one(const Endpoint *endpoint, const char *database, const char *sql, 
 bool query_copy(const Endpoint *endpoint, const char *database, const char *sql,
                 void (*row)(void *context, Span line), void *context, Error *error) MUST_CHECK;
 
+/* Whether a server is there, even one that would refuse the connection. */
+bool query_is_answered(const Endpoint *endpoint);
+
 const char *rows_text(const Rows *rows, size_t row, size_t column);
 uint64_t rows_number(const Rows *rows, size_t row, size_t column);
 void rows_free(Rows *rows);

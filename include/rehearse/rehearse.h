@@ -9,8 +9,10 @@
 typedef struct RehearsalSpec {
     Cluster old;
     const char *new_bindir;
-    const char *new_datadir; /* only for rehearse_check_stage() */
+    const char *new_datadir; /* a rehearsal looks only at its file system, and may have NULL */
     const char *new_options;
+    Transfer transfer;
+    bool copy_config;
     Settings settings;
 } RehearsalSpec;
 

@@ -17,8 +17,10 @@ typedef struct Scratch {
     Major major;
     const char *options; /* the caller's -O, as shell text */
     const Live *live;
+    bool configured; /* it is to get the live server's configuration */
 
     /* Set by scratch_create(). */
+    Cluster cluster; /* while its server is down */
     Endpoint endpoint;
     const char *server_options;
     Arena arena;
@@ -37,7 +39,10 @@ bool scratch_stop(Scratch *scratch, Error *error) MUST_CHECK;
 /* After the stop: syncs in the way that an upgrade would here. */
 bool scratch_sync(Scratch *scratch, Error *error) MUST_CHECK;
 
-/* The live cluster's roles, without their passwords, and its tablespaces under their own OIDs. */
-bool scratch_restore_globals(Scratch *scratch, Error *error) MUST_CHECK;
+/*
+ * The live cluster's roles, without their passwords, and its tablespaces under their own OIDs.
+ * "lenient" goes on after errors, which are known already.
+ */
+bool scratch_restore_globals(Scratch *scratch, bool lenient, Error *error) MUST_CHECK;
 
 #endif

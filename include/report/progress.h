@@ -26,6 +26,9 @@ void progress_show(Progress *progress, const Args *notes);
 /* Must precede writing another program's output to standard output or standard error. */
 void progress_make_way(Progress *progress, int fd, Span output);
 
+/* Takes pg_upgrade's standard output as it comes, to know its step. */
+void progress_note_output(Progress *progress, Span output);
+
 /* Removes the display. */
 void progress_end(Progress *progress);
 

@@ -51,7 +51,18 @@ typedef struct FailureReport {
     const char *database; /* or NULL */
     const char *message;
     const char *detail;
+    const char *hint;
+    bool afterwards; /* it is for the time after the upgrade */
 } FailureReport;
+
+/* How the new cluster's configuration differs from the old one's. */
+typedef struct ChangeReport {
+    const char *parameter;
+    const char *change; /* "renamed", "removed", "moved", "added" or "default" */
+    const char *file;   /* relative to the new data directory; or NULL */
+    size_t line;
+    const char *detail;
+} ChangeReport;
 
 /* Seconds and bytes. */
 typedef struct RehearsalReport {
@@ -80,6 +91,7 @@ typedef struct Report {
     VEC(SlowObject) slowest; /* the slowest first */
     VEC(FailureReport) failures;
     VEC(FailureReport) warnings;
+    VEC(ChangeReport) changes;
     size_t differences; /* that --verify=warn has let pass */
     bool is_rehearsal;
     RehearsalReport rehearsal;
@@ -95,6 +107,19 @@ DatabaseReport *report_add_database(Report *report, const char *name) NEVER_NULL
 /* Each prints the message and records it.  "database" may be NULL. */
 void report_fail(Report *report, const char *database, const Error *error);
 void report_warn(Report *report, const char *database, const Error *warning);
+
+/* A warning of something to do after the upgrade. */
+void report_warn_for_later(Report *report, const char *database, const Error *warning);
+
+/* The strings are copied. */
+void report_add_change(Report *report, ChangeReport change);
+
+/* Appends, for a summary, a line for each change of the configuration, warning and failure. */
+void report_list_changes(const Report *report, Buf *out);
+void report_list_findings(const Report *report, Buf *out);
+
+/* Sets the error if there are failures. */
+void report_count_failures(const Report *report, Error *error);
 
 /* Adds a phase that ends now, and returns that time.  The name is borrowed. */
 double report_add_phase(Report *report, const char *name, double start);

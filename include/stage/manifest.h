@@ -38,6 +38,7 @@ typedef struct Manifest {
     const char *bindir;   /* with symbolic links resolved */
     const char *template; /* the result of manifest_template_query */
     bool data_checksums;
+    bool checked;    /* all of pg_upgrade's checks have passed on these catalogs */
     double downtime; /* as the last rehearsal that restored every database expected it */
     double staged_downtime;
     VEC(FileChecksum) programs;

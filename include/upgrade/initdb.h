@@ -6,8 +6,9 @@
 #include "upgrade/run_context.h"
 
 /*
- * Runs initdb, unless a cluster is there already: a run may follow its own --check.  Where the
- * context has no user, the new cluster's superuser becomes that of both endpoints.
+ * Runs initdb, unless a cluster is there already: a run may follow its own --check.  Then copies
+ * the configuration, if the context says so.  Where that has no user, the cluster's superuser
+ * becomes that of both endpoints.
  */
 bool initdb_provide(RunContext *context, Report *report, Error *error) MUST_CHECK;
 

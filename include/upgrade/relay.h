@@ -9,7 +9,7 @@ typedef struct Relay {
     const RunContext *context;
     Progress *progress; /* or NULL */
 
-    Buf unprinted[2]; /* by stream: text that may be the start of a temporary path */
+    Buf unprinted[2]; /* by stream: perhaps the start of a temporary path, or of a line */
     bool lost_stdout;
 } Relay;
 

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/major.h"
+#include "base/settings.h"
 #include "cluster/cluster.h"
 
 typedef struct RunContext {
@@ -14,11 +15,12 @@ typedef struct RunContext {
     Major major;                  /* of the new cluster, if the command line was understood */
     const char *socket_directory; /* the caller's choice, or NULL */
     int old_port;
-    bool link;
-    bool swap;
+    Transfer transfer;
     bool no_statistics;
     bool verbose;
     bool sync_method_given;
+    bool copy_config;
+    const char *waldir; /* or NULL */
 
     /* Set by run_context_open(). */
     time_t started;
@@ -43,6 +45,12 @@ void run_context_close(RunContext *context);
 
 /* Appends text in which every temporary path is what stock pg_upgrade would have used. */
 void run_context_hide_paths(const RunContext *context, Span text, Buf *out);
+
+/* Appends the options for each of pg_upgrade's starts of the new server. */
+bool run_context_new_options(const RunContext *context, Buf *out, Error *error) MUST_CHECK;
+
+/* Whether the old server runs, or pg_upgrade has started it in this run anyway. */
+bool run_context_has_started_old(const RunContext *context);
 
 /* Tells the clean-up that the new cluster has passed pg_upgrade's checks, and so has no table. */
 void run_context_mark_accepted(const RunContext *context);

@@ -23,6 +23,7 @@ _TREE = """
 """
 _DAY = "CREATE TABLE day3 PARTITION OF sales FOR VALUES FROM (3) TO (4)"
 _TABLE = "CREATE TABLE t (id serial PRIMARY KEY, ref int, note text); INSERT INTO t DEFAULT VALUES;"
+_LONG = "n" * 62
 _FUNCTION = "FUNCTION f(n int) RETURNS int IMMUTABLE LANGUAGE sql AS"
 
 # By schema: what it holds when the stage is made, and what then changes.
@@ -77,6 +78,9 @@ CHANGES = {
                    "ALTER TABLE t ALTER x SET DEFAULT 'a'"),
     "arrays": ("CREATE TABLE a (b_c int NOT NULL); CREATE TABLE x_y (z int NOT NULL)",
                "CREATE TABLE _a (); CREATE TABLE x (y_z int NOT NULL)"),
+    # The new function pulls one of two unchanged competitors ahead of the other.
+    "reordered": (f"CREATE TABLE {_LONG}1 (); CREATE TABLE {_LONG}2 ()",
+                  f"CREATE FUNCTION early({_LONG}2) RETURNS int LANGUAGE sql AS 'SELECT 1'"),
     "owners": (f"{_TABLE} GRANT SELECT, UPDATE (note) ON t TO bob",
                "ALTER TABLE t OWNER TO alice; ALTER SCHEMA owners OWNER TO bob"),
     "grants": (f"{_TABLE} GRANT SELECT ON t TO alice, bob; GRANT UPDATE (note) ON t TO leaver",

@@ -10,10 +10,12 @@ import pytest
 
 from harness import majors
 from harness.cluster import PORT, Cluster, discard
-from harness.process import Command, Word, make_dir
+from harness.process import Command, Word, hand_over, make_dir
 from harness.store import Store
 from harness.upgrade import Upgrade
-from rig import WITH_TABLESPACES, MakeRig, assert_replayed, assert_rows, slow
+from rig import (WITH_TABLESPACES, MakeRig, assert_replayed, assert_rows, configure, slow,
+                 wait_until)
+from staging import Rehearsal
 
 ODD_USER = "The root; #1"
 ODD = ["-U", ODD_USER, "-E", "LATIN1", "--locale=C", "--wal-segsize=2"]
@@ -172,3 +174,56 @@ def test_counts_do_not_wait_for_a_lock(make_rig: MakeRig) -> None:
         holder.stdin.flush()
         assert holder.stdout.readline() == b"held\n"
         assert re.search("warning: .*statement timeout", rig.start().wait(timeout=30).output)
+
+
+@pytest.mark.parametrize("new", [18, slow(17)])
+def test_initdb_provides_for_logical_slots(make_rig: MakeRig, new: int) -> None:
+    rig = make_rig(args=["--initdb"], pair=(majors.find(17), majors.find(new)))
+    discard(rig.new.data)
+    configure(rig.old, {"wal_level": "logical", "max_replication_slots": 12})
+    with rig.old.running():
+        rig.old.psql("SELECT pg_create_logical_replication_slot('s' || i, 'pgoutput')"
+                     " FROM generate_series(1, 11) i", "app")
+    rig.run()
+    with rig.new.running():
+        assert rig.new.psql("SELECT count(*) FROM pg_replication_slots") == "11"
+
+
+def test_template1_with_another_encoding(store: Store, workdir: Path) -> None:
+    pair = Pair(store, workdir, 13, 15, ["-U", "postgres", "-E", "SQL_ASCII", "--locale=C"])
+    with pair.old.running():
+        pair.old.psql("ALTER DATABASE template1 IS_TEMPLATE false; DROP DATABASE template1;"
+                      "CREATE DATABASE template1 TEMPLATE template0 ENCODING 'UTF8' IS_TEMPLATE true")
+        Rehearsal(Upgrade(pair.old, pair.new, workdir, "hoist", store.pg_hoist())).run()
+    assert pair.run("--initdb")[0] == 0
+    with pair.new.running():
+        assert pair.new.psql("SELECT pg_encoding_to_char(encoding) FROM pg_database"
+                             " ORDER BY datname").split() == ["SQL_ASCII", "SQL_ASCII", "UTF8"]
+
+
+@pytest.mark.parametrize("old", [15, slow(10)])
+def test_initdb_after_a_crash(make_rig: MakeRig, old: int) -> None:
+    """The pid file is what makes stock recover the cluster."""
+    rig = make_rig(args=["--initdb"], pair=(majors.find(old), majors.find(18)))
+    discard(rig.new.data)
+    rig.old.start()
+    pid_file = rig.old.data / "postmaster.pid"
+    text = pid_file.read_text()
+    rig.old.stop("immediate")
+    wait_until(lambda: not Path("/proc", text.split()[0]).exists(), "the end of the server")
+    pid_file.write_text(text)
+    hand_over(pid_file)
+    assert "recovering the cluster" in rig.run().output
+    assert_rows(rig.new)
+
+
+def test_wal_on_its_own_volume(store: Store, workdir: Path) -> None:
+    pair = Pair(store, workdir, 15, 18, ["-U", "postgres", "--waldir", str(workdir / "old-wal")])
+    status, output = pair.run("--initdb", "--waldir", str(workdir / "old-wal" / "new"))
+    assert status == 1 and "in the old cluster's directory" in output
+    status, output = pair.run("--initdb", "--check")
+    assert status == 0 and "warning: the new cluster has pg_wal in its data directory" in output
+    discard(pair.new.data)
+    status, output = pair.run("--initdb", "--waldir", "new-wal")
+    assert status == 0 and "pg_wal" not in output
+    assert (pair.new.data / "pg_wal").readlink() == pair.old.root / "new-wal"

@@ -17,6 +17,8 @@ _RESTRICT_KEY = re.compile(r"^(\\(?:un)?restrict) \w+$", re.MULTILINE)
 # differs even between two runs of stock.
 _LARGE_OBJECT_STANZA = re.compile(
     r"^-- For binary upgrade, (?:preserve|set) pg_largeobject.*\n(?:.+\n)+", re.MULTILINE)
+# From 19 it copies rows of catalogs, in the order in which they happen to lie.
+_CATALOG_ROWS = re.compile(r'^COPY "pg_catalog"\..*\n(?:\d.*\n)+', re.MULTILINE)
 # COPY doubles backslashes, so no row can look like this.
 _SEPARATOR = "\\.next"
 
@@ -61,7 +63,8 @@ def _dump(cluster: Cluster, program: str, database: str, *options: str) -> Secti
     text = cluster.command(program, "--binary-upgrade", "--quote-all-identifiers", *options,
                            database=database, env=NEUTRAL_SESSION).run().stdout
     text = _RESTRICT_KEY.sub(r"\1", text).replace(str(cluster.tablespace_dir), "TABLESPACES")
-    text = _LARGE_OBJECT_STANZA.sub(lambda match: "".join(sorted(match[0].splitlines(True))), text)
+    for unordered in _LARGE_OBJECT_STANZA, _CATALOG_ROWS:
+        text = unordered.sub(lambda match: "".join(sorted(match[0].splitlines(True))), text)
     return Section((), tuple(text.split("\n")))
 
 

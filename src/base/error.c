@@ -56,6 +56,15 @@ bool error_hint(Error *error, const char *format, ...)
     return false;
 }
 
+bool error_prefix(Error *error, const char *text)
+{
+    char *rest = buf_take(&error->message);
+
+    buf_format(&error->message, "%s%s", text, rest);
+    free(rest);
+    return false;
+}
+
 bool error_file(Error *error, const char *verb, const char *path)
 {
     return error_set(error, "could not %s \"%s\": %s", verb, path, strerror(errno));

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 bool file_write_all(int fd, const void *bytes, size_t length)
@@ -105,6 +106,34 @@ uint64_t file_size(const char *path)
     return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
+unsigned file_mode(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 ? status.st_mode & 0777 : 0;
+}
+
+uint64_t file_free_space(const char *path)
+{
+    struct statvfs space;
+
+    return statvfs(path, &space) == 0 ? (uint64_t)space.f_bavail * space.f_frsize : UINT64_MAX;
+}
+
+bool file_make_directories(const char *path, unsigned mode, Error *error)
+{
+    char *part = mem_format("%s/", path);
+    bool ok = true;
+
+    for (char *slash = part; ok && (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
+        *slash = '\0';
+        ok = file_exists(part) || mkdir(part, mode) == 0 ||
+             error_file(error, "create directory", part);
+    }
+    free(part);
+    return ok;
+}
+
 bool file_copy(const char *from, const char *to, Error *error)
 {
     int source = open(from, O_RDONLY | O_CLOEXEC);
@@ -170,6 +199,33 @@ char *path_absolute(Arena *arena, const char *path)
     for (size_t n = strlen(result); n > 1 && result[n - 1] == '/'; n--)
         result[n - 1] = '\0';
     return result;
+}
+
+char *path_from(Arena *arena, const char *directory, const char *name)
+{
+    Span rest = span_of(name[0] == '/' ? name : path_join(arena, directory, name));
+    Buf path = {0};
+    Span part;
+
+    while (span_split(&rest, '/', &part)) {
+        if (span_is(part, "..") && path.length > 0)
+            buf_truncate(&path, (size_t)(strrchr(path.data, '/') - path.data));
+        else if (part.length > 0 && !span_is(part, ".") && !span_is(part, ".."))
+            buf_format(&path, "/%.*s", SPAN_ARGS(part));
+    }
+
+    char *result = arena_strdup(arena, path.length ? path.data : "/");
+    buf_free(&path);
+    return result;
+}
+
+const char *path_below(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+
+    if (!text_starts_with(path, directory) || (path[length] != '/' && path[length] != '\0'))
+        return NULL;
+    return path + length + (path[length] == '/');
 }
 
 char *path_resolve(Arena *arena, const char *path)

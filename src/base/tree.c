@@ -28,8 +28,10 @@ bool tree_walk(const char *root, bool (*visit)(void *context, const TreeEntry *e
         if (unreadable || found->fts_info == FTS_D)
             continue;
 
+        bool is_file = found->fts_info == FTS_F;
         TreeEntry entry = {found->fts_path, (size_t)found->fts_level, found->fts_info == FTS_DP,
-                           found->fts_info == FTS_F ? (uint64_t)found->fts_statp->st_size : 0};
+                           is_file ? (uint64_t)found->fts_statp->st_size : 0,
+                           is_file ? (uint64_t)found->fts_statp->st_blocks * S_BLKSIZE : 0};
         if (!visit(context, &entry))
             cause = errno ? errno : ECANCELED;
     }
@@ -51,6 +53,20 @@ uint64_t tree_size(const char *root)
     uint64_t total = 0;
 
     (void)!tree_walk(root, add_size, &total);
+    return total;
+}
+
+static bool add_allocated(void *total, const TreeEntry *entry)
+{
+    *(uint64_t *)total += entry->allocated;
+    return true;
+}
+
+uint64_t tree_allocated(const char *root)
+{
+    uint64_t total = 0;
+
+    (void)!tree_walk(root, add_allocated, &total);
     return total;
 }
 

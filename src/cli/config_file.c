@@ -76,7 +76,7 @@ static const char *parse_setting(ConfigReader *reader, Span line)
     return is_over(&line) ? NULL : "Text follows the value. Put a value with spaces in quotes.";
 }
 
-bool config_next(ConfigReader *reader)
+bool config_file_next(ConfigReader *reader)
 {
     buf_truncate(&reader->key, 0);
     buf_truncate(&reader->value, 0);
@@ -99,7 +99,7 @@ bool config_next(ConfigReader *reader)
     return false;
 }
 
-void config_free(ConfigReader *reader)
+void config_file_free(ConfigReader *reader)
 {
     buf_free(&reader->key);
     buf_free(&reader->value);

@@ -179,9 +179,9 @@ static void read_file(const Configuration *configuration, const char *named)
         error_file(configuration->error, "read configuration file", path);
 
     ConfigReader reader = {.rest = buf_span(&text)};
-    while (config_next(&reader))
+    while (config_file_next(&reader))
         read_line(configuration, &reader, path);
-    config_free(&reader);
+    config_file_free(&reader);
     buf_free(&text);
 }
 

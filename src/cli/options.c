@@ -19,10 +19,11 @@ static const Option table[] = {
      "old cluster's data or configuration directory"},
     {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", "PGDATANEW", UPGRADE, false,
      "new cluster's data or configuration directory"},
+    {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", NULL, COMMAND_REHEARSE, false,
+     "check the room and the file system there"},
     {OPTION_JOBS, 'j', "jobs", "NUM", NULL, BOTH, false,
      "connections over all databases (default: CPUs)"},
-    {OPTION_TRANSFER, 'k', "link", NULL, NULL, UPGRADE, false,
-     "link files instead of copying them"},
+    {OPTION_TRANSFER, 'k', "link", NULL, NULL, BOTH, false, "link files instead of copying them"},
     {OPTION_OTHER, 'N', "no-sync", NULL, NULL, UPGRADE, false, "do not wait for the disk"},
     {OPTION_OLD_OPTIONS, 'o', "old-options", "OPTIONS", NULL, UPGRADE, false,
      "options for the old server"},
@@ -37,12 +38,11 @@ static const Option table[] = {
      "live server's socket directory"},
     {OPTION_USERNAME, 'U', "username", "NAME", NULL, BOTH, false, "cluster superuser"},
     {OPTION_VERBOSE, 'v', "verbose", NULL, NULL, UPGRADE, false, "verbose logging"},
-    {OPTION_TRANSFER, 0, "clone", NULL, NULL, UPGRADE, false,
-     "clone files instead of copying them"},
-    {OPTION_TRANSFER, 0, "copy", NULL, NULL, UPGRADE, false, "copy files (default)"},
-    {OPTION_TRANSFER, 0, "copy-file-range", NULL, NULL, UPGRADE, false,
+    {OPTION_TRANSFER, 0, "clone", NULL, NULL, BOTH, false, "clone files instead of copying them"},
+    {OPTION_TRANSFER, 0, "copy", NULL, NULL, BOTH, false, "copy files (default)"},
+    {OPTION_TRANSFER, 0, "copy-file-range", NULL, NULL, BOTH, false,
      "copy files with copy_file_range (17 and later)"},
-    {OPTION_TRANSFER, 0, "swap", NULL, NULL, UPGRADE, false, "move the data directories (from 18)"},
+    {OPTION_TRANSFER, 0, "swap", NULL, NULL, BOTH, false, "move the data directories (from 18)"},
     {OPTION_NO_STATISTICS, 0, "no-statistics", NULL, NULL, UPGRADE, false,
      "transfer no statistics (from 18)"},
     {OPTION_OTHER, 0, "set-char-signedness", "OPTION", NULL, UPGRADE, false,
@@ -82,6 +82,11 @@ static const Option table[] = {
 
     {OPTION_INITDB, 0, "initdb", NULL, NULL, UPGRADE, true,
      "create a matching new cluster, also with --check"},
+    {OPTION_COPY_CONFIG, 0, "copy-config", NULL, NULL, UPGRADE, true,
+     "with --initdb: give it the old one's configuration"},
+    {OPTION_COPY_CONFIG, 0, "copy-config", NULL, NULL, COMMAND_REHEARSE, true,
+     "rehearse with the live server's configuration"},
+    {OPTION_WALDIR, 0, "waldir", "DIR", NULL, UPGRADE, true, "with --initdb: keep its WAL there"},
     {OPTION_CONFIG, 0, "config", "FILE", NULL, COMMANDS_CONFIGURED, true,
      "read settings from this file"},
     {OPTION_PROGRESS, 0, "progress", "STYLE", NULL, COMMANDS_CONFIGURED, true,
@@ -211,6 +216,17 @@ void options_parse(Options *options, Command command, char *const *arguments)
             options->values[option->id] =
                 text_is_empty(getenv(option->variable)) ? NULL : getenv(option->variable);
     }
+}
+
+Transfer options_transfer(const Options *options)
+{
+    const char *name = options->values[OPTION_TRANSFER];
+
+    return text_is(name, "link")              ? TRANSFER_LINK
+           : text_is(name, "swap")            ? TRANSFER_SWAP
+           : text_is(name, "clone")           ? TRANSFER_CLONE
+           : text_is(name, "copy-file-range") ? TRANSFER_COPY_RANGE
+                                              : TRANSFER_COPY;
 }
 
 void options_free(Options *options)

@@ -33,6 +33,8 @@ int command_rehearse(Invocation *invocation)
     const char *const *values = options->values;
     Error *error = &invocation->error;
     RehearsalSpec spec = {.new_options = buf_text(&options->new_options),
+                          .transfer = options_transfer(options),
+                          .copy_config = values[OPTION_COPY_CONFIG] != NULL,
                           .settings = invocation->settings};
 
     if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
@@ -56,6 +58,12 @@ int command_rehearse(Invocation *invocation)
     }
     if (!describe_live(invocation, &spec.old))
         return EXIT_FAILURE;
+    if (values[OPTION_NEW_DATADIR] != NULL) {
+        const char *directory = path_absolute(&invocation->arena, values[OPTION_NEW_DATADIR]);
+
+        spec.new_datadir = datadir_find(&invocation->arena, spec.new_bindir, directory);
+        spec.new_datadir = spec.new_datadir ? spec.new_datadir : directory;
+    }
     spec.settings.shortcuts = spec.settings.pipeline = true;
     return rehearse_run(&spec);
 }

@@ -95,8 +95,10 @@ static void describe_run(Invocation *invocation, RunContext *context)
     context->old_port = values[OPTION_OLD_PORT]
                             ? (uint16_t)strtol(values[OPTION_OLD_PORT], NULL, 10)
                             : DEFAULT_PORT;
-    context->link = text_is(values[OPTION_TRANSFER], "link");
-    context->swap = text_is(values[OPTION_TRANSFER], "swap");
+    context->transfer = options_transfer(options);
+    context->copy_config = values[OPTION_COPY_CONFIG] != NULL;
+    if (values[OPTION_WALDIR] != NULL)
+        context->waldir = path_absolute(arena, values[OPTION_WALDIR]);
     context->no_statistics = values[OPTION_NO_STATISTICS] != NULL;
     context->verbose = values[OPTION_VERBOSE] != NULL;
     context->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
@@ -132,6 +134,14 @@ static int run(Invocation *invocation, RunSpec *spec)
     if (options->values[OPTION_INITDB] != NULL && error_is_set(&options->problem)) {
         error_copy(&invocation->error, &options->problem);
         error_hint(&invocation->error, "Try \"pg_hoist upgrade --help\" for more information.");
+        return EXIT_FAILURE;
+    }
+
+    if (options->values[OPTION_INITDB] == NULL &&
+        (spec->context.copy_config || spec->context.waldir)) {
+        error_set(&invocation->error, "%s needs --initdb",
+                  spec->context.waldir ? "--waldir" : "--copy-config");
+        error_hint(&invocation->error, "With --initdb, an unused cluster in -D is kept.");
         return EXIT_FAILURE;
     }
 

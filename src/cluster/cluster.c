@@ -4,6 +4,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
 #include "io/process.h"
@@ -17,7 +18,7 @@
 /* None of these is recorded in pg_control. */
 #define SINGLE_USER_OPTIONS                                                                        \
     "-b -c exit_on_error=on -c search_path=pg_catalog -c shared_buffers=16MB -c huge_pages=off"    \
-    " -c log_destination=stderr -c log_min_messages=fatal -c log_min_error_statement=panic"
+    " -c log_destination=stderr -c log_min_messages=fatal -c log_min_error_statement=panic -c statement_timeout=0"
 
 static void add_field(Rows *rows, Span field)
 {
@@ -48,8 +49,8 @@ static void parse_rows(Span output, Rows *rows)
 }
 
 /* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
-static bool query_alone(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
-                        Error *error)
+static bool run_alone(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
+                      Error *error)
 {
     Arena arena = {0};
     char *arguments[] = {
@@ -62,7 +63,7 @@ static bool query_alone(const Cluster *cluster, const char *database, const char
         path_join(&arena, cluster->bindir, "postgres"),
         arena_strdup(&arena, cluster->directory),
         arena_strdup(&arena, database),
-        arena_format(&arena, "COPY (SELECT '" ROW_PREFIX "'::text, * FROM (%s) q) TO STDOUT", sql),
+        arena_strdup(&arena, sql),
         NULL};
     Buf output = {0};
 
@@ -125,7 +126,11 @@ bool cluster_query(const Cluster *cluster, const char *database, const char *sql
 
     if (ok && control.shut_down) {
         ok = is_plain_start(cluster->datadir, error) &&
-             query_alone(cluster, database, sql, rows, error);
+             run_alone(cluster, database,
+                       arena_format(&control.arena,
+                                    "COPY (SELECT '" ROW_PREFIX "'::text, * FROM (%s) q) TO STDOUT",
+                                    sql),
+                       rows, error);
     } else if (ok && postmaster_find_endpoint(&control.arena, cluster->datadir, &endpoint)) {
         ok = query_server(cluster, &endpoint, database, sql, rows, error);
     } else if (ok) {
@@ -135,6 +140,35 @@ bool cluster_query(const Cluster *cluster, const char *database, const char *sql
     }
     if (!ok)
         rows_free(rows);
+    control_free(&control);
+    return ok;
+}
+
+bool cluster_execute(const Cluster *cluster, const char *sql, Error *error)
+{
+    Rows rows = {0};
+    bool ok = run_alone(cluster, "template1", sql, &rows, error);
+
+    rows_free(&rows);
+    return ok;
+}
+
+/* A server in another container has a process that cannot be seen from here, but it may answer. */
+bool cluster_recover(const Cluster *cluster, Error *error)
+{
+    Endpoint endpoint = cluster->endpoint;
+    Control control = {0};
+    bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
+
+    if (ok && !control.shut_down && !postmaster_is_running(cluster->datadir) &&
+        postmaster_find_endpoint(&control.arena, cluster->datadir, &endpoint) &&
+        !query_is_answered(&endpoint)) {
+        ok = is_plain_start(cluster->datadir, error);
+        if (ok)
+            log_line("recovering the cluster in \"%s\", whose server has crashed",
+                     cluster->datadir);
+        ok = ok && cluster_execute(cluster, "SELECT 1", error);
+    }
     control_free(&control);
     return ok;
 }

@@ -1,32 +1,79 @@
 #include "cluster/datadir.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "base/file.h"
+#include "cluster/server_log.h"
 #include "io/process.h"
 
 #define DEFAULT_TABLESPACE 1663
 
 /* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
-char *datadir_setting(Arena *arena, const char *bindir, const char *directory, const char *options,
-                      const char *name)
+static bool ask_server(const char *bindir, const char *directory, const char *options,
+                       const char *name, const char *redirection, Buf *output, Error *error)
 {
+    Arena arena = {0};
     char *arguments[] = {
         "/bin/sh",
         "-c",
-        arena_format(arena, "exec \"$0\" -C %s -D \"$1\" %s 2>/dev/null", name, options),
-        path_join(arena, bindir, "postgres"),
-        arena_strdup(arena, directory),
+        arena_format(&arena, "exec \"$0\" -C %s -D \"$1\" %s %s", name, options, redirection),
+        path_join(&arena, bindir, "postgres"),
+        arena_strdup(&arena, directory),
         NULL};
+    bool ok = process_capture(arguments, NULL, output, error);
+
+    arena_free(&arena);
+    return ok;
+}
+
+char *datadir_setting(Arena *arena, const char *bindir, const char *directory, const char *options,
+                      const char *name)
+{
     Buf output = {0};
     Error error = {0};
     char *value = NULL;
 
-    if (process_capture(arguments, NULL, &output, &error) && output.length > 1)
+    if (ask_server(bindir, directory, options, name, "2>/dev/null", &output, &error) &&
+        output.length > 1)
         value = arena_strndup(arena, output.data, output.length - 1);
     error_clear(&error);
     buf_free(&output);
     return value;
+}
+
+bool datadir_check_settings(const char *bindir, const char *directory, const char *options,
+                            Error *error)
+{
+    Buf output = {0};
+    bool ok = ask_server(bindir, directory, options, "port", "", &output, error);
+
+    if (!ok)
+        server_log_explain(buf_span(&output), error);
+    buf_free(&output);
+    return ok;
+}
+
+bool datadir_is_servers_own(const char *name)
+{
+    static const char *const patterns[] = {
+        "base",        "global",       "PG_VERSION",  "postmaster.*", "current_logfiles",
+        "pg_clog",     "pg_commit_ts", "pg_dynshmem", "pg_logical",   "pg_multixact",
+        "pg_notify",   "pg_replslot",  "pg_serial",   "pg_snapshots", "pg_stat",
+        "pg_stat_tmp", "pg_subtrans",  "pg_tblspc",   "pg_twophase",  "pg_wal",
+        "pg_xact",     "pg_xlog"};
+
+    for (size_t i = 0; i < lengthof(patterns); i++)
+        if (fnmatch(patterns[i], name, 0) == 0)
+            return true;
+    return false;
+}
+
+char *datadir_of_wal(Arena *arena, const char *datadir)
+{
+    return path_join(arena, datadir,
+                     major_has(datadir_major(datadir), FEATURE_XACT_DIRECTORY) ? "pg_wal"
+                                                                               : "pg_xlog");
 }
 
 char *datadir_find(Arena *arena, const char *bindir, const char *directory)

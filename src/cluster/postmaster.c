@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/quote.h"
 #include "io/process.h"
 
 /* A new server that is asked to stop while it restarts after a crash can hang for good. */
@@ -89,6 +90,33 @@ static pid_t running_server(const char *datadir)
 bool postmaster_is_running(const char *datadir)
 {
     return running_server(datadir) != 0;
+}
+
+/* The file has the program, and then each argument between double quotes, with nothing escaped. */
+const char *postmaster_options(Arena *arena, const char *datadir)
+{
+    Buf text = {0};
+    Buf options = {0};
+    bool is_directory = false;
+
+    (void)!file_read_in(datadir, "postmaster.opts", &text);
+    buf_truncate(&text, span_without_newlines(buf_span(&text)).length);
+    buf_add_text(&text, " \"");
+    for (const char *word = strstr(text.data, " \"") + 2, *end;
+         (end = strstr(word, "\" \"")) != NULL; word = end + 3) {
+        const char *argument = arena_strndup(arena, word, (size_t)(end - word));
+
+        if (!is_directory && !text_starts_with(argument, "-D")) {
+            buf_separate(&options, " ");
+            quote_shell(&options, argument);
+        }
+        is_directory = text_is(argument, "-D");
+    }
+
+    const char *result = arena_strdup(arena, buf_text(&options));
+    buf_free(&text);
+    buf_free(&options);
+    return result;
 }
 
 bool postmaster_is_ready(const char *datadir)

@@ -96,6 +96,13 @@ size_t server_settings_compose(const ServerStart *start, Buf *out)
     return own;
 }
 
+void server_settings_undo_production(Major major, Buf *out)
+{
+    buf_add_text(out, "-c logging_collector=off -c log_destination=stderr -c statement_timeout=0");
+    if (major_has(major, FEATURE_TRANSACTION_TIMEOUT))
+        buf_add_text(out, " -c transaction_timeout=0");
+}
+
 void server_settings_explain_untuned(bool is_old, Error *warning)
 {
     error_set(warning, "the %s server did not start with pg_hoist's settings, and is tried without",

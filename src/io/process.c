@@ -208,6 +208,7 @@ void process_kill(const Process *process)
 typedef struct Capture {
     ProcessSpec spec;
     bool interruptible;
+    const char *until; /* or NULL */
     Buf *output;
     Error *error;
 
@@ -219,7 +220,14 @@ typedef struct Capture {
 
 static void capture_output(void *context, Span bytes)
 {
-    buf_add_span(((Capture *)context)->output, bytes);
+    Capture *capture = context;
+
+    buf_add_span(capture->output, bytes);
+    if (capture->until != NULL && !capture->process->exited &&
+        strstr(capture->output->data, capture->until) != NULL) {
+        kill(capture->process->handle.pid, SIGTERM);
+        capture->until = NULL;
+    }
 }
 
 static void capture_status(void *context, int status)
@@ -281,6 +289,15 @@ bool process_capture_detached(char *const *arguments, bool interruptible, Buf *o
 {
     return run_capture(&(Capture){.spec = {.arguments = arguments, .own_session = true},
                                   .interruptible = interruptible,
+                                  .output = output,
+                                  .error = error});
+}
+
+bool process_capture_until(char *const *arguments, const char *text, Buf *output, Error *error)
+{
+    return run_capture(&(Capture){.spec = {.arguments = arguments, .own_session = true},
+                                  .interruptible = true,
+                                  .until = text,
                                   .output = output,
                                   .error = error});
 }

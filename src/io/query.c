@@ -124,6 +124,13 @@ bool query_one(const Endpoint *endpoint, const char *database, const char *sql, 
     return query_run(endpoint, database, (const char *[]){sql, NULL}, rows, error);
 }
 
+bool query_is_answered(const Endpoint *endpoint)
+{
+    return PQpingParams((const char *[]){"host", "port", "connect_timeout", NULL},
+                        (const char *[]){endpoint->host, endpoint->port, "10", NULL},
+                        0) != PQPING_NO_RESPONSE;
+}
+
 const char *rows_text(const Rows *rows, size_t row, size_t column)
 {
     return row < rows->count && column < rows->columns

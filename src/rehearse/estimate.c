@@ -68,9 +68,11 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
     const RehearsalReport *rehearsal = &report->rehearsal;
 
     buf_format(out, "\nRehearsal %s\n\n", passed ? "passed" : "FAILED");
-    vec_each (failure, &report->failures)
-        add_line(out, "  failed: ", failure->message);
-    buf_add_text(out, report->failures.count > 0 ? "\n" : "");
+
+    size_t length = out->length;
+    report_list_changes(report, out);
+    report_list_findings(report, out);
+    buf_add_text(out, out->length > length ? "\n" : "");
     vec_each (phase, &report->phases)
         buf_format(out, "  %-20s %8.1f s\n", phase->name, phase->when.end - phase->when.start);
     buf_format(out,

@@ -9,6 +9,8 @@
 #include "base/log.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
+#include "cluster/config_copy.h"
+#include "cluster/config_store.h"
 #include "cluster/locks.h"
 #include "cluster/relation_count.h"
 #include "engine/restore_database.h"
@@ -19,6 +21,7 @@
 #include "stage/build.h"
 #include "stage/directory.h"
 #include "stage/transferred.h"
+#include "verify/preflight.h"
 
 #define SAMPLE_MS 200
 
@@ -30,13 +33,15 @@ typedef struct Rehearsal {
     Report report;
     Live live;
     Scratch scratch;
+    Preflight preflight;
     Stage earlier;
     StageBuild build;
     Engine engine;
     uv_timer_t sampler;
-    bool refused; /* by pg_upgrade's checks */
-    Rows *files;  /* by database of the engine */
-    Error error;  /* what ended the rehearsal early */
+    bool refused;   /* by pg_upgrade's checks */
+    bool unchecked; /* they did not come to their end */
+    Rows *files;    /* by database of the engine */
+    Error error;    /* what ended the rehearsal early */
 } Rehearsal;
 
 static void on_sample(uv_timer_t *timer)
@@ -112,24 +117,6 @@ static bool dump_and_restore(Rehearsal *rehearsal)
     return ok;
 }
 
-/* pg_upgrade's checks let these pass, but it cannot put them into the command that dumps them. */
-static void check_names(Rehearsal *rehearsal)
-{
-    const Rows *databases = &rehearsal->live.databases;
-    Error error = {0};
-
-    for (size_t i = 0; i < databases->count; i++) {
-        const char *name = rows_text(databases, i, 1);
-
-        if (strpbrk(name, "\r\n") == NULL)
-            continue;
-        error_set(&error, "pg_upgrade refuses database \"%s\", whose name has a line break", name);
-        error_hint(&error, "Rename it. Its OID is %s.", rows_text(databases, i, 0));
-        report_fail(&rehearsal->report, name, &error);
-    }
-    error_clear(&error);
-}
-
 /* A database that lacks an object, or that pg_upgrade refuses, differs for a known reason. */
 static bool confirm_differences(Rehearsal *rehearsal)
 {
@@ -181,7 +168,6 @@ static bool examine_live_server(Rehearsal *rehearsal)
     rehearsal->build.data_checksums = live->identity.data_checksums;
     log_line("rehearsing the upgrade of %zu databases in \"%s\"", live->databases.count,
              rehearsal->scratch.directory);
-    check_names(rehearsal);
     return true;
 }
 
@@ -190,15 +176,66 @@ static bool create_scratch(Rehearsal *rehearsal)
     return scratch_create(&rehearsal->scratch, &rehearsal->error);
 }
 
-/* A refusal fails the rehearsal, which still goes on to find whatever else would fail. */
+/* With a configuration that is refused, the rest is still tried with initdb's. */
+static bool copy_configuration(Rehearsal *rehearsal)
+{
+    Scratch *scratch = &rehearsal->scratch;
+    Error refusal = {0};
+    bool ok = config_copy(&(ConfigCopy){&rehearsal->spec->old, &scratch->cluster,
+                                        &rehearsal->live.identity, scratch->socket_directory,
+                                        &rehearsal->report},
+                          &refusal);
+
+    if (!ok)
+        report_fail(&rehearsal->report, NULL, &refusal);
+    error_clear(&refusal);
+    return ok || config_store_revert(scratch->datadir, &rehearsal->error);
+}
+
+static bool check_surroundings(Rehearsal *rehearsal)
+{
+    const RehearsalSpec *spec = rehearsal->spec;
+
+    rehearsal->preflight = (Preflight){.old = &spec->old,
+                                       .new = &rehearsal->scratch.cluster,
+                                       .target = spec->new_datadir,
+                                       .transfer = spec->transfer,
+                                       .private_directory = rehearsal->scratch.socket_directory,
+                                       .report = &rehearsal->report};
+    preflight_run(&rehearsal->preflight);
+    return true;
+}
+
+/* The checks have passed on these very catalogs, when the stage was made. */
+static bool is_checked_already(const Rehearsal *rehearsal)
+{
+    const Live *live = &rehearsal->live;
+
+    return rehearsal->preflight.plain && builds_on_earlier(rehearsal) &&
+           rehearsal->earlier.manifest.checked &&
+           memchr(live->unchanged, false, live->databases.count) == NULL;
+}
+
+/*
+ * A refusal fails the rehearsal, which still goes on to find whatever else would fail.  But on a
+ * server in use, prepared transactions come and go.
+ */
 static bool run_checks(Rehearsal *rehearsal)
 {
     const RehearsalSpec *spec = rehearsal->spec;
     Error refusal = {0};
 
-    rehearsal->refused = !scratch_run_checks(&rehearsal->scratch, spec->old.bindir,
-                                             spec->old.directory, spec->settings.jobs, &refusal);
-    if (rehearsal->refused) {
+    if (is_checked_already(rehearsal) ||
+        scratch_run_checks(&rehearsal->scratch, spec->old.bindir, spec->old.directory,
+                           spec->settings.jobs, &refusal))
+        return true;
+    if (strstr(buf_text(&refusal.detail), "cluster contains prepared transactions") != NULL) {
+        error_set(&refusal, "pg_upgrade's checks ended early, at a prepared transaction");
+        error_hint(&refusal, "To have the rest of them made, rehearse when there is none.");
+        report_warn(&rehearsal->report, NULL, &refusal);
+        rehearsal->unchecked = true;
+    } else {
+        rehearsal->refused = true;
         buf_add_text(&refusal.message, ": its checks refuse this cluster");
         report_fail(&rehearsal->report, NULL, &refusal);
     }
@@ -216,7 +253,8 @@ static bool restore_globals(Rehearsal *rehearsal)
         locks_for_restore(relation_counts_all_locks(spec->old.datadir), spec->settings.jobs);
     Rows rows = {0};
     bool ok =
-        scratch_start(scratch, locks, error) && scratch_restore_globals(scratch, error) &&
+        scratch_start(scratch, locks, error) &&
+        scratch_restore_globals(scratch, rehearsal->preflight.roles_refused, error) &&
         query_one(&scratch->endpoint, "template1", "SHOW shared_preload_libraries", &rows, error) &&
         (spec->settings.stage == NULL || build_begin(&rehearsal->build, error));
 
@@ -225,7 +263,7 @@ static bool restore_globals(Rehearsal *rehearsal)
         text_is_empty(rows_text(&rows, 0, 0)))
         log_line(
             "warning: the live server preloads %s and the scratch server nothing; if the new cluster "
-            "will, add -O \"-c shared_preload_libraries=...\"",
+            "will, add --copy-config, or -O \"-c shared_preload_libraries=...\"",
             rehearsal->live.preloaded_libraries);
     rows_free(&rows);
     return ok;
@@ -350,6 +388,7 @@ static void estimate(Rehearsal *rehearsal)
         figures->downtime = MAX_OF(figures->downtime, earlier->downtime);
         figures->staged_downtime = MAX_OF(figures->staged_downtime, earlier->staged_downtime);
     }
+    rehearsal->build.manifest.checked = !rehearsal->unchecked;
     rehearsal->build.manifest.downtime = figures->downtime;
     rehearsal->build.manifest.staged_downtime = figures->staged_downtime;
 }
@@ -374,6 +413,8 @@ static bool rehearse(Rehearsal *rehearsal)
     bool staged = rehearsal->spec->settings.stage != NULL;
 
     if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
+        (rehearsal->spec->copy_config && !timed(rehearsal, "configuration", copy_configuration)) ||
+        !timed(rehearsal, "surroundings", check_surroundings) ||
         !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
         !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
         !dump_and_restore(rehearsal) || !confirm_differences(rehearsal))
@@ -407,6 +448,7 @@ static int work(const ScratchGuard *guard, const void *context)
                                   .bindir = spec->new_bindir,
                                   .major = bindir_major(spec->new_bindir),
                                   .options = spec->new_options,
+                                  .configured = spec->copy_config,
                                   .live = &rehearsal.live};
     rehearsal.build =
         (StageBuild){.stage = spec->settings.stage,
@@ -419,13 +461,9 @@ static int work(const ScratchGuard *guard, const void *context)
     bool reporting = report_open(&rehearsal.report, &spec->settings, error);
     rehearsal.report.is_rehearsal = true;
     if (reporting && rehearse(&rehearsal)) {
-        size_t failures = rehearsal.report.failures.count;
-
-        estimate_describe(&rehearsal.report, failures == 0, spec->settings.stage, &summary);
+        report_count_failures(&rehearsal.report, error);
+        estimate_describe(&rehearsal.report, !error_is_set(error), spec->settings.stage, &summary);
         (void)!file_write_all(STDOUT_FILENO, summary.data, summary.length);
-        if (failures > 0)
-            error_set(error, "the upgrade would fail, for %zu reason%s listed above", failures,
-                      failures > 1 ? "s" : "");
     }
 
     bool passed = !error_is_set(error);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "base/file.h"
 #include "base/lexer.h"
@@ -43,23 +42,39 @@ static bool run(Scratch *scratch, const Endpoint *server, const char *const *wor
     return ok;
 }
 
+/* initdb's values of all that takes memory or disk in a server that only restores a schema. */
+static void add_small_sizes(const Scratch *scratch, Buf *out)
+{
+    buf_format(
+        out,
+        " -c shared_buffers=128MB -c huge_pages=off -c wal_buffers=-1 -c max_connections=100"
+        " -c superuser_reserved_connections=3 -c max_prepared_transactions=0"
+        " -c max_pred_locks_per_transaction=64 -c min_dynamic_shared_memory=0 -c work_mem=4MB"
+        " -c maintenance_work_mem=64MB -c wal_keep_size=0 -c min_wal_size=%" PRIu64 "MB"
+        " -c log_statement=none -c log_min_duration_statement=-1%s ",
+        MAX_OF(80, 2 * scratch->live->identity.wal_segment_mb),
+        major_has(scratch->major, FEATURE_RESERVED_CONNECTIONS) ? " -c reserved_connections=0"
+                                                                : "");
+}
+
 /* What keeps the server inside its directory comes last, so that no -O can undo it. */
 static void compose_options(Scratch *scratch)
 {
     const Live *live = scratch->live;
     Buf options = {0};
 
+    server_settings_undo_production(scratch->major, &options);
+    if (scratch->configured)
+        add_small_sizes(scratch, &options);
     if (text_is(live->wal_level, "logical"))
-        buf_add_text(&options, "-c wal_level=logical ");
+        buf_add_text(&options, " -c wal_level=logical");
     buf_format(&options,
-               "-c max_replication_slots=%" PRIu64
+               " -c max_replication_slots=%" PRIu64
                " %s -c max_logical_replication_workers=0 -c archive_mode=off"
                " -c listen_addresses= -c external_pid_file=postmaster.copy -c logging_collector=off"
-               " -c synchronous_standby_names= -c data_directory=",
-               MAX_OF(live->replication_slots, 10), scratch->options);
+               " -c synchronous_standby_names= -c hba_file=%s/pg_hba.conf -c data_directory=",
+               MAX_OF(live->replication_slots, 10), scratch->options, scratch->socket_directory);
     quote_shell(&options, scratch->datadir);
-    buf_add_text(&options, " -c hba_file=");
-    quote_shell(&options, path_join(&scratch->arena, scratch->datadir, "pg_hba.conf"));
     scratch->server_options = arena_strdup(&scratch->arena, options.data);
     buf_free(&options);
 }
@@ -69,15 +84,13 @@ static bool has_room(const Scratch *scratch, Error *error)
 {
     uint64_t needed = FIXED_BYTES;
     RelationCounts counts = {0};
-    struct statvfs space;
 
     relation_counts_read(&counts, scratch->live->datadir);
     vec_each (database, &counts)
         needed +=
             database->bytes * BYTES_PER_CATALOG_BYTE + database->relations * BYTES_PER_RELATION;
     free(counts.items);
-    if (statvfs(scratch->directory, &space) != 0 ||
-        (uint64_t)space.f_bavail * space.f_frsize >= needed)
+    if (file_free_space(scratch->directory) >= needed)
         return true;
     error_set(error, "too little free space for the scratch cluster in \"%s\"", scratch->directory);
     return error_hint(error,
@@ -98,12 +111,20 @@ bool scratch_create(Scratch *scratch, Error *error)
                                   ? "-c default_transaction_read_only=false -c event_triggers=off"
                                   : "-c default_transaction_read_only=false"};
     compose_options(scratch);
+    scratch->cluster = (Cluster){.bindir = scratch->bindir,
+                                 .directory = scratch->datadir,
+                                 .datadir = scratch->datadir,
+                                 .options = scratch->options,
+                                 .disposable = true};
     args_add_all(&arguments, (char *[]){"initdb", "--no-sync", "--auth=trust", "-D",
                                         (char *)scratch->datadir, NULL});
     identity_initdb_options(&live->identity, scratch->major, &arguments);
 
     bool ok = has_room(scratch, error) &&
-              run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error);
+              run(scratch, &scratch->endpoint, (const char *const *)arguments.items, error) &&
+              identity_complete(&live->identity, &scratch->cluster, scratch->major, error) &&
+              file_replace(path_join(&scratch->arena, scratch->socket_directory, "pg_hba.conf"),
+                           span_of("local all all trust\n"), 0600, error);
     args_free(&arguments);
     return ok;
 }
@@ -254,29 +275,44 @@ static bool map_tablespaces(Scratch *scratch, const char *dump, Buf *out, Error 
            error_set(error, "could not map the tablespaces into the scratch directory");
 }
 
-bool scratch_restore_globals(Scratch *scratch, Error *error)
+bool scratch_restore_globals(Scratch *scratch, bool lenient, Error *error)
 {
     const Endpoint *live = &scratch->live->endpoint;
     const Endpoint *own = &scratch->endpoint;
     const char *path = path_join(&scratch->arena, scratch->directory, "globals.sql");
     Buf dump = {0};
     Buf mapped = {0};
-    bool ok =
-        run(scratch, live,
-            (const char *[]){"pg_dumpall", "-h", live->host, "-p", live->port, "-U", own->user,
-                             "--no-password", "--globals-only", "--no-role-passwords",
-                             "--quote-all-identifiers", "--binary-upgrade", "--no-sync", "-f", path,
-                             NULL},
-            error) &&
-        (file_read(path, &dump) || error_file(error, "read file", path)) &&
-        map_tablespaces(scratch, buf_text(&dump), &mapped, error) &&
-        file_replace(path, buf_span(&mapped), 0600, error) &&
-        run(scratch, own,
-            (const char *[]){
-                "psql",      "-h", own->host,    "-p", own->port,          "-U", own->user,   "-d",
-                "template1", "-X", "-q",         "-v", "ON_ERROR_STOP=on", "-o", "/dev/null", "-f",
-                path,        "-c", "CHECKPOINT", NULL},
-            error);
+    bool ok = run(scratch, live,
+                  (const char *[]){"pg_dumpall", "-h", live->host, "-p", live->port, "-U",
+                                   own->user, "--no-password", "--globals-only",
+                                   "--no-role-passwords", "--quote-all-identifiers",
+                                   "--binary-upgrade", "--no-sync", "-f", path, NULL},
+                  error) &&
+              (file_read(path, &dump) || error_file(error, "read file", path)) &&
+              map_tablespaces(scratch, buf_text(&dump), &mapped, error) &&
+              file_replace(path, buf_span(&mapped), 0600, error) &&
+              run(scratch, own,
+                  (const char *[]){"psql",
+                                   "-h",
+                                   own->host,
+                                   "-p",
+                                   own->port,
+                                   "-U",
+                                   own->user,
+                                   "-d",
+                                   "template1",
+                                   "-X",
+                                   "-q",
+                                   "-v",
+                                   lenient ? "ON_ERROR_STOP=off" : "ON_ERROR_STOP=on",
+                                   "-o",
+                                   "/dev/null",
+                                   "-f",
+                                   path,
+                                   "-c",
+                                   "CHECKPOINT",
+                                   NULL},
+                  error);
 
     buf_free(&dump);
     buf_free(&mapped);

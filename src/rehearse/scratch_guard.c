@@ -13,6 +13,7 @@
 #include "base/signals.h"
 #include "base/tree.h"
 #include "cluster/postmaster.h"
+#include "cluster/trial.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
 #include "report/report.h"
@@ -25,6 +26,7 @@ static bool clean_up(const void *context)
     bool stopped =
         postmaster_stop_both(guard->socket_directory, guard->datadir, true, guard->started);
 
+    trial_clean_up(guard->socket_directory, guard->started);
     tree_remove(guard->directory);
     tree_remove(guard->socket_directory);
     if (guard->stage != NULL)

@@ -1,5 +1,6 @@
 #include "replay/replay.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -63,6 +64,24 @@ Demand replay_demand(const Replay *replay)
                                                                          : DEMAND_SOME;
 }
 
+/* pg_dump writes the number of a role that is gone, and the server then quotes that as a name. */
+static void hint_dropped_role(const ArchiveEntry *entry, const char *message, Error *error)
+{
+    Span rest = span_of(message);
+    Span part;
+    uint64_t oid;
+
+    if (!text_is(entry->desc, "ACL") || !span_split(&rest, '"', &part) ||
+        !span_split(&rest, '"', &part) || !span_to_uint(part, UINT32_MAX, &oid))
+        return;
+    error_detail(error, "That is the OID of a dropped role. pg_init_privs keeps it if the role had "
+                        "created an extension.");
+    error_hint(error,
+               "In that database of the old cluster, run: DELETE FROM pg_init_privs WHERE EXISTS "
+               "(SELECT FROM aclexplode(initprivs) WHERE %" PRIu64 " IN (grantor, grantee));",
+               oid);
+}
+
 void replay_blame(Error *error, const char *database, const ArchiveEntry *entry, const char *sql,
                   const Error *cause)
 {
@@ -84,6 +103,7 @@ void replay_blame(Error *error, const char *database, const ArchiveEntry *entry,
                      strlen(sql) > SQL_SHOWN_LIMIT ? " ..." : "");
     if (cause->hint.length > 0)
         error_hint(error, "%s", cause->hint.data);
+    hint_dropped_role(entry, buf_text(&cause->message), error);
     buf_free(&object);
 }
 

@@ -92,11 +92,10 @@ static void describe_run(const Progress *progress, double now, Buf *out)
     if ((dumping || restoring) && report->databases.count > 1)
         buf_format(out, ", %zu of %zu databases restored", restored, report->databases.count);
 
-    /* On a terminal pg_upgrade's own line is just above. */
     Span step = buf_span(&progress->step);
     while (step.length > 0 && step.start[step.length - 1] == ' ')
         step.length--;
-    if (!dumping && !restoring && !progress->on_terminal && step.length > 0)
+    if (!dumping && !restoring && step.length > 0)
         buf_format(out, "; pg_upgrade: %.*s", SPAN_ARGS(step));
 }
 
@@ -124,7 +123,7 @@ static void add_printable(Buf *out, const char *text)
     buf_free(&spaced);
 }
 
-/* The cursor returns to where it was, which may be in the middle of a line of pg_upgrade's. */
+/* The cursor returns to where it was. */
 static void draw(const Progress *progress, const Args *parts, size_t first_note, Buf *out)
 {
     unsigned rows = terminal_rows(STDERR_FILENO);
@@ -213,10 +212,12 @@ void progress_make_way(Progress *progress, int fd, Span output)
     erase(progress);
     if (is_standard_error(fd))
         progress->mid_line = output.start[output.length - 1] != '\n';
-    if (fd != STDOUT_FILENO)
-        return;
+}
 
-    Span line;
+void progress_note_output(Progress *progress, Span output)
+{
+    Span line = {0};
+
     while (span_split(&output, '\n', &line) && output.start != NULL)
         buf_truncate(&progress->step, 0);
     buf_add_span(&progress->step, line);

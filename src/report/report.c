@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/quote.h"
 
 #define SLOWEST_KEPT 10
 
@@ -36,7 +37,8 @@ static FailureReport keep(Report *report, const char *database, const Error *err
 
     return (FailureReport){database ? arena_strdup(arena, database) : NULL,
                            arena_strdup(arena, buf_text(&error->message)),
-                           arena_strdup(arena, buf_text(&error->detail))};
+                           arena_strdup(arena, buf_text(&error->detail)),
+                           arena_strdup(arena, buf_text(&error->hint)), false};
 }
 
 void report_fail(Report *report, const char *database, const Error *error)
@@ -49,6 +51,70 @@ void report_warn(Report *report, const char *database, const Error *warning)
 {
     log_error(warning, "warning");
     vec_push(&report->warnings, keep(report, database, warning));
+}
+
+void report_warn_for_later(Report *report, const char *database, const Error *warning)
+{
+    report_warn(report, database, warning);
+    report->warnings.items[report->warnings.count - 1].afterwards = true;
+}
+
+void report_add_change(Report *report, ChangeReport change)
+{
+    change.parameter = arena_strdup(&report->arena, change.parameter);
+    change.file = change.file ? arena_strdup(&report->arena, change.file) : NULL;
+    change.detail = arena_strdup(&report->arena, change.detail);
+    vec_push(&report->changes, change);
+}
+
+static void add_line(Buf *out, const char *label, const char *text)
+{
+    buf_add_text(out, label);
+    quote_printable(out, span_of(text));
+    buf_add_char(out, '\n');
+}
+
+void report_list_changes(const Report *report, Buf *out)
+{
+    Buf line = {0};
+
+    vec_each (change, &report->changes) {
+        buf_format(&line, "%s", change->parameter);
+        if (change->file != NULL)
+            buf_format(&line, " (%s:%zu)", change->file, change->line);
+        buf_format(&line, ": %s", change->detail);
+        add_line(out, "  configuration: ", line.data);
+        buf_truncate(&line, 0);
+    }
+    buf_free(&line);
+}
+
+static void list_finding(const FailureReport *finding, const char *label, Buf *out)
+{
+    Buf hint = {0};
+
+    add_line(out, label, finding->message);
+    buf_add_replacing(&hint, span_of(finding->hint), "\n", " ");
+    if (hint.length > 0)
+        add_line(out, "    ", hint.data);
+    buf_free(&hint);
+}
+
+void report_list_findings(const Report *report, Buf *out)
+{
+    vec_each (warning, &report->warnings)
+        list_finding(warning, "  warning: ", out);
+    vec_each (failure, &report->failures)
+        list_finding(failure, "  failed: ", out);
+}
+
+void report_count_failures(const Report *report, Error *error)
+{
+    size_t count = report->failures.count;
+
+    if (count > 0)
+        error_set(error, "the upgrade would fail, for %zu reason%s listed above", count,
+                  count > 1 ? "s" : "");
 }
 
 void report_add_object(Report *report, const DatabaseReport *database, const char *object,
@@ -167,5 +233,6 @@ void report_free(Report *report)
     free(report->phases.items);
     free(report->failures.items);
     free(report->warnings.items);
+    free(report->changes.items);
     arena_free(&report->arena);
 }

@@ -40,10 +40,24 @@ static json_t *json_failures(const FailureReport *failures, size_t count)
     json_t *list = json_array();
 
     for (size_t i = 0; i < count; i++)
-        json_array_append_new(list,
-                              json_pack("{so so so}", "database", json_text(failures[i].database),
-                                        "message", json_text(failures[i].message), "detail",
-                                        json_text(failures[i].detail)));
+        json_array_append_new(
+            list,
+            json_pack("{so so so so sb}", "database", json_text(failures[i].database), "message",
+                      json_text(failures[i].message), "detail", json_text(failures[i].detail),
+                      "hint", json_text(failures[i].hint), "afterwards", failures[i].afterwards));
+    return list;
+}
+
+static json_t *json_changes(const Report *report)
+{
+    json_t *list = json_array();
+
+    vec_each (change, &report->changes)
+        json_array_append_new(
+            list, json_pack("{so ss so so so}", "parameter", json_text(change->parameter), "change",
+                            change->change, "file", json_text(change->file), "line",
+                            change->file ? json_integer((json_int_t)change->line) : json_null(),
+                            "detail", json_text(change->detail)));
     return list;
 }
 
@@ -71,6 +85,7 @@ static void add_lists(const Report *report, json_t *root)
                         json_failures(report->failures.items, report->failures.count));
     json_object_set_new(root, "warnings",
                         json_failures(report->warnings.items, report->warnings.count));
+    json_object_set_new(root, "configuration", json_changes(report));
     json_object_set_new(root, "databases", databases);
 }
 

@@ -44,8 +44,8 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     copy_text_encode(&text, manifest->bindir);
     buf_format(&text, "\ntemplate\t%s\ndata_checksums\t%s\n", manifest->template,
                manifest->data_checksums ? "on" : "off");
-    buf_format(&text, "downtime\t%.3f\nstaged_downtime\t%.3f\n", manifest->downtime,
-               manifest->staged_downtime);
+    buf_format(&text, "checked\t%s\ndowntime\t%.3f\nstaged_downtime\t%.3f\n",
+               manifest->checked ? "yes" : "no", manifest->downtime, manifest->staged_downtime);
     vec_each (program, &manifest->programs) {
         buf_format(&text, "program\t%" PRIu32 "\t", program->checksum);
         copy_text_encode(&text, program->name);
@@ -114,6 +114,8 @@ static void read_line(Manifest *manifest, Span key, Span value)
         manifest->template = text;
     else if (span_is(key, "data_checksums"))
         manifest->data_checksums = span_is(value, "on");
+    else if (span_is(key, "checked"))
+        manifest->checked = span_is(value, "yes");
     else if (span_is(key, "downtime"))
         manifest->downtime = strtod(text, NULL);
     else if (span_is(key, "staged_downtime"))

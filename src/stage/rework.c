@@ -12,7 +12,8 @@
  * that if one node is redone, so is another.
  */
 typedef struct Node {
-    uint32_t first; /* index + 1 into Search.edges, or 0 */
+    uint32_t first;  /* index + 1 into Search.edges, or 0 */
+    uint32_t latest; /* of a group of competitors: the staged place of the one that came last */
     bool redone;
 } Node;
 
@@ -126,7 +127,25 @@ static const ArchiveEntry *top_of(Relation *relation)
     return (relation->family ? relation->family : relations_root(relation))->entry;
 }
 
-/* Who gets a contested name depends on the order of creation. */
+/*
+ * Who gets a contested name depends on the order of creation.  A new dependency elsewhere can
+ * change that order for two entries that are themselves unchanged.
+ */
+static void compete(Search *search, uint32_t group, const ArchiveEntry *entry)
+{
+    const Drift *drift = search->rework->drift;
+    uint32_t place = search->map->archive == drift->real
+                         ? drift->staged_of[archive_position(drift->real, entry)]
+                         : ARCHIVE_NO_ENTRY;
+
+    join(search, group, entry);
+    if (place == ARCHIVE_NO_ENTRY)
+        return;
+    if (place < search->nodes.items[group].latest)
+        redo(search, group);
+    search->nodes.items[group].latest = place;
+}
+
 static void link_generated_names(Search *search)
 {
     const Archive *archive = search->map->archive;
@@ -139,9 +158,9 @@ static void link_generated_names(Search *search)
                                                                : (Span){0};
 
         if (contest.start != NULL)
-            join(search, group_named(search, GROUP_ARRAY_NAME, contest), entry);
+            compete(search, group_named(search, GROUP_ARRAY_NAME, contest), entry);
         if (contested[archive_position(archive, entry)])
-            join(search, group_named(search, GROUP_NOT_NULL_NAME, schema_of(entry)), entry);
+            compete(search, group_named(search, GROUP_NOT_NULL_NAME, schema_of(entry)), entry);
     }
     names_free(&names);
     free(contested);

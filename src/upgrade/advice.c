@@ -7,6 +7,7 @@
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
+#include <unistd.h>
 
 /* A quicker object is not worth the operator's attention. */
 #define NOTABLE_SECONDS 1.0
@@ -52,6 +53,9 @@ void advice_summarize(const RunContext *context, const Report *report)
     Buf analyze = {0};
 
     summarize_times(report);
+    report_list_changes(report, &analyze);
+    (void)!file_write_all(STDERR_FILENO, analyze.data, analyze.length);
+    buf_truncate(&analyze, 0);
     if (report->differences > 0)
         log_line("warning: the verification found %zu difference%s, which --verify=warn let pass",
                  report->differences, report->differences > 1 ? "s" : "");
@@ -61,13 +65,13 @@ void advice_summarize(const RunContext *context, const Report *report)
         quote_shell(&analyze, context->new.endpoint.user);
     }
     log_line(
-        "next: see to the new cluster's configuration and any standbys, start it, and run: %s --all --analyze-in-stages%s",
-        analyze.data,
+        "next: see to %sany standbys, start the new cluster, and run: %s --all --analyze-in-stages%s",
+        context->copy_config ? "" : "the configuration and ", analyze.data,
         major_has(context->major, FEATURE_STATISTICS_TRANSFER) ? " --missing-stats-only" : "");
     log_line(
         "%s",
-        context->swap ? "the old cluster cannot be started again"
-        : context->link
+        context->transfer == TRANSFER_SWAP ? "the old cluster cannot be started again"
+        : context->transfer == TRANSFER_LINK
             ? "once the new cluster has been started, the old one must not be: they share files"
             : "the old cluster is unchanged; remove it when you are satisfied with the new one");
     buf_free(&analyze);
@@ -137,9 +141,9 @@ static void advise_retry(const RunContext *context, const PriorState *prior, Err
                    "so it needs no new initdb unless its settings were the cause.");
     else if (prior->new_pristine && !run_context_new_holds_other_files(context))
         error_hint(error,
-                   "To try again, keep the logs and your configuration files, empty \"%s\" and "
+                   "To try again, keep the logs and your configuration files, empty \"%s\"%s and "
                    "run initdb there again.",
-                   context->new.datadir);
+                   context->new.datadir, context->waldir ? " and the directory of --waldir," : "");
     else
         error_hint(error,
                    "Remove nothing from \"%s\", which held more than initdb's files before this "
@@ -244,7 +248,7 @@ void advice_explain(const RunContext *context, const PriorState *prior, bool acc
     } else if (!is_disabled(context->old.datadir)) {
         describe_old(context, error);
         advise_retry(context, prior, error);
-    } else if (context->link) {
+    } else if (context->transfer == TRANSFER_LINK) {
         error_detail(error, "The old cluster has all its data, but pg_upgrade has disabled it, "
                             "because the two clusters share files.");
         error_hint(error,

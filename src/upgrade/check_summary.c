@@ -120,3 +120,15 @@ void check_summary_print(const Cluster *old, uint64_t jobs)
     error_clear(&error);
     buf_free(&text);
 }
+
+void check_summary_list(const Report *report)
+{
+    Buf text = {0};
+
+    buf_add_char(&text, '\n');
+    report_list_changes(report, &text);
+    report_list_findings(report, &text);
+    if (text.length > 1)
+        (void)!file_write_all(STDOUT_FILENO, text.data, text.length);
+    buf_free(&text);
+}

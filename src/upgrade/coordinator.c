@@ -476,11 +476,11 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *
                                    .restored = on_restored,
                                    .failed = on_engine_failed};
     engine_open(&coordinator->engine, loop, NULL);
-    coordinator->early =
-        (EarlyDumps){.engine = &coordinator->engine,
-                     .datadir = context->old.datadir,
-                     .choices = {context->swap, context->no_statistics, context->verbose},
-                     .found = on_early_database};
+    coordinator->early = (EarlyDumps){
+        .engine = &coordinator->engine,
+        .datadir = context->old.datadir,
+        .choices = {context->transfer == TRANSFER_SWAP, context->no_statistics, context->verbose},
+        .found = on_early_database};
     early_dumps_open(&coordinator->early);
     if (coordinator->settings->stage != NULL) {
         coordinator->engine.stage = &coordinator->stage;

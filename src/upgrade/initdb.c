@@ -7,7 +7,9 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/quote.h"
+#include "cluster/config_copy.h"
 #include "cluster/control.h"
+#include "cluster/datadir.h"
 #include "cluster/identity.h"
 #include "io/process.h"
 
@@ -17,9 +19,9 @@ static void build_command(const RunContext *context, const Identity *identity, A
     args_add_all(out, (char *[]){path_join(arena, context->new.bindir, "initdb"), "-D",
                                  (char *)context->new.datadir, NULL});
     identity_initdb_options(identity, context->major, out);
-
-    struct stat status;
-    if (stat(context->old.datadir, &status) == 0 && (status.st_mode & S_IRGRP))
+    if (context->waldir != NULL)
+        args_add(out, arena_format(arena, "--waldir=%s", context->waldir));
+    if (file_mode(context->old.datadir) & S_IRGRP)
         args_add(out, "--allow-group-access");
 }
 
@@ -51,11 +53,12 @@ static bool create(RunContext *context, const Identity *identity, Error *error)
     args_add(&command, peer ? "--auth-local=peer" : "--auth-local=trust");
     args_add(&command, "--auth-host=scram-sha-256");
 
-    bool ok = process_capture_detached(command.items, false, &output, error);
+    bool ok = process_capture_detached(command.items, false, &output, error) &&
+              identity_complete(identity, &context->new, context->major, error);
     if (ok)
-        log_line("created the new cluster in \"%s\", with initdb's configuration files",
-                 context->new.datadir);
-    if (ok && !peer)
+        log_line("created the new cluster in \"%s\"%s", context->new.datadir,
+                 context->copy_config ? "" : ", with initdb's configuration files");
+    if (ok && !peer && !context->copy_config)
         log_line(
             "warning: the new cluster trusts every local connection until you replace its pg_hba.conf");
     args_free(&command);
@@ -63,22 +66,101 @@ static bool create(RunContext *context, const Identity *identity, Error *error)
     return ok;
 }
 
+static bool is_link(const char *path)
+{
+    struct stat status;
+
+    return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
+}
+
+/* What lies in the old cluster's directories is removed with them. */
+static bool check_waldir(RunContext *context, Error *error)
+{
+    Arena *arena = &context->arena;
+    const char *const places[] = {context->old.datadir,
+                                  datadir_of_wal(arena, context->old.datadir)};
+    const char *parent = path_resolve(arena, path_directory(arena, context->waldir));
+    const char *real = path_resolve(arena, context->waldir);
+
+    real = real     ? real
+           : parent ? path_join(arena, parent, path_name(context->waldir))
+                    : context->waldir;
+    for (size_t i = 0; i < lengthof(places); i++) {
+        const char *place = path_resolve(arena, places[i]);
+
+        if (place != NULL && path_below(real, place) != NULL) {
+            error_set(error, "--waldir names a place in the old cluster's directory \"%s\"", place);
+            return error_hint(error, "Name a new directory beside it.");
+        }
+    }
+    return true;
+}
+
+static void warn_of_wal(RunContext *context, Report *report)
+{
+    Arena *arena = &context->arena;
+    const char *old = datadir_of_wal(arena, context->old.datadir);
+    const char *new = datadir_of_wal(arena, context->new.datadir);
+    Error warning = {0};
+
+    if (context->waldir != NULL &&
+        !text_is(path_resolve(arena, new), path_resolve(arena, context->waldir)))
+        error_set(&warning, "--waldir has no effect, since the new cluster exists already");
+    else if (is_link(old) && !is_link(new))
+        error_set(&warning,
+                  "the new cluster has pg_wal in its data directory, and the old one in \"%s\"",
+                  path_resolve(arena, old));
+    else
+        return;
+    error_hint(&warning,
+               "While the new server is stopped, its pg_wal can be moved and replaced by a "
+               "symbolic link. --waldir does that for a cluster that --initdb creates.");
+    report_warn(report, NULL, &warning);
+    error_clear(&warning);
+}
+
+static bool copy_config(RunContext *context, const Identity *identity, Report *report, Error *error)
+{
+    if (!text_is(context->new.directory, context->new.datadir)) {
+        error_set(error, "--copy-config needs a data directory in -D");
+        return error_detail(error, "\"%s\" holds only configuration files.",
+                            context->new.directory);
+    }
+    return config_copy(
+        &(ConfigCopy){&context->old, &context->new, identity, context->run_directory, report},
+        error);
+}
+
+static bool read_old(RunContext *context, Identity *identity, Error *error)
+{
+    return cluster_recover(&context->old, error) &&
+           identity_read(identity, &context->old, context->major, &context->arena, error);
+}
+
+/* The new cluster's files may be a copy with a mistake, which the next copy mends. */
 bool initdb_provide(RunContext *context, Report *report, Error *error)
 {
+    bool exists = file_exists_in(context->new.datadir, "PG_VERSION");
     double start = report_now(report);
     Identity identity;
 
-    if (file_exists_in(context->new.datadir, "PG_VERSION")) {
-        if (!is_unused(&context->new, error) ||
-            !identity_read(&identity, &context->new, context->major, &context->arena, error))
-            return false;
-        log_line("\"%s\" already holds a cluster, which is used as it is", context->new.datadir);
-    } else {
-        if (!identity_read(&identity, &context->old, context->major, &context->arena, error) ||
-            !create(context, &identity, error))
-            return false;
+    if (exists && !is_unused(&context->new, error))
+        return false;
+    if (exists && !context->copy_config
+            ? !identity_read(&identity, &context->new, context->major, &context->arena, error)
+            : !read_old(context, &identity, error))
+        return false;
+    if (exists)
+        log_line("\"%s\" already holds a cluster, which is used%s", context->new.datadir,
+                 context->copy_config ? "" : " as it is");
+    else if ((context->waldir && !check_waldir(context, error)) ||
+             !create(context, &identity, error))
+        return false;
+    warn_of_wal(context, report);
+    if (context->copy_config && !copy_config(context, &identity, report, error))
+        return false;
+    if (!exists || context->copy_config)
         report_add_phase(report, "initdb", start);
-    }
     if (context->new.endpoint.user == NULL)
         context->old.endpoint.user = context->new.endpoint.user = identity.superuser;
     return true;
@@ -113,6 +195,9 @@ bool initdb_check(const RunContext *context, const Cluster *old, Error *error)
                        "Remove nothing from \"%s\", which holds more than initdb's files. "
                        "Name another directory with -D, and use --initdb.",
                        context->new.datadir);
+        else if (!identity_is_uniform(&wanted, context->major))
+            error_hint(error, "Keep your configuration files, empty \"%s\", and then use --initdb.",
+                       context->new.datadir);
         else
             error_hint(error,
                        "Keep your configuration files, empty \"%s\", and then either use "
@@ -135,15 +220,13 @@ void initdb_diagnose(const RunContext *context, Error *error)
     Control old = {0};
     Control new = {0};
     Error unreadable = {0};
-    struct stat options;
 
     if (run_context_log_directory(context, &old.arena) != NULL &&
         control_read(&old, context->old.bindir, context->old.datadir, &unreadable) &&
         control_read(&new, context->new.bindir, context->new.datadir, &unreadable) &&
         (old.data_checksums != new.data_checksums ||
          old.wal_segment_bytes != new.wal_segment_bytes || !old.shut_down ||
-         (stat(path_join(&old.arena, old.datadir, "postmaster.opts"), &options) == 0 &&
-          options.st_mtime >= context->started)))
+         run_context_has_started_old(context)))
         (void)!initdb_check(context, &context->old, error);
     error_clear(&unreadable);
     control_free(&old);

@@ -18,6 +18,16 @@ static size_t undecided_length(const RunContext *context, const Buf *text)
     return held;
 }
 
+/* A notice of ours may come at any time, and must not land in the middle of a line. */
+static size_t unfinished_length(int fd, const Buf *text)
+{
+    const char *end = memrchr(buf_text(text), '\n', text->length);
+
+    if (!isatty(fd) || !isatty(STDERR_FILENO))
+        return 0;
+    return end ? text->length - (size_t)(end + 1 - text->data) : text->length;
+}
+
 int relay_write(Relay *relay, int fd, Span bytes, bool last)
 {
     Buf *text = &relay->unprinted[fd == STDERR_FILENO];
@@ -25,8 +35,11 @@ int relay_write(Relay *relay, int fd, Span bytes, bool last)
     int cause = 0;
 
     buf_add_span(text, bytes);
+    if (relay->progress != NULL && fd == STDOUT_FILENO && !last)
+        progress_note_output(relay->progress, bytes);
 
-    size_t length = text->length - (last ? 0 : undecided_length(relay->context, text));
+    size_t held = MAX_OF(undecided_length(relay->context, text), unfinished_length(fd, text));
+    size_t length = text->length - (last ? 0 : held);
     run_context_hide_paths(relay->context, (Span){buf_text(text), length}, &shown);
     buf_drop_front(text, length);
     if (last)

@@ -11,14 +11,18 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/signals.h"
-#include "engine/server_settings.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "cluster/postmaster.h"
 #include "io/guardian.h"
 #include "report/report_file.h"
 #include "upgrade/advice.h"
+#include "upgrade/cause.h"
 #include "upgrade/check_summary.h"
 #include "upgrade/coordinator.h"
 #include "upgrade/initdb.h"
 #include "upgrade/relay.h"
+#include "verify/preflight.h"
 
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
 #define PATIENCE_MS 3000
@@ -37,6 +41,7 @@ typedef struct Run {
     uv_poll_t signals;
     uv_timer_t patience;
 
+    Buf new_options;
     Process *pg_upgrade;
     Relay relay;
     bool killed;
@@ -93,7 +98,7 @@ static void on_signal(uv_poll_t *handle, int status, int events)
 
     if (signal_number == 0)
         return;
-    if (run->coordinator.restored && run->spec->context.swap) {
+    if (run->coordinator.restored && run->spec->context.transfer == TRANSFER_SWAP) {
         log_line("warning: not stopping: --swap is moving the files, and to stop now would leave "
                  "neither cluster usable");
         return;
@@ -159,19 +164,19 @@ static void add_option(Args *arguments, const char *option, const char *value)
 }
 
 /* Of repeated options, pg_upgrade takes the last. */
-static void build_command(const RunSpec *spec, Args *command)
+static void build_command(const RunSpec *spec, const char *new_options, Args *command)
 {
     const RunContext *context = &spec->context;
 
     /* If this process is killed, --swap is left to finish, and must survive losing its output. */
-    if (context->swap)
+    if (context->transfer == TRANSFER_SWAP)
         args_add_all(command,
                      (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
     args_add(command, spec->arguments.items[0]);
 
     /* It joins the values of -O, so the caller's come later and win. */
     if (!spec->untouched)
-        add_option(command, "-O", SERVER_NO_ARCHIVING);
+        add_option(command, "-O", new_options);
     args_add_all(command, spec->arguments.items + 1);
     if (spec->accelerate) {
         add_option(command, "-b", context->old_standins);
@@ -213,8 +218,10 @@ static bool start_pg_upgrade(Run *run)
     Args environment = {0};
 
     advice_read_prior(&spec->context, &run->prior);
-    run->looping =
-        signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) && watch_signals(run);
+    run->looping = (spec->untouched ||
+                    run_context_new_options(&spec->context, &run->new_options, &run->error)) &&
+                   signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) &&
+                   watch_signals(run);
     if (!run->looping)
         return false;
     report_enter_phase(&run->report, spec->untouched ? NULL : "checks");
@@ -225,7 +232,7 @@ static bool start_pg_upgrade(Run *run)
     run->relay =
         (Relay){.context = &spec->context,
                 .progress = spec->accelerate ? &run->coordinator.engine.monitor.progress : NULL};
-    build_command(spec, &command);
+    build_command(spec, buf_text(&run->new_options), &command);
     process_set_variable(&environment, RUN_MARK_VARIABLE, "1");
     if (!spec->accelerate || coordinator_open(&run->coordinator, &run->loop, &run->guardian.watcher,
                                               &run->report, &run->error))
@@ -272,6 +279,65 @@ static void close_loop(Run *run)
         coordinator_free(&run->coordinator);
 }
 
+/* The new cluster is asked only if it was unused, and the old only if that changes nothing more. */
+static bool prepare_preflight(Run *run, Cluster *new, Preflight *preflight)
+{
+    const RunContext *context = &run->spec->context;
+
+    *new = context->new;
+    if (!run->prior.new_pristine)
+        new->datadir = NULL;
+    *preflight = (Preflight){.old = &context->old,
+                             .new = new,
+                             .target = context->new.datadir,
+                             .transfer = context->transfer,
+                             .private_directory = context->run_directory,
+                             .report = &run->report};
+    return !run->spec->untouched && run->status >= 0 && run->signal_number == 0 &&
+           run_context_has_started_old(context) &&
+           datadir_major(context->old.datadir) == bindir_major(context->old.bindir);
+}
+
+/* Whatever pg_upgrade's checks have said, so that one run shows all that there is to mend. */
+static void check_surroundings(Run *run)
+{
+    Preflight preflight;
+    Cluster new;
+
+    if (run->spec->check_only && run->status < 128 && prepare_preflight(run, &new, &preflight))
+        preflight_run(&preflight);
+    if (run->spec->check_only)
+        note_signal(run, signals_take());
+}
+
+static void explain_pg_upgrade(Run *run)
+{
+    const RunSpec *spec = run->spec;
+
+    process_error(&run->error, "pg_upgrade", run->status);
+    if (spec->untouched || run->status > 128)
+        return;
+    cause_explain(&spec->context, &run->error);
+
+    /* pg_upgrade names only the first difference that it finds, and not the cure. */
+    if (run->coordinator.dumps_asked == 0)
+        initdb_diagnose(&spec->context, &run->error);
+}
+
+static void blame_settings(Run *run)
+{
+    Preflight preflight;
+    Cluster new;
+
+    if (!run->spec->check_only && !run->coordinator.restored &&
+        prepare_preflight(run, &new, &preflight) &&
+        !postmaster_is_running(preflight.old->datadir)) {
+        /* The private directory is gone by now, and any other serves. */
+        preflight.private_directory = "/";
+        preflight_blame_settings(&preflight, &run->error);
+    }
+}
+
 /* Settles the status and the error, once nothing is running any more. */
 static int conclude(Run *run, bool ran)
 {
@@ -279,8 +345,13 @@ static int conclude(Run *run, bool ran)
     const RunContext *context = &spec->context;
     int status = run->signal_number ? 128 + run->signal_number : EXIT_FAILURE;
 
+    if (spec->check_only && run->status == 0 && !error_is_set(&run->error))
+        report_count_failures(&run->report, &run->error);
+
     /* A signal may have come just too late to stop anything. */
-    if (ran && run->status == 0 && (!spec->accelerate || run->coordinator.restored)) {
+    if (ran && run->status == 0 &&
+        (spec->check_only && !spec->untouched ? !error_is_set(&run->error)
+                                              : !spec->accelerate || run->coordinator.restored)) {
         error_clear(&run->error);
         return EXIT_SUCCESS;
     }
@@ -288,12 +359,9 @@ static int conclude(Run *run, bool ran)
         error_set(&run->error, "pg_upgrade reported success, but its restores were not verified");
     } else if (!error_is_set(&run->error)) {
         status = run->status;
-        process_error(&run->error, "pg_upgrade", status);
-
-        /* pg_upgrade names only the first difference that it finds, and not the cure. */
-        if (!spec->untouched && status < 128 && run->coordinator.dumps_asked == 0)
-            initdb_diagnose(context, &run->error);
+        explain_pg_upgrade(run);
     }
+    blame_settings(run);
     if (ran && context->old.datadir != NULL && context->new.datadir != NULL && !spec->check_only)
         advice_explain(context, &run->prior, run->coordinator.new_cluster_changed, &run->error);
     if (!ran)
@@ -322,7 +390,7 @@ static bool is_swapping(const void *opaque)
 {
     const RunContext *context = opaque;
 
-    return context->swap && channel_is_retired(context->run_directory);
+    return context->transfer == TRANSFER_SWAP && channel_is_retired(context->run_directory);
 }
 
 static bool start_guardian(Run *run)
@@ -373,6 +441,8 @@ static void tell_result(Run *run, int status)
     }
     if (!report_write(&run->report, status ? &run->error : NULL, &trouble))
         log_error(&trouble, "warning");
+    if (spec->check_only)
+        check_summary_list(&run->report);
     if (status != EXIT_SUCCESS) {
         /* pg_upgrade may have been stopped in the middle of a line. */
         if (run->killed)
@@ -401,11 +471,13 @@ int run_upgrade(RunSpec *spec)
          */
         transfer_files(&run);
     }
+    check_surroundings(&run);
     stop_servers(&run);
 
     int status = conclude(&run, run.status >= 0);
     tell_result(&run, status);
     error_clear(&run.error);
+    buf_free(&run.new_options);
     control_free(&run.prior.new_control);
     report_free(&run.report);
     run_context_close(&spec->context);

@@ -12,8 +12,11 @@
 
 #include "base/file.h"
 #include "base/tree.h"
+#include "cluster/config_store.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
+#include "cluster/trial.h"
+#include "engine/server_settings.h"
 #include "io/private_directory.h"
 
 #define ACCEPTED_MARK "accepted"
@@ -101,6 +104,36 @@ void run_context_hide_paths(const RunContext *context, Span text, Buf *out)
     buf_free(&current);
 }
 
+/*
+ * The new cluster may have production's configuration.  Its superuser has no password until the
+ * roles are restored, and only its owner can open the socket.  What the server says must reach
+ * pg_upgrade's log, and a live old server must keep its pid file and its memory.
+ */
+bool run_context_new_options(const RunContext *context, Buf *out, Error *error)
+{
+    char *rules = mem_format("%s/pg_hba.conf", context->run_directory);
+    bool ok = file_replace(rules, span_of("local all all trust\n"), 0600, error);
+
+    buf_format(out, SERVER_NO_ARCHIVING " -c hba_file=%s -c external_pid_file=%s/new.pid ", rules,
+               context->run_directory);
+    server_settings_undo_production(context->major, out);
+    if (context->copy_config && postmaster_is_running(context->old.datadir))
+        buf_add_text(out, " -c shared_buffers=128MB -c huge_pages=off");
+    free(rules);
+    return ok;
+}
+
+bool run_context_has_started_old(const RunContext *context)
+{
+    char *path = mem_format("%s/postmaster.opts", context->old.datadir);
+    struct stat options;
+    bool started = postmaster_is_running(context->old.datadir) ||
+                   (stat(path, &options) == 0 && options.st_mtime >= context->started);
+
+    free(path);
+    return started;
+}
+
 void run_context_mark_accepted(const RunContext *context)
 {
     char *path = mem_format("%s/" ACCEPTED_MARK, context->run_directory);
@@ -117,22 +150,15 @@ static bool lies_in(Arena *arena, const char *path, const char *directory)
            text_starts_with(path_resolve(arena, path), arena_format(arena, "%s/", resolved));
 }
 
-static bool is_servers_own(const char *name)
+static bool is_servers_own(const char *datadir, const char *name)
 {
-    static const char *const patterns[] = {"base",         "global",       "log",
-                                           "PG_VERSION",   "postmaster.*", "current_logfiles",
-                                           "lost+found",   "*.conf",       "conf.d",
-                                           "*.crt",        "*.key",        "pg_commit_ts",
-                                           "pg_dynshmem",  "pg_logical",   "pg_multixact",
-                                           "pg_notify",    "pg_replslot",  "pg_serial",
-                                           "pg_snapshots", "pg_stat",      "pg_stat_tmp",
-                                           "pg_subtrans",  "pg_tblspc",    "pg_twophase",
-                                           "pg_wal",       "pg_xact",      OUTPUT_DIRECTORY};
+    static const char *const patterns[] = {"log",   "lost+found", "*.conf",        "conf.d",
+                                           "*.crt", "*.key",      OUTPUT_DIRECTORY};
 
     for (size_t i = 0; i < lengthof(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0)
             return true;
-    return false;
+    return datadir_is_servers_own(name) || config_store_has_made(datadir, name);
 }
 
 bool run_context_new_holds_other_files(const RunContext *context)
@@ -147,7 +173,7 @@ bool run_context_new_holds_other_files(const RunContext *context)
         lies_in(&arena, path_join(&arena, context->old.datadir, "pg_wal"), context->new.datadir);
 
     vec_each (name, &names)
-        found |= !is_servers_own(*name);
+        found |= !is_servers_own(context->new.datadir, *name);
     (void)!file_list(tablespaces, &links);
     vec_each (link, &links)
         found |= lies_in(&arena, path_join(&arena, tablespaces, *link), context->new.datadir);
@@ -224,6 +250,7 @@ bool run_context_clean_up(const RunContext *context)
                 hide_paths_in_file(context, path_join(&arena, log_directory, *log));
     }
     run_context_remove_socket_link(context);
+    trial_clean_up(context->run_directory, context->started);
     tree_remove(context->run_directory);
     args_free(&logs);
     arena_free(&arena);

@@ -1,0 +1,45 @@
+/* A cluster's whole configuration, as its server reads it. */
+#ifndef CLUSTER_CONFIG_H
+#define CLUSTER_CONFIG_H
+
+#include "cluster/cluster.h"
+#include "cluster/config_tree.h"
+
+/* A line that sets a parameter. */
+typedef struct ConfigLine {
+    ConfigFile *file;
+    size_t number;
+    const char *name; /* in lower case */
+    const char *value;
+} ConfigLine;
+
+typedef struct Config {
+    ConfigTree tree; /* its first file is postgresql.conf */
+    VEC(ConfigLine) lines;
+} Config;
+
+/*
+ * Reads the configuration of the cluster in "datadir".  "reader" is that cluster, or another that
+ * runs with its files.  Call config_free() either way.
+ */
+bool config_read(Config *config, const Cluster *reader, const char *datadir,
+                 Error *error) MUST_CHECK;
+
+/* The line that has the last word on a parameter, or NULL. */
+const ConfigLine *config_find(const Config *config, const char *name);
+
+/* A remark says in the file why pg_hoist has touched the line. */
+void config_rewrite(Config *config, ConfigLine *line, const char *name, const char *value,
+                    const char *remark);
+
+void config_comment_out(Config *config, ConfigLine *line, const char *remark);
+
+/* At the end of postgresql.conf. */
+void config_append(Config *config, const char *name, const char *value, const char *remark);
+
+/* Appends such a line, without its newline. */
+void config_format_line(Buf *out, const char *name, const char *value, const char *remark);
+
+void config_free(Config *config);
+
+#endif

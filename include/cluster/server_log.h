@@ -1,0 +1,13 @@
+/* Finds why a server or a client failed in what it has logged. */
+#ifndef CLUSTER_SERVER_LOG_H
+#define CLUSTER_SERVER_LOG_H
+
+#include "base/error.h"
+
+/* The first line with an error, from the word that says so; "start" is NULL if there is none. */
+Span server_log_complaint(Span log);
+
+/* If there is such a line, sets the error to it, with the lines around it as the detail. */
+void server_log_explain(Span log, Error *error);
+
+#endif

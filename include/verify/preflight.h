@@ -1,0 +1,31 @@
+/*
+ * What the outage will meet besides the schema.  pg_upgrade's checks stop at their first finding,
+ * and know nothing of most of these.
+ */
+#ifndef VERIFY_PREFLIGHT_H
+#define VERIFY_PREFLIGHT_H
+
+#include "cluster/cluster.h"
+#include "report/report.h"
+
+typedef struct Preflight {
+    const Cluster *old;
+    const Cluster *new; /* it is asked only if its "datadir" is set, and must then be unused */
+    const char *target; /* the new data directory, which need not exist; or NULL */
+    Transfer transfer;
+    const char *private_directory;
+    Report *report;
+
+    /* Set by preflight_run(). */
+    bool roles_refused; /* a role has a setting that fails the restore of the globals */
+    bool prepared;      /* there are prepared transactions */
+    bool plain;         /* nothing outside the databases' catalogs concerns pg_upgrade's checks */
+} Preflight;
+
+/* Adds every failure and warning to the report.  Trouble in looking is only a warning. */
+void preflight_run(Preflight *preflight);
+
+/* After a failed upgrade: adds the settings that may be why to the error. */
+void preflight_blame_settings(const Preflight *preflight, Error *error);
+
+#endif

@@ -1,0 +1,205 @@
+#include "cluster/config_store.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/copy_text.h"
+#include "base/file.h"
+
+#define LIST_FILE "pg_hoist.copied"
+#define FIRST_LINE "pg_hoist copied\t1"
+#define ORIGINAL ".original"
+
+typedef struct Store {
+    const char *datadir;
+    unsigned mode; /* of the data directory */
+    Report *report;
+    Args earlier; /* the targets of the last copy */
+    Map sums;     /* theirs */
+    Buf list;
+    Arena arena;
+} Store;
+
+/* One bit is left out, since a map keeps a value for itself. */
+static uint32_t sum_of(Span text)
+{
+    return (uint32_t)crc32_z(0, (const Bytef *)text.start, text.length) >> 1;
+}
+
+static bool read_list(Store *store, Error *error)
+{
+    Buf text = {0};
+    bool present = file_read_in(store->datadir, LIST_FILE, &text);
+    Span rest = buf_span(&text);
+    Span line;
+    Span number;
+    uint64_t sum;
+    bool ok =
+        !present || (span_split(&rest, '\n', &line) && span_is(line, FIRST_LINE)) ||
+        error_set(error, "file \"%s/" LIST_FILE "\" is damaged, or was written by a later pg_hoist",
+                  store->datadir);
+
+    while (ok && span_split(&rest, '\n', &line)) {
+        if (span_split(&line, '\t', &number) && span_to_uint(number, INT32_MAX, &sum)) {
+            const char *target = copy_text_value(&store->arena, line);
+
+            args_add(&store->earlier, target);
+            *map_slot(&store->sums, span_of(target)) = (uint32_t)sum;
+        }
+    }
+    buf_free(&text);
+    return ok;
+}
+
+static void free_store(Store *store)
+{
+    args_free(&store->earlier);
+    map_free(&store->sums);
+    buf_free(&store->list);
+    arena_free(&store->arena);
+}
+
+static void list(Store *store, const char *target, uint32_t sum)
+{
+    buf_format(&store->list, "%u\t", sum);
+    copy_text_encode(&store->list, target);
+    buf_add_char(&store->list, '\n');
+}
+
+static bool has_sum(const char *path, uint32_t sum)
+{
+    Buf text = {0};
+    bool same = file_read(path, &text) && sum_of(buf_span(&text)) == sum;
+
+    buf_free(&text);
+    return same;
+}
+
+static bool set_aside(Store *store, const char *path, Error *error)
+{
+    const char *aside = arena_format(&store->arena, "%s" ORIGINAL, path);
+
+    for (int number = 2; file_exists(aside); number++)
+        aside = arena_format(&store->arena, "%s.%d" ORIGINAL, path, number);
+    return rename(path, aside) == 0 || error_file(error, "rename file", path);
+}
+
+static bool write_text(Store *store, const ConfigFile *file, const char *path, Error *error)
+{
+    uint32_t earlier = map_get(&store->sums, span_of(file->target));
+    Error warning = {0};
+    Buf text = {0};
+    bool ok = true;
+
+    vec_each (line, &file->lines) {
+        buf_add_text(&text, line == file->lines.items ? "" : "\n");
+        buf_add_span(&text, *line);
+    }
+
+    uint32_t sum = sum_of(buf_span(&text));
+    bool foreign = file_exists(path) && !has_sum(path, earlier) && !has_sum(path, sum);
+    if (foreign && earlier != MAP_NONE) {
+        error_set(&warning, "\"%s\" has been edited since it was copied, and is left as it is",
+                  path);
+        if (sum != earlier) {
+            error_detail(&warning, "It lacks what has changed in \"%s\" since then.", file->source);
+            error_hint(&warning, "Make those changes in it too, or remove it to get a fresh copy.");
+        }
+        report_warn(store->report, NULL, &warning);
+        sum = earlier;
+    } else {
+        ok = (!foreign || set_aside(store, path, error)) &&
+             file_replace(path, buf_span(&text), file->mode & store->mode, error);
+    }
+    list(store, file->target, sum);
+    error_clear(&warning);
+    buf_free(&text);
+    return ok;
+}
+
+static bool write_one(Store *store, const ConfigFile *file, Error *error)
+{
+    const char *path = path_join(&store->arena, store->datadir, file->target);
+    bool is_directory = file->kind == CONFIG_DIRECTORY;
+
+    if (!file_make_directories(is_directory ? path : path_directory(&store->arena, path),
+                               store->mode, error))
+        return false;
+    if (!is_directory && file->kind != CONFIG_LINK)
+        return write_text(store, file, path, error);
+    list(store, file->target, 0);
+    return is_directory || symlink(file->real_source, path) == 0 || errno == EEXIST ||
+           error_file(error, "create symbolic link", path);
+}
+
+/* A file that has left an included directory must not go on counting in the new cluster. */
+static void remove_outdated(Store *store, const ConfigTree *tree)
+{
+    vec_each (target, &store->earlier) {
+        const char *path = path_join(&store->arena, store->datadir, *target);
+
+        if (map_get(&tree->targets, span_of(*target)) == MAP_NONE &&
+            has_sum(path, map_get(&store->sums, span_of(*target))))
+            unlink(path);
+    }
+}
+
+bool config_store(const ConfigTree *tree, const char *datadir, Report *report, Error *error)
+{
+    Store store = {.datadir = datadir, .report = report};
+    struct stat status;
+
+    if (stat(datadir, &status) != 0)
+        return error_file(error, "read directory", datadir);
+    store.mode = status.st_mode & 0750;
+    buf_add_text(&store.list, FIRST_LINE "\n");
+
+    bool ok = read_list(&store, error);
+    vec_each (file, &tree->files)
+        ok = ok && write_one(&store, *file, error);
+    if (ok)
+        remove_outdated(&store, tree);
+    ok = ok && file_replace(path_join(&store.arena, datadir, LIST_FILE), buf_span(&store.list),
+                            store.mode & 0640, error);
+    free_store(&store);
+    return ok;
+}
+
+bool config_store_is_present(const char *datadir)
+{
+    return file_exists_in(datadir, LIST_FILE);
+}
+
+bool config_store_has_made(const char *datadir, const char *name)
+{
+    Store store = {.datadir = datadir};
+    Error unreadable = {0};
+    bool made = text_is(name, LIST_FILE) || text_is(strrchr(name, '.'), ORIGINAL);
+
+    if (!made && read_list(&store, &unreadable))
+        vec_each (target, &store.earlier)
+            made |= path_below(*target, name) != NULL;
+    error_clear(&unreadable);
+    free_store(&store);
+    return made;
+}
+
+bool config_store_revert(const char *datadir, Error *error)
+{
+    static const char *const names[] = {"postgresql.conf", "postgresql.auto.conf"};
+    Arena arena = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < lengthof(names); i++) {
+        const char *path = path_join(&arena, datadir, names[i]);
+
+        ok = rename(arena_format(&arena, "%s" ORIGINAL, path), path) == 0 || errno == ENOENT ||
+             error_file(error, "rename file", path);
+    }
+    arena_free(&arena);
+    return ok;
+}

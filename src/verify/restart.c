@@ -1,0 +1,181 @@
+#include "verify/restart.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#include "base/file.h"
+#include "base/quote.h"
+#include "cluster/config_paths.h"
+#include "cluster/config_store.h"
+#include "cluster/datadir.h"
+#include "cluster/postmaster.h"
+#include "cluster/trial.h"
+
+#define WOULD_NOT_START "the old server would not start again: "
+
+enum {
+    STARTED,
+    LOADS_FILES,
+    IN_RECOVERY,
+    PAGE_SIZE,
+    HUGE_PAGES
+};
+
+static const char state_query[] =
+    "SELECT date_part('epoch', pg_postmaster_start_time()),"
+    " current_setting('shared_preload_libraries') <> '' OR current_setting('ssl') = 'on',"
+    " pg_is_in_recovery(), current_setting('block_size'), current_setting('huge_pages')";
+
+typedef struct Restart {
+    Cluster live; /* with the options that its server runs with */
+    const char *private_directory;
+    Report *report;
+    Rows state;
+    Arena arena;
+} Restart;
+
+static void fail(const Restart *restart, Error *cause)
+{
+    error_prefix(cause, WOULD_NOT_START);
+    error_hint(cause, "Mend that before the server is stopped: pg_upgrade starts it, and so would "
+                      "a rollback. ALTER SYSTEM RESET takes back what ALTER SYSTEM has set.");
+    report_fail(restart->report, NULL, cause);
+    error_clear(cause);
+}
+
+static const char *setting(Restart *restart, const char *name)
+{
+    const Cluster *live = &restart->live;
+
+    return datadir_setting(&restart->arena, live->bindir, live->directory, live->options, name);
+}
+
+/* The trial's server is small, and so shows neither. */
+static void check_memory(Restart *restart)
+{
+    const char *buffers = setting(restart, "shared_buffers");
+    uint64_t bytes =
+        buffers ? strtoull(buffers, NULL, 10) * rows_number(&restart->state, 0, PAGE_SIZE) : 0;
+    struct sysinfo system;
+    Error cause = {0};
+    Buf pages = {0};
+
+    if (sysinfo(&system) == 0 && bytes > (system.totalram + system.totalswap) * system.mem_unit) {
+        error_set(&cause, "shared_buffers is set to more memory than this host has");
+        fail(restart, &cause);
+    }
+    if (!text_is(rows_text(&restart->state, 0, HUGE_PAGES), "on") &&
+        text_is(setting(restart, "huge_pages"), "on") &&
+        file_read("/proc/sys/vm/nr_hugepages", &pages) && text_is(pages.data, "0\n")) {
+        error_set(&cause, "huge_pages is set to on, and this host has none");
+        fail(restart, &cause);
+    }
+    buf_free(&pages);
+}
+
+static void check_directory(Restart *restart)
+{
+    static const char *const files[] = {"recovery.signal", "standby.signal", "recovery.conf"};
+    const char *datadir = restart->live.datadir;
+    Error cause = {0};
+
+    for (size_t i = 0; i < lengthof(files); i++) {
+        if (text_is(rows_text(&restart->state, 0, IN_RECOVERY), "f") &&
+            file_exists_in(datadir, files[i])) {
+            error_set(&cause, "it is a primary, and \"%s/%s\" would make it recover", datadir,
+                      files[i]);
+            fail(restart, &cause);
+        }
+    }
+    if (file_mode(datadir) & (S_IWGRP | S_IRWXO)) {
+        error_set(&cause, "directory \"%s\" is open to others, and needs mode 0700", datadir);
+        fail(restart, &cause);
+    }
+}
+
+/* Files that the running server has started with need no trial, unless they name others. */
+static bool is_proven(const Restart *restart, const Config *config)
+{
+    double started = strtod(rows_text(&restart->state, 0, STARTED), NULL);
+    bool proven = text_is(rows_text(&restart->state, 0, LOADS_FILES), "f");
+    struct stat status;
+
+    vec_each (file, &config->tree.files)
+        proven = proven && stat((*file)->source, &status) == 0 &&
+                 (double)status.st_ctim.tv_sec + (double)status.st_ctim.tv_nsec / 1e9 < started;
+    return proven;
+}
+
+static void show_real_paths(Buf *text, const char *copy, const char *real)
+{
+    Buf shown = {0};
+
+    buf_add_replacing(&shown, buf_span(text), copy, real);
+    buf_free(text);
+    *text = shown;
+}
+
+/* An empty cluster gets a copy of the files, and its server judges them. */
+static bool try_copy(Restart *restart, Config *config, Error *error)
+{
+    Cluster copy = {.bindir = restart->live.bindir};
+    time_t since = time(NULL) - 1;
+    Report unheard;
+    Error cause = {0};
+
+    report_init(&unheard, restart->report->settings);
+
+    bool ok = trial_create(&copy, restart->private_directory, &restart->arena, error) &&
+              config_paths_move(config, copy.datadir, &unheard, error) &&
+              config_store(&config->tree, copy.datadir, &unheard, error);
+    copy.options = arena_format(
+        &restart->arena,
+        "%s -c config_file=%s/postgresql.conf -c hba_file=%s/pg_hba.conf -c ident_file=%s/pg_ident.conf",
+        restart->live.options, copy.datadir, copy.datadir, copy.datadir);
+    if (ok && !trial_start(&copy, restart->private_directory, &cause)) {
+        vec_each (file, &config->tree.files) {
+            const char *path = path_join(&restart->arena, copy.datadir, (*file)->target);
+
+            show_real_paths(&cause.message, path, (*file)->source);
+            show_real_paths(&cause.detail, path, (*file)->source);
+        }
+        fail(restart, &cause);
+    }
+    trial_clean_up(restart->private_directory, since);
+    report_free(&unheard);
+    return ok;
+}
+
+static bool check_files(Restart *restart, Error *error)
+{
+    const Cluster *live = &restart->live;
+    Config config = {0};
+    Error cause = {0};
+
+    if (!datadir_check_settings(live->bindir, live->directory, live->options, &cause)) {
+        fail(restart, &cause);
+        return true;
+    }
+    check_memory(restart);
+
+    bool ok = config_read(&config, live, live->datadir, error) &&
+              (is_proven(restart, &config) || try_copy(restart, &config, error));
+    config_free(&config);
+    return ok;
+}
+
+bool restart_check(const Cluster *live, const char *private_directory, Report *report, Error *error)
+{
+    Restart restart = {.live = *live, .private_directory = private_directory, .report = report};
+
+    restart.live.options = postmaster_options(&restart.arena, live->datadir);
+
+    bool ok = cluster_query(live, "template1", state_query, &restart.state, error);
+    if (ok)
+        check_directory(&restart);
+    ok = ok && check_files(&restart, error);
+    rows_free(&restart.state);
+    arena_free(&restart.arena);
+    return ok;
+}
