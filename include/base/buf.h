@@ -20,6 +20,12 @@ bool span_is(Span span, const char *text);
 /* Without those at its end. */
 Span span_without_newlines(Span span);
 
+/* The text after the first mark; "start" is NULL if there is none. */
+Span span_after(Span text, const char *mark);
+
+/* The text after the last, or all of it. */
+Span span_after_last(Span text, const char *mark);
+
 /* Strict decimal parsing: digits only, and no more than "max". */
 bool span_to_uint(Span span, uint64_t max, uint64_t *value) MUST_CHECK;
 

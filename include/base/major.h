@@ -47,7 +47,8 @@ typedef enum Feature {
     FEATURE_ARCHIVE_LIBRARY,  /* and no stats_temp_directory any more */
     FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */
     FEATURE_CONNECTION_CHECK, /* client_connection_check_interval */
-    FEATURE_FILE_SETTINGS,    /* pg_file_settings */
+    FEATURE_DECODING_ON_DEMAND,
+    FEATURE_FILE_SETTINGS, /* pg_file_settings */
     FEATURE_HUGE_PAGES,
     FEATURE_IDLE_SESSION_TIMEOUT,
     FEATURE_IO_METHOD,

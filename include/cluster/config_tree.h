@@ -8,6 +8,9 @@
 #include "base/error.h"
 #include "base/map.h"
 
+/* Of one file. */
+#define CONFIG_MOST_MEGABYTES 64
+
 typedef enum ConfigKind {
     CONFIG_SETTINGS, /* postgresql.conf and its like */
     CONFIG_RULES,    /* pg_hba.conf, pg_ident.conf and their like */

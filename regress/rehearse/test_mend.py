@@ -81,6 +81,14 @@ CHANGES = {
     # The new function pulls one of two unchanged competitors ahead of the other.
     "reordered": (f"CREATE TABLE {_LONG}1 (); CREATE TABLE {_LONG}2 ()",
                   f"CREATE FUNCTION early({_LONG}2) RETURNS int LANGUAGE sql AS 'SELECT 1'"),
+    "foreign_default": ("CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
+                        "CREATE FOREIGN TABLE p (i int) SERVER s; CREATE SEQUENCE q OWNED BY p.i;"
+                        "ALTER TABLE p ALTER i SET DEFAULT nextval('q');"
+                        "CREATE TABLE c (i int DEFAULT 7) INHERITS (p)",
+                        "ALTER TABLE ONLY p ALTER i SET DEFAULT nextval('q') + 1"),
+    "overloaded": ("CREATE FUNCTION g(anyelement) RETURNS int LANGUAGE sql AS 'SELECT 1';"
+                   "CREATE VIEW v AS SELECT g(1)",
+                   "CREATE FUNCTION g(int) RETURNS int LANGUAGE sql AS 'SELECT 2'"),
     "owners": (f"{_TABLE} GRANT SELECT, UPDATE (note) ON t TO bob",
                "ALTER TABLE t OWNER TO alice; ALTER SCHEMA owners OWNER TO bob"),
     "grants": (f"{_TABLE} GRANT SELECT ON t TO alice, bob; GRANT UPDATE (note) ON t TO leaver",
@@ -167,4 +175,39 @@ def test_failed_mend_starts_again(store: Store, make_rig: MakeRig) -> None:
     assert all(reason.startswith("mending it failed: ") for reason in found.values())
     assert own_lines(outcome.output).count("restored the ordinary way") == 2
     assert database_report(outcome)["mended_entries"] == 0
+    rig.assert_equals_stock()
+
+
+_CLONES = f"""{_PASS} CREATE TABLE a (i int) PARTITION BY LIST (i);
+    CREATE TABLE b PARTITION OF a FOR VALUES IN (1, 2) PARTITION BY LIST (i);
+    CREATE TABLE c PARTITION OF b FOR VALUES IN (1);
+    CREATE TRIGGER t BEFORE INSERT ON a FOR EACH ROW EXECUTE FUNCTION pass();"""
+_GRANT = "GRANT SELECT (proname) ON pg_proc TO PUBLIC;"
+
+# Each in a database of its own, because it may well be restored.
+UNRECORDED = {
+    "redefined": (f"{_CLONES} ALTER TABLE c DISABLE TRIGGER t;",
+                  "CREATE OR REPLACE TRIGGER t BEFORE UPDATE ON a FOR EACH ROW"
+                  " EXECUTE FUNCTION pass(); ALTER TABLE c DISABLE TRIGGER t;"),
+    "disabled": (f"{_CLONES} ALTER TABLE c ENABLE ALWAYS TRIGGER t;",
+                 "ALTER TABLE ONLY b DISABLE TRIGGER t;"),
+    "catalog": (_GRANT, f"REVOKE SELECT ON pg_proc FROM PUBLIC; {_GRANT}"),
+    "constant": ("CREATE FUNCTION f(int) RETURNS int RETURN 1;"
+                 "CREATE TABLE t (x text DEFAULT '{f}'::regproc[]::text);",
+                 "CREATE OR REPLACE FUNCTION f(x int) RETURNS int RETURN 1;"),
+    "casts": ("CREATE TYPE e AS ENUM ('a'); CREATE VIEW v AS SELECT 'a'::e::text;"
+              "CREATE FUNCTION g(e) RETURNS text RETURN 'z';",
+              "CREATE CAST (e AS text) WITH FUNCTION g;"),
+}
+
+
+@pytest.mark.slow
+def test_effects_that_the_archive_does_not_record(store: Store, make_rig: MakeRig) -> None:
+    def script(step: int) -> str:
+        return "".join(f"CREATE DATABASE {name};" * (step == 0) + f"\n\\connect {name}\n{steps[step]}"
+                       for name, steps in UNRECORDED.items())
+
+    rig = make_rig(staged(store, SAMPLE, script(1), script(0)))
+    use_stage(rig)
+    assert reasons(rig.run()).keys() >= {"constant", "casts"}
     rig.assert_equals_stock()

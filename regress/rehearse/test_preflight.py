@@ -68,6 +68,11 @@ def add_setting(line: str) -> Callable[[Rig], None]:
     return lambda rig: configure(rig.old, dict([line.split(" = ")]))
 
 
+def lower_wal_level(rig: Rig) -> None:
+    rig.old.psql("SELECT pg_create_physical_replication_slot('standby')")
+    configure(rig.old, {"wal_level": "minimal", "max_wal_senders": 0})
+
+
 def break_rules(rig: Rig) -> None:
     with open(rig.old.data / "pg_hba.conf", "a") as file:
         file.write("host all all nonsense\n")
@@ -78,6 +83,9 @@ def break_rules(rig: Rig) -> None:
     (15, check, add_setting("shared_buffers = 7TB"), "more memory"),
     (15, rehearse, add_setting("shared_preload_libraries = absent"), "absent"),
     (10, check, break_rules, r"old/data/pg_hba.conf"),
+    slow(15, check, lower_wal_level, "wal_level is set too low"),
+    slow(15, check, lambda rig: configure(rig.old, {"logging_collector": "on",
+                                                    "log_directory": "no/such"}), "log_directory"),
     slow(13, check, add_setting("ssl = on"), "server.crt"),
     slow(15, check, add_setting("wal_level = minimal"), "wal_level"),
     slow(15, check, lambda rig: (rig.old.data / "recovery.signal").touch(), "recovery.signal")])
@@ -129,6 +137,9 @@ def test_nothing_to_say_of_a_plain_cluster(make_rig: MakeRig, old: float) -> Non
     rig = make_rig(pair=(majors.find(old), majors.find(18)))
     with rig.old.running():
         configure(rig.old, {"work_mem": "5MB"})
+        # The superuser's own setting wins.
+        rig.old.psql("CREATE ROLE app; ALTER DATABASE app SET role = app;"
+                     "ALTER ROLE postgres SET role = postgres")
         outcomes = [check(rig)]
     for outcome in [*outcomes, check(rig)]:
         assert (outcome.status, outcome.report["warnings"]) == (0, [])

@@ -64,7 +64,11 @@ def test_whole_configuration(make_rig: MakeRig, old: int, new: int) -> None:
         rig.old.psql(f"ALTER ROLE postgres PASSWORD '{SECRET}'; ALTER SYSTEM SET work_mem = '7MB';"
                      "ALTER SYSTEM SET vacuum_defer_cleanup_age = 5")
     make_certificate(data)
-    write(data / "archive.sh", "#!/bin/sh\n", 0o700)
+    write(data / "archive.sh", f"#!/bin/sh\ncp $1 {data}/archive\n", 0o700)
+    write(data / "lib" / "own.so", "")
+    write(outside / "names", r"krb /^(.*)\@EXAMPLE\.COM$ \1")
+    with open(write(data / "log", ""), "w") as large:
+        large.truncate(70 << 20)
     write(data / "conf.d" / "10.conf", b"# \xe9t\xe9\r\nForce_Parallel_Mode on # kept\r\n"
           b"cluster_name = 'caf\xe9'\r\n")
     write(data / "conf.d" / "20.conf", "INCLUDE '../deep/more.conf'")
@@ -82,6 +86,10 @@ ssl_cert_file = '{data}/tls.crt'
 archive_command = '{data}/archive.sh %p {data}-archive/%f'
 primary_conninfo = 'password=''{SECRET}'' passfile={data}/pgpass'
 statement_timeout = '1h'
+ident_file = '{quoted}/names'
+client_min_messages = log
+dynamic_library_path = '$libdir:{data}/lib'
+restore_command = '../data/archive.sh ../archive/%f -c{data}/x >> log'
 """)
     before = files_of(data)
     rig.upgrade.env = {**rig.upgrade.env, "PGPASSFILE": str(write(
@@ -99,6 +107,11 @@ statement_timeout = '1h'
     assert b"\xe9t\xe9" in (rig.new.data / "conf.d" / "10.conf").read_bytes()
     assert b"# kept" in (rig.new.data / "conf.d" / "10.conf").read_bytes()
     assert os.access(rig.new.data / "archive.sh", os.X_OK)
+    assert 'the copied file "archive.sh" names the old data directory' in outcome.output
+    assert (rig.new.data / "lib" / "own.so").exists()
+    assert (rig.new.data / "pg_ident.conf").read_text() == (outside / "names").read_text()
+    assert (f"'{rig.new.data}/archive.sh {rig.old.root}/archive/%f -c{rig.new.data}/x >> log'"
+            in (rig.new.data / "postgresql.conf").read_text())
 
     discard(data)
     discard(outside)
@@ -192,6 +205,7 @@ def test_rehearsal_is_confined_and_its_stage_fits(make_rig: MakeRig) -> None:
     assert outcome.report["rehearsal"]["preloaded_libraries"] == "pg_stat_statements"
     assert changes(outcome)["promote_trigger_file"] == "removed"
     assert "configuration: promote_trigger_file" in outcome.output
+    assert "has the old one's archive_command" in outcome.output
     assert seen.read_text() == "128MB\noff\n\n" and list(logs.iterdir()) == []
     rig.add("--stage", rig.root / "stage")
     assert_adopted(rig.run())

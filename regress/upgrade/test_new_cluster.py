@@ -227,3 +227,11 @@ def test_wal_on_its_own_volume(store: Store, workdir: Path) -> None:
     status, output = pair.run("--initdb", "--waldir", "new-wal")
     assert status == 0 and "pg_wal" not in output
     assert (pair.new.data / "pg_wal").readlink() == pair.old.root / "new-wal"
+
+
+@pytest.mark.slow
+def test_small_segments_are_no_reason_to_refuse(store: Store, workdir: Path) -> None:
+    pair = Pair(store, workdir, 15, 18, ["-U", "postgres", "--wal-segsize=1"])
+    with pair.old.running():
+        (pair.old.data / "pg_hba.conf").touch()
+        assert pair.run("--initdb", "--check", "--copy-config")[0] == 0

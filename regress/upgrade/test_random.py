@@ -14,7 +14,7 @@ from harness.migrations import migration
 from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
-from rig import MakeRig, own_lines
+from rig import MakeRig, own_lines, slow
 from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, database_report, reasons, staged,
                      use_stage)
 
@@ -60,7 +60,8 @@ def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> No
             assert (database["path"], database["retried_batches"]) == ("replay", 0), database
 
 
-@pytest.mark.parametrize("seed", _seeds("1"))
+# 27 reorders two competitors for a name, and 41 reaches a key twice.
+@pytest.mark.parametrize("seed", [*_seeds("1"), slow(27), slow(41)])
 def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
                                     record_property: Callable[[str, object], None]) -> None:
     """Of three seeds, one migrates after the stage, one also between two rehearsals, and one has

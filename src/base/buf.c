@@ -204,3 +204,20 @@ void args_free(Args *args)
     free(args->items);
     *args = (Args){0};
 }
+
+Span span_after(Span text, const char *mark)
+{
+    const char *found = memmem(text.start, text.length, mark, strlen(mark));
+
+    if (found == NULL)
+        return (Span){0};
+    found += strlen(mark);
+    return (Span){found, text.length - (size_t)(found - text.start)};
+}
+
+Span span_after_last(Span text, const char *mark)
+{
+    for (Span rest; (rest = span_after(text, mark)).start != NULL;)
+        text = rest;
+    return text;
+}

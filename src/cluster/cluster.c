@@ -76,7 +76,9 @@ static bool run_alone(const Cluster *cluster, const char *database, const char *
         error_set(error, "could not read the cluster in \"%s\" in single-user mode",
                   cluster->datadir);
         error_detail(error, "%s", buf_text(&output));
-        error_hint(error, "Run as the cluster's owner, and with the bin directory of its version.");
+        error_hint(
+            error,
+            "If the detail names a setting or a file, mend that in postgresql.conf or postgresql.auto.conf: the server would not start either. Otherwise run as the cluster's owner, and with the bin directory of its version.");
     }
     buf_free(&output);
     arena_free(&arena);

@@ -189,8 +189,32 @@ static bool prove(const ConfigCopy *copy, Error *error)
     if (trial_start(copy->new, copy->private_directory, error))
         return true;
     error_prefix(error, "the new server does not start with the copied configuration: ");
-    return error_hint(error, "Install what it lacks, or change the old configuration to something "
-                             "that both versions take. Then run this command again.");
+    return error_hint(
+        error,
+        "Mend that in the old cluster's files, in a way that both versions take, or install what the new version lacks. Then run this command again.");
+}
+
+static void warn_of_archive(const ConfigCopy *copy, const Config *config)
+{
+    const ConfigLine *line = config_find(config, "archive_command");
+    Arena arena = {0};
+    Error warning = {0};
+
+    if (line != NULL &&
+        text_is(
+            datadir_setting(&arena, copy->new->bindir, copy->new->directory, "", "archive_command"),
+            line->value) &&
+        !text_is(
+            datadir_setting(&arena, copy->new->bindir, copy->new->directory, "", "archive_mode"),
+            "off")) {
+        error_set(&warning, "the new cluster has the old one's archive_command, in \"%s\"",
+                  line->file->target);
+        error_hint(&warning,
+                   "Before the new server starts, see that its WAL goes to an archive of its own.");
+        report_warn(copy->report, NULL, &warning);
+    }
+    error_clear(&warning);
+    arena_free(&arena);
 }
 
 bool config_copy(const ConfigCopy *copy, Error *error)
@@ -201,6 +225,8 @@ bool config_copy(const ConfigCopy *copy, Error *error)
               config_store(&config.tree, copy->new->datadir, copy->report, error) &&
               prove(copy, error) && note_defaults(copy, &config, error);
 
+    if (ok)
+        warn_of_archive(copy, &config);
     config_free(&config);
     return ok;
 }

@@ -11,7 +11,6 @@
 
 /* The server's own limit. */
 #define MOST_DEPTH 10
-#define MOST_MEGABYTES 64
 #define ELSEWHERE "included"
 #define BLANKS " \t\r"
 
@@ -81,9 +80,9 @@ static bool read_lines(ConfigTree *tree, ConfigFile *file, Error *error)
 
     if (stat(file->source, &status) != 0)
         return errno == ENOENT || error_file(error, "read file", file->source);
-    if (status.st_size > (off_t)MOST_MEGABYTES << 20)
+    if (status.st_size > (off_t)CONFIG_MOST_MEGABYTES << 20)
         return error_set(error, "file \"%s\", which the configuration names, has more than %d MB",
-                         file->source, MOST_MEGABYTES);
+                         file->source, CONFIG_MOST_MEGABYTES);
     file->mode |= status.st_mode & (status.st_uid == geteuid() ? 0750 : S_IXUSR);
 
     bool ok = file_read(file->source, &text) || error_file(error, "read file", file->source);
@@ -148,10 +147,13 @@ static Span cut_before(Span *text, const char *characters)
 
 bool config_tree_next_word(Span *rest, Span *word)
 {
-    skip(rest, BLANKS ",\\");
+    /* At the end of a line, a backslash only joins the next. */
+    while (rest->length > 0 && starts_with_any((Span){rest->start + rest->length - 1, 1}, "\\\r"))
+        rest->length--;
+    skip(rest, BLANKS ",");
     word->start = rest->start;
-    for (cut_before(rest, BLANKS ",#\\\""); starts_with_any(*rest, "\"");
-         cut_before(rest, BLANKS ",#\\\"")) {
+    for (cut_before(rest, BLANKS ",#\""); starts_with_any(*rest, "\"");
+         cut_before(rest, BLANKS ",#\"")) {
         advance(rest);
         cut_before(rest, "\"");
         if (rest->length > 0)
@@ -313,6 +315,8 @@ static bool follow(ConfigTree *tree, const ConfigFile *file, Span *line, const R
     /* Under a made-up root, so that a way out of the directory shows. */
     const char *as_written = path_from(
         arena, path_directory(arena, path_join(arena, "/new", file->target)), reference->name);
+    if (reference->is_list && !file_exists(source))
+        return true;
     if (!text_is(as_written, path_join(arena, "/new", target)))
         point_to(tree, file, line, reference, target);
     return (reference->is_directory ? include_directory : include_file)(tree, file, source, target,

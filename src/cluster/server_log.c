@@ -49,3 +49,25 @@ void server_log_explain(Span log, Error *error)
         }
     }
 }
+
+/* pg_upgrade's message follows the word that ends a failed check, or else is the last paragraph. */
+void server_log_add_upgrade_complaint(Span log, Buf *message)
+{
+    Span rest = span_after(log, "fatal\n");
+
+    if (rest.start == NULL && (rest = span_after(log, "failed check: ")).start != NULL)
+        rest = span_after(rest, "\n");
+    if (rest.start == NULL)
+        rest = span_after_last(span_without_newlines(log), "\n\n");
+    if (rest.start == log.start)
+        return;
+
+    const char *start = rest.start + strspn(rest.start, "\n");
+    const char *end = start;
+    while (*end != '\0' && !text_starts_with(end, ".\n") && !text_starts_with(end, ". ") &&
+           !text_starts_with(end, "\n\n"))
+        end++;
+    buf_add_text(message, ": ");
+    buf_add_replacing(message, span_without_newlines((Span){start, (size_t)(end - start)}), "\n",
+                      " ");
+}

@@ -1,5 +1,7 @@
 #include "cluster/trial.h"
 
+#include <inttypes.h>
+
 #include "base/file.h"
 #include "base/quote.h"
 #include "base/tree.h"
@@ -9,6 +11,7 @@
 #include "io/process.h"
 
 #define DATADIR "trial"
+#define USUAL_SEGMENT (16 << 20)
 
 /* These come last, so that neither the files nor the caller's options can undo them. */
 static void add_confinement(const Cluster *cluster, const char *private_directory, Buf *out)
@@ -50,13 +53,19 @@ bool trial_start(const Cluster *cluster, const char *private_directory, Error *e
     return ok;
 }
 
-bool trial_create(Cluster *cluster, const char *private_directory, Arena *arena, Error *error)
+/* The sizes of the WAL that a configuration may set depend on that of a segment. */
+bool trial_create(Cluster *cluster, uint64_t segment_bytes, const char *private_directory,
+                  Arena *arena, Error *error)
 {
     char *datadir = path_join(arena, private_directory, DATADIR);
+    char *segment = segment_bytes == USUAL_SEGMENT
+                        ? NULL
+                        : arena_format(arena, "--wal-segsize=%" PRIu64, segment_bytes >> 20);
     Buf output = {0};
-    bool ok = process_capture_detached((char *[]){path_join(arena, cluster->bindir, "initdb"), "-N",
-                                                  "-A", "trust", "--locale=C", "-D", datadir, NULL},
-                                       true, &output, error);
+    bool ok =
+        process_capture_detached((char *[]){path_join(arena, cluster->bindir, "initdb"), "-N", "-A",
+                                            "trust", "--locale=C", "-D", datadir, segment, NULL},
+                                 true, &output, error);
 
     cluster->directory = cluster->datadir = datadir;
     cluster->disposable = true;

@@ -13,6 +13,7 @@
 #include "cluster/config_store.h"
 #include "cluster/locks.h"
 #include "cluster/relation_count.h"
+#include "cluster/server_log.h"
 #include "engine/restore_database.h"
 #include "rehearse/estimate.h"
 #include "rehearse/scratch.h"
@@ -237,6 +238,7 @@ static bool run_checks(Rehearsal *rehearsal)
     } else {
         rehearsal->refused = true;
         buf_add_text(&refusal.message, ": its checks refuse this cluster");
+        server_log_add_upgrade_complaint(buf_span(&refusal.detail), &refusal.message);
         report_fail(&rehearsal->report, NULL, &refusal);
     }
     error_clear(&refusal);

@@ -42,13 +42,14 @@ static bool run(Scratch *scratch, const Endpoint *server, const char *const *wor
     return ok;
 }
 
-/* initdb's values of all that takes memory or disk in a server that only restores a schema. */
+/* initdb's values of all that takes memory or disk in a server that only restores a schema.
+ * Production's background workers get no slot. */
 static void add_small_sizes(const Scratch *scratch, Buf *out)
 {
     buf_format(
         out,
         " -c shared_buffers=128MB -c huge_pages=off -c wal_buffers=-1 -c max_connections=100"
-        " -c superuser_reserved_connections=3 -c max_prepared_transactions=0"
+        " -c superuser_reserved_connections=3 -c max_prepared_transactions=0 -c max_worker_processes=0 -c max_locks_per_transaction=64"
         " -c max_pred_locks_per_transaction=64 -c min_dynamic_shared_memory=0 -c work_mem=4MB"
         " -c maintenance_work_mem=64MB -c wal_keep_size=0 -c min_wal_size=%" PRIu64 "MB"
         " -c log_statement=none -c log_min_duration_statement=-1%s ",

@@ -1,6 +1,7 @@
 #include "stage/mend.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "plan/render.h"
 #include "stage/rework.h"
@@ -280,6 +281,31 @@ static bool keeps_database(const Drift *drift, Buf *reason)
     return true;
 }
 
+/* Stock parses every expression again, and these would change what a kept one's text means. */
+static bool keeps_meanings(const Writer *writer, Buf *reason)
+{
+    static const char *const arrays[] = {"regproc\"[]", "regprocedure\"[]", "regnamespace\"[]"};
+    bool renumbers = false;
+
+    vec_each (entry, &writer->staged->entries)
+        renumbers |= rework_removes(&writer->rework, entry) &&
+                     kind_of(entry)->lane != LANE_REMARK && kind_of(entry)->lane != LANE_RELATION &&
+                     kind_of(entry)->lane != LANE_PART;
+    vec_each (entry, &writer->real->entries) {
+        bool replayed = rework_replays(&writer->rework, entry);
+
+        if ((text_is(entry->desc, "CAST") || text_is(entry->desc, "OPERATOR")) && replayed &&
+            strstr(entry->defn, "\nALTER EXTENSION ") == NULL)
+            return refuse(entry, " may change what other definitions mean", reason);
+
+        /* The server records no dependency for the OIDs in such a constant. */
+        for (size_t i = 0; i < lengthof(arrays) && renumbers && !replayed && entry->defn; i++)
+            if (strstr(entry->defn, arrays[i]) != NULL)
+                return refuse(entry, " may hold the OID of an object that is dropped", reason);
+    }
+    return true;
+}
+
 bool mend_write(Mend *mend, const Drift *drift, Archive *out, Buf *reason)
 {
     Writer writer = {.mend = mend, .staged = drift->staged, .real = drift->real, .out = out};
@@ -289,7 +315,7 @@ bool mend_write(Mend *mend, const Drift *drift, Archive *out, Buf *reason)
         return false;
 
     bool ok = rework_find(&writer.rework, drift, reason) && is_worthwhile(&writer, reason) &&
-              find_attach_place(&writer, &attach_place, reason);
+              keeps_meanings(&writer, reason) && find_attach_place(&writer, &attach_place, reason);
     if (ok) {
         write_resets(&writer);
         write_drops(&writer);

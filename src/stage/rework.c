@@ -39,7 +39,9 @@ typedef enum Group {
     GROUP_MERGED_KEYS = 'k',
     GROUP_NOT_NULL_NAME = 'n',
     GROUP_PRIVILEGES = 'p',
+    GROUP_OVERLOADS = 'o',
     GROUP_STATISTICS = 's',
+    GROUP_TRIGGERS = 't',
 } Group;
 
 static uint32_t node_of(const Search *search, const ArchiveEntry *entry)
@@ -172,6 +174,11 @@ static bool is_late_check(const ArchiveEntry *entry)
            (text_is(entry->desc, "CONSTRAINT") && strstr(entry->defn, " NOT NULL ") != NULL);
 }
 
+static bool is_clone_state(const ArchiveEntry *trigger)
+{
+    return text_starts_with(trigger->defn + strspn(trigger->defn, "\n"), "ALTER ");
+}
+
 static void link_entry(Search *search, const ArchiveEntry *entry)
 {
     const ArchiveEntry *subject = plan_subject(search->map->archive, entry);
@@ -181,6 +188,16 @@ static void link_entry(Search *search, const ArchiveEntry *entry)
         join(search, group_named(search, GROUP_PRIVILEGES, span_of("public")), entry);
     } else if (text_is(entry->desc, "ACL") && subject != NULL) {
         join(search, group_of(search, GROUP_PRIVILEGES, subject), entry);
+    } else if (text_is(entry->desc, "ACL")) {
+        /* A REVOKE on a catalog takes the grants on its columns too. */
+        join(search, group_named(search, GROUP_PRIVILEGES, span_of("catalogs")), entry);
+    } else if (text_is(entry->desc, "TRIGGER") && home != NULL && home->first_child != NULL) {
+        /* It overwrites the states that its clones have, and the archive may not lead to those. */
+        imply(search, node_of(search, entry), group_of(search, GROUP_TRIGGERS, top_of(home)));
+        if (is_clone_state(entry))
+            imply(search, group_of(search, GROUP_TRIGGERS, top_of(home)), node_of(search, entry));
+    } else if (text_is(entry->desc, "TRIGGER") && home != NULL && is_clone_state(entry)) {
+        imply(search, group_of(search, GROUP_TRIGGERS, top_of(home)), node_of(search, entry));
     } else if (text_is(entry->desc, "STATISTICS") && home != NULL) {
         /* The planner considers them in the order of their OIDs. */
         join(search, group_of(search, GROUP_STATISTICS, home->entry), entry);
@@ -276,6 +293,37 @@ static void redo_privileges(Search *search, const ArchiveEntry *staged, const Ar
     redo(search, group_of(search, GROUP_PRIVILEGES, staged));
     look_at(search, true);
     redo(search, group_of(search, GROUP_PRIVILEGES, real));
+}
+
+static bool is_routine(const ArchiveEntry *entry)
+{
+    return text_is(entry->desc, "FUNCTION") || text_is(entry->desc, "PROCEDURE") ||
+           text_is(entry->desc, "AGGREGATE");
+}
+
+static uint32_t overloads_of(Search *search, const ArchiveEntry *routine)
+{
+    char *name =
+        mem_format("%s.%.*s", routine->schema, (int)strcspn(routine->tag, "("), routine->tag);
+    uint32_t group = group_named(search, GROUP_OVERLOADS, span_of(name));
+
+    free(name);
+    return group;
+}
+
+/* Stock parses every call again, and may then prefer a new routine of the same name. */
+static void redo_overloaded(Search *search)
+{
+    const Drift *drift = search->rework->drift;
+
+    look_at(search, true);
+    vec_each (entry, &drift->real->entries) {
+        if (!is_routine(entry))
+            continue;
+        imply(search, overloads_of(search, entry), node_of(search, entry));
+        if (drift->staged_of[archive_position(drift->real, entry)] == ARCHIVE_NO_ENTRY)
+            redo(search, overloads_of(search, entry));
+    }
 }
 
 static void redo_differences(Search *search)
@@ -386,6 +434,7 @@ bool rework_find(Rework *rework, const Drift *drift, Buf *reason)
     look_at(&search, true);
     link_archive(&search);
     redo_differences(&search);
+    redo_overloaded(&search);
 
     const ArchiveEntry *stuck = rework->staged.unreadable ? rework->staged.unreadable
                                 : rework->real.unreadable ? rework->real.unreadable

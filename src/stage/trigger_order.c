@@ -6,7 +6,10 @@
 
 #include "base/quote.h"
 
-/* A name is unique on its table, so each is first taken with a mark at its end. */
+/*
+ * A partition's key may be reached both by its own entry and through its parent's.  A name is
+ * unique on its table, so each is first taken with a mark at its end.
+ */
 static const char renaming[] =
     ") v (relation, name, place) JOIN pg_constraint c ON conrelid = relation AND contypid = '0'"
     " AND conname = name UNION ALL SELECT c.oid, place FROM ranked r JOIN pg_constraint c"
@@ -15,7 +18,8 @@ static const char renaming[] =
     " row_number() OVER (PARTITION BY tgrelid, stem ORDER BY place, oid) AS wanted,"
     " row_number() OVER (PARTITION BY tgrelid, stem ORDER BY length(tgname), tgname) AS found"
     " FROM (SELECT t.oid, tgrelid, tgname, rtrim(tgname, '0123456789') AS stem, place"
-    " FROM pg_trigger t JOIN ranked r ON tgconstraint = r.oid WHERE tgisinternal) t)"
+    " FROM pg_trigger t JOIN (SELECT oid, min(place) AS place FROM ranked GROUP BY 1) r"
+    " ON tgconstraint = r.oid WHERE tgisinternal) t)"
     " UPDATE pg_trigger t SET tgname = concat(b.tgname, '~') FROM placed a JOIN placed b"
     " ON (b.tgrelid, b.stem, b.found) = (a.tgrelid, a.stem, a.wanted)"
     " WHERE t.oid = a.oid AND a.wanted <> a.found;\n"

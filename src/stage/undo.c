@@ -98,10 +98,13 @@ bool undo_drop(const Archive *archive, const ArchiveEntry *entry, Buf *out)
               script.statements.count > 0;
 
     /* pg_dump's command would take the defaults of the table's children too. */
-    if (ok && text_is(entry->desc, "DEFAULT") &&
-        find_statement(&script, "ALTER TABLE", &cursor, NULL)) {
-        sql_take(&cursor, "ONLY", NULL);
-        buf_format(out, "ALTER TABLE ONLY %.*s;\n", SPAN_ARGS(sql_rest(cursor)));
+    if (ok && text_is(entry->desc, "DEFAULT")) {
+        ok = find_statement(&script, "ALTER TABLE", &cursor, NULL) ||
+             find_statement(&script, "ALTER FOREIGN TABLE", &cursor, NULL);
+        if (ok) {
+            sql_take(&cursor, "ONLY", NULL);
+            buf_format(out, "ALTER TABLE ONLY %.*s;\n", SPAN_ARGS(sql_rest(cursor)));
+        }
     } else if (ok) {
         buf_add_text(out, entry->drop);
     }

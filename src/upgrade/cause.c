@@ -9,24 +9,6 @@
 #define COMMAND "\ncommand: "
 #define LONGEST_STATEMENT 500
 
-/* The text after the first place where the mark is; "start" is NULL if it is nowhere. */
-static Span after_first(Span text, const char *mark)
-{
-    const char *found = memmem(text.start, text.length, mark, strlen(mark));
-
-    return found ? (Span){found + strlen(mark),
-                          text.length - (size_t)(found - text.start) - strlen(mark)}
-                 : (Span){0};
-}
-
-/* The text after the last such place, or all of it. */
-static Span after_last(Span text, const char *mark)
-{
-    for (Span rest; (rest = after_first(text, mark)).start != NULL;)
-        text = rest;
-    return text;
-}
-
 /* psql echoes each statement before it sends it.  That of a role may hold its password. */
 static void show_statement(Span before, Error *error)
 {
@@ -34,7 +16,7 @@ static void show_statement(Span before, Error *error)
 
     while (line.length > 0 && line.start[line.length - 1] != '\n')
         line.length--;
-    line = after_last(span_without_newlines(line), "\n");
+    line = span_after_last(span_without_newlines(line), "\n");
     if (line.length == 0 || line.start[line.length - 1] != ';')
         return;
 
@@ -52,7 +34,8 @@ static bool blame_program(const char *directory, const char *name, Error *error)
 
     (void)!file_read_in(directory, name, &text);
 
-    Span part = after_last(buf_span(&text), text_is(name, SERVER_LOG) ? "\" start >> " : COMMAND);
+    Span part =
+        span_after_last(buf_span(&text), text_is(name, SERVER_LOG) ? "\" start >> " : COMMAND);
     Span complaint = server_log_complaint(part);
     if (complaint.start != NULL) {
         buf_format(&error->message, ": %.*s", SPAN_ARGS(complaint));
@@ -60,28 +43,6 @@ static bool blame_program(const char *directory, const char *name, Error *error)
     }
     buf_free(&text);
     return complaint.start != NULL;
-}
-
-/* Its own message follows the word that ends a failed check, or else is the last paragraph. */
-static void add_own_complaint(Span log, Buf *message)
-{
-    Span rest = after_first(log, "fatal\n");
-
-    if (rest.start == NULL && (rest = after_first(log, "failed check: ")).start != NULL)
-        rest = after_first(rest, "\n");
-    if (rest.start == NULL)
-        rest = after_last(span_without_newlines(log), "\n\n");
-    if (rest.start == log.start)
-        return;
-
-    const char *start = rest.start + strspn(rest.start, "\n");
-    const char *end = start;
-    while (*end != '\0' && !text_starts_with(end, ".\n") && !text_starts_with(end, ". ") &&
-           !text_starts_with(end, "\n\n"))
-        end++;
-    buf_add_text(message, ": ");
-    buf_add_replacing(message, span_without_newlines((Span){start, (size_t)(end - start)}), "\n",
-                      " ");
 }
 
 void cause_explain(const RunContext *context, Error *error)
@@ -99,7 +60,7 @@ void cause_explain(const RunContext *context, Error *error)
     vec_each (name, &names)
         found = found || (strstr(buf_text(&own), *name) && blame_program(directory, *name, error));
     if (!found)
-        add_own_complaint(buf_span(&own), &error->message);
+        server_log_add_upgrade_complaint(buf_span(&own), &error->message);
     args_free(&names);
     buf_free(&own);
     arena_free(&arena);

@@ -1,13 +1,16 @@
 #include "verify/restart.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/quote.h"
 #include "cluster/config_paths.h"
 #include "cluster/config_store.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 #include "cluster/trial.h"
@@ -19,13 +22,16 @@ enum {
     LOADS_FILES,
     IN_RECOVERY,
     PAGE_SIZE,
-    HUGE_PAGES
+    HUGE_PAGES,
+    SLOTS,
+    LOGICAL_SLOTS
 };
 
 static const char state_query[] =
     "SELECT date_part('epoch', pg_postmaster_start_time()),"
     " current_setting('shared_preload_libraries') <> '' OR current_setting('ssl') = 'on',"
-    " pg_is_in_recovery(), current_setting('block_size'), current_setting('huge_pages')";
+    " pg_is_in_recovery(), current_setting('block_size'), current_setting('huge_pages'),"
+    " count(*), count(nullif(slot_type, 'physical')) FROM pg_replication_slots";
 
 typedef struct Restart {
     Cluster live; /* with the options that its server runs with */
@@ -72,6 +78,48 @@ static void check_memory(Restart *restart)
         fail(restart, &cause);
     }
     buf_free(&pages);
+}
+
+/* Nor has the trial's cluster a slot.  From 19 logical decoding is turned on as it is needed. */
+static void check_slots(Restart *restart)
+{
+    uint64_t slots = rows_number(&restart->state, 0, SLOTS);
+    const char *level = slots ? setting(restart, "wal_level") : NULL;
+    const char *room = slots ? setting(restart, "max_replication_slots") : NULL;
+    Error cause = {0};
+
+    if (room != NULL && strtoull(room, NULL, 10) < slots) {
+        error_set(&cause, "max_replication_slots is set too low for its slots");
+        fail(restart, &cause);
+    }
+    if (text_is(level, "minimal") ||
+        (text_is(level, "replica") && rows_number(&restart->state, 0, LOGICAL_SLOTS) > 0 &&
+         !major_has(datadir_major(restart->live.datadir), FEATURE_DECODING_ON_DEMAND))) {
+        error_set(&cause, "wal_level is set too low for its slots");
+        fail(restart, &cause);
+    }
+}
+
+/* Nor does the trial's server write anywhere outside.  Only the log's directory is ever created. */
+static void check_outputs(Restart *restart)
+{
+    Arena *arena = &restart->arena;
+    const char *name = text_is(setting(restart, "logging_collector"), "on")
+                           ? setting(restart, "log_directory")
+                           : NULL;
+    const char *logs = name ? path_from(arena, restart->live.datadir, name) : NULL;
+    const char *sockets = setting(restart, "unix_socket_directories");
+    Error cause = {0};
+
+    if (logs != NULL && access(file_exists(logs) ? logs : path_directory(arena, logs), W_OK) != 0) {
+        error_file(&cause, "write to log_directory", logs);
+        fail(restart, &cause);
+    }
+    if (text_starts_with(sockets, "/") && strchr(sockets, ',') == NULL &&
+        access(sockets, W_OK) != 0) {
+        error_file(&cause, "write to unix_socket_directories", sockets);
+        fail(restart, &cause);
+    }
 }
 
 static void check_directory(Restart *restart)
@@ -121,12 +169,15 @@ static bool try_copy(Restart *restart, Config *config, Error *error)
 {
     Cluster copy = {.bindir = restart->live.bindir};
     time_t since = time(NULL) - 1;
+    Control control = {0};
     Report unheard;
     Error cause = {0};
 
     report_init(&unheard, restart->report->settings);
 
-    bool ok = trial_create(&copy, restart->private_directory, &restart->arena, error) &&
+    bool ok = control_read(&control, restart->live.bindir, restart->live.datadir, error) &&
+              trial_create(&copy, control.wal_segment_bytes, restart->private_directory,
+                           &restart->arena, error) &&
               config_paths_move(config, copy.datadir, &unheard, error) &&
               config_store(&config->tree, copy.datadir, &unheard, error);
     copy.options = arena_format(
@@ -144,6 +195,7 @@ static bool try_copy(Restart *restart, Config *config, Error *error)
     }
     trial_clean_up(restart->private_directory, since);
     report_free(&unheard);
+    control_free(&control);
     return ok;
 }
 
@@ -158,6 +210,8 @@ static bool check_files(Restart *restart, Error *error)
         return true;
     }
     check_memory(restart);
+    check_slots(restart);
+    check_outputs(restart);
 
     bool ok = config_read(&config, live, live->datadir, error) &&
               (is_proven(restart, &config) || try_copy(restart, &config, error));

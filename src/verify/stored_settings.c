@@ -13,7 +13,7 @@ enum {
 
 /*
  * Only a value that is not free text is judged, since text may be a secret.  "role" comes with its
- * value if it takes the superuser's rights from the restore.
+ * value if it takes the superuser's rights from the restore, and the superuser's own does not win.
  */
 #define PARAMETER_OF(item) "split_part(" item ", '=', 1)"
 #define VALUE_OF(item) "substr(" item ", strpos(" item ", '=') + 1)"
@@ -30,6 +30,8 @@ const char stored_settings_of_cluster[] =
     " ELSE concat('ROLE ', quote_ident(rolname), ' IN DATABASE ' || quote_ident(datname)) END, "
     PARAMETER_OF("item") ", CASE WHEN " IS_PLAIN("item") " OR item ~ '^role=' AND setrole IN (0, 10)"
     " AND " VALUE_OF("item") " IN (SELECT concat(rolname) FROM pg_roles WHERE NOT rolsuper)"
+    " AND NOT EXISTS (SELECT 1 FROM pg_db_role_setting o, unnest(o.setconfig) other WHERE s.setrole = 0"
+    " AND o.setrole = 10 AND o.setdatabase IN (0, s.setdatabase) AND other ~ '^role=')"
     " THEN " VALUE_OF("item") " END"
     " FROM (SELECT setrole, setdatabase, unnest(setconfig) AS item FROM pg_db_role_setting) s"
     " LEFT JOIN pg_roles r ON r.oid = setrole LEFT JOIN pg_database d ON d.oid = setdatabase"
