@@ -9,10 +9,12 @@ MAINTAINER ?= The pg_hoist project <maintainers@pg-hoist.invalid>
 # The last commit's time, which every file of a tarball has.
 SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c %Y Makefile)
 
-PACKAGES := libpq libuv zlib liblz4 libzstd jansson
+PACKAGES := libpq libuv zlib liblz4 libzstd jansson libarchive
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wmissing-prototypes \
 	-Wstrict-prototypes -Wvla -Wno-unused-parameter
+# Else a library would call a function of ours that has the name of one of its own, as archive_free does.
+VISIBILITY := -fvisibility=hidden
 HOIST_CPPFLAGS = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DPG_HOIST_VERSION='"$(VERSION)"' \
 	-Iinclude $(shell pkg-config --cflags $(PACKAGES))
 LIBS = $(shell pkg-config --libs $(PACKAGES))
@@ -43,7 +45,7 @@ all: $(BUILD)/pg_hoist $(BUILD)/pg_hoist.1
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
-	$(CC) $(HOIST_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(HOIST_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(VISIBILITY) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 $(BUILD)/pg_hoist: $(OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
@@ -53,6 +55,7 @@ $(BUILD)/pg_hoist.1: $(BUILD)/pg_hoist docs/pg_hoist.1.in scripts/package/man.sh
 	mv $@.part $@
 
 $(BUILD)/regress/%.o: WARNINGS := -Wall
+$(BUILD)/regress/%.o: VISIBILITY :=
 
 $(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(LIBRARY)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) -lcmocka
@@ -122,7 +125,7 @@ test-slow: all
 
 # The tests of upgrades that use the default pair, with 19 as the new major.
 test-19: all
-	PG_HOIST_PAIR=15-19 $(PYTEST) regress/upgrade regress/wrap regress/rehearse
+	PG_HOIST_PAIR=15-19 $(PYTEST) regress/upgrade regress/wrap regress/rehearse regress/cutover
 
 SEEDS ?= 1-200
 soak: all

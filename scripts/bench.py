@@ -10,12 +10,13 @@ import platform
 import re
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import majors
 from harness.cluster import discard
+from harness.cutover import measure_by_hand, measure_cutover, measure_standbys
 from harness.health import verify
 from harness.measure import Measurement, measure
 from harness.process import CHECKOUT, HarnessError, scratch_dir
@@ -33,6 +34,8 @@ VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "no-shortcuts": ("hoist", ["--no-shortcuts"]),
     "stage": ("hoist", []),
     "stage-ddl": ("hoist", []),
+    "stage-kit": ("hoist", []),
+    "cutover": ("hoist", []),
     "stage-swap": ("hoist", ["--swap"]),
     "stock-swap": ("stock", ["--swap"]),
 }
@@ -70,12 +73,15 @@ TARGETS: dict[Case, dict[tuple[str, str], float]] = {
     Case("serial", 1): {("hoist", "total"): 1 / 1.1},
     Case("serial", 16000): {("hoist", "total"): 1.7, ("hoist", "restore"): 2,
                             ("wrap", "total"): 1.3, ("stage", "total"): 5,
-                            ("stage", "restore"): 10},
+                            ("stage", "restore"): 10, ("cutover", "outage"): 5},
     Case("tenants", 10000): {("hoist", "total"): 6, ("stage", "total"): 20,
-                             ("stage", "restore"): 10, ("stage-ddl", "total"): 12},
-    Case("tenants", 10000, 17): {("hoist", "total"): 1.5, ("stage", "total"): 6},
+                             ("stage", "restore"): 10, ("stage-ddl", "total"): 12,
+                             ("cutover", "outage"): 10, ("stage-kit", "total"): 16},
+    Case("tenants", 10000, 17): {("hoist", "total"): 1.5, ("stage", "total"): 6,
+                                 ("cutover", "outage"): 6},
     Case("partitions", 8000): {("hoist", "total"): 3, ("stage", "total"): 5,
-                               ("stage", "restore"): 10, ("stage-ddl", "total"): 12},
+                               ("stage", "restore"): 10, ("stage-ddl", "total"): 12,
+                               ("cutover", "outage"): 10},
     Case("hub", 5000): {("hoist", "total"): 2.8},
     Case("linked", 4000): {("hoist", "total"): 2},
     Case("blobs", 500000): {("hoist", "total"): 8},
@@ -95,6 +101,9 @@ MOST_GROWTH = 2.3
 # With no DDL: a staged run against pg_upgrade's own steps, and a second rehearsal against the first.
 MOST_OVER_OWN_STEPS = 1.4
 MOST_OF_FIRST_REHEARSAL = 0.2
+MOST_ERROR_OF_ESTIMATE = 0.3
+# A standby kit against the rest of the run, and against the rsync method.
+MOST_KIT_SHARES = 0.25, 0.5
 DEFAULT_CASES = [size for case in TARGETS for size in (
     [case.half, case] if case.shape in DOUBLED and case.n > 1 and case.new == 18 else [case])]
 
@@ -155,6 +164,11 @@ class Bench:
         self.expected[CLUSTER_WIDE, "pg_control"] = dataclasses.replace(control, lines=tuple(
             f"{name}{DEFAULT_LOCKS}" if line.startswith(name) else line for line in control.lines))
 
+    def method(self, variant: str) -> Callable[[Upgrade], Measurement]:
+        if variant == "stock" and "cutover" in self.variants() and not self.options.verify:
+            return measure_by_hand
+        return {"cutover": measure_cutover, "stage-kit": measure_standbys}.get(variant, measure)
+
     def run_once(self, variant: str, compare: bool) -> Measurement:
         while True:
             root = scratch_dir(f"run-{variant}-", self.store.root)
@@ -167,7 +181,7 @@ class Bench:
                 # Otherwise pg_upgrade's own sync would pay for writing out the copy.
                 os.sync()
                 try:
-                    result = dataclasses.replace(measure(upgrade), **estimates)
+                    result = dataclasses.replace(self.method(variant)(upgrade), **estimates)
                 except HarnessError:
                     if variant != "stock" or not self.raise_locks(upgrade):
                         raise
@@ -175,9 +189,10 @@ class Bench:
                     continue
                 note(f"  {variant}: dump {result.dump:.1f} s, restore {result.restore:.1f} s, "
                      f"total {result.total:.1f} s, own steps {result.own_steps:.1f} s",
+                     *[f"outage {result.outage:.1f} s"] * (result.outage > 0),
                      *(f"{name} {value:.1f} s" for name, value in estimates.items()))
-                # The writes after staging make that cluster differ from stock's.
-                if compare and "stage" not in variant and "swap" not in variant:
+                # Writes make a cluster differ from stock's.
+                if compare and not re.search("stage|swap|cutover", variant):
                     self.compare(upgrade)
                 return result
             finally:
@@ -196,7 +211,7 @@ class Bench:
         results: Results = {variant: [] for variant in self.variants()}
         for number in range(self.options.runs):
             for variant, runs in results.items():
-                if number < self.options.slow_runs or not re.search("stock|stage", variant):
+                if number < self.options.slow_runs or not re.search("stock|stage|cutover", variant):
                     runs.append(self.run_once(variant, self.options.verify and number == 0))
         return results
 
@@ -239,7 +254,8 @@ def table_rows(case: Case, results: Results) -> Iterator[list[str]]:
     for variant, runs in results.items():
         ratios = {phase: statistics.median(seconds(results["stock"], phase))
                   / statistics.median(seconds(runs, phase))
-                  for phase in ("restore", "total") if variant != "stock" and "stock" in results}
+                  for phase in ("restore", "total", "outage")
+                  if variant != "stock" and "stock" in results and any(seconds(runs, phase))}
         verdicts = [f"{phase} {least:.3g}x {'met' if ratios[phase] >= least else '**missed**'}"
                     for (whose, phase), least in TARGETS.get(case, {}).items()
                     if whose == variant and ratios]
@@ -286,6 +302,33 @@ def print_staged(measured: dict[Case, Results]) -> None:
             cells.append(f"{above:.1f} / {below:.1f} = {above / below:.2f}, {most} "
                          + ("met" if above / below <= most else "**missed**"))
         print(f"| {case.shape} | {case.n:,} | {case.new} | {' | '.join(cells)} |")
+
+
+def print_outages(measured: dict[Case, Results]) -> None:
+    if cut := {case: results for case, results in measured.items()
+               if {"stock", "cutover"} <= results.keys()}:
+        print("\n| Shape | n | New | Outage by hand | With cutover | Gain | Printed estimate |")
+        print("|---|--:|--:|--:|--:|--:|---|")
+    for case, results in cut.items():
+        by_hand, outage, expected = (
+            statistics.median(seconds(results[variant], field)) for variant, field in
+            (("stock", "outage"), ("cutover", "outage"), ("cutover", "staged_estimate")))
+        close = abs(expected / outage - 1) <= MOST_ERROR_OF_ESTIMATE
+        print(f"| {case.shape} | {case.n:,} | {case.new} | {by_hand:.1f} | {outage:.1f} "
+              f"| {by_hand / outage:.1f}x | {expected:.1f}, {'met' if close else '**missed**'} |")
+
+
+def print_kits(measured: dict[Case, Results]) -> None:
+    if kits := {case: results["stage-kit"] for case, results in measured.items()
+                if "stage-kit" in results}:
+        print("\n| Shape | n | New | Kit | Kit / rest of the run | Kit / rsync |")
+        print("|---|--:|--:|--:|---|---|")
+    for case, runs in kits.items():
+        kit, total, rsync = (statistics.median(seconds(runs, field))
+                             for field in ("kit", "total", "rsync"))
+        cells = [f"{kit:.1f} / {whole:.1f}, {most} {'met' if kit <= most * whole else '**missed**'}"
+                 for whole, most in zip((total - kit, rsync), MOST_KIT_SHARES)]
+        print(f"| {case.shape} | {case.n:,} | {case.new} | {kit:.1f} | {' | '.join(cells)} |")
 
 
 def parse_options() -> argparse.Namespace:
@@ -336,6 +379,8 @@ def main() -> None:
             print_table([row for each in measured.items() for row in table_rows(*each)], options)
             print_growth(measured)
             print_staged(measured)
+            print_outages(measured)
+            print_kits(measured)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,11 @@ from pathlib import Path
 # A folder includes only itself and folders on later lines.
 LAYERS = """
     cli
+    cutover
     upgrade rehearse restore
     standin
     engine
-    stage verify data
+    stage verify data kit
     replay cluster
     io shortcut
     plan report

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Upgrade one generated cluster with pg_upgrade and with pg_hoist, and compare the results."""
+"""Upgrade one generated cluster with pg_upgrade and with pg_hoist, and cut over under load."""
 
 import argparse
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness import majors
 from harness.cluster import discard
+from harness.cutover import measure_cutover
 from harness.health import verify
 from harness.measure import Measurement, measure
 from harness.process import HarnessError, scratch_dir
@@ -41,11 +42,16 @@ def demo(root: Path, tables: int, jobs: int) -> None:
     say("Comparing the dumps, catalogs and rows; running pg_amcheck, VACUUM and writes")
     verify(hoist.new, take_snapshot(stock.new))
 
+    say("Cutting a third copy over with pg_hoist cutover, while a client commits every 10 ms")
+    cutover = measure_cutover(store.prepare(source, old, new, root / "cutover", "hoist", ["--link"],
+                                            jobs, sync=True))
+
     say(f"\n{'':12}{'dump':>9}{'restore':>9}{'total':>9}")
     for name, result in (("pg_upgrade", stock_time), ("pg_hoist", hoist_time)):
         say(f"{name:12}{result.dump:7.1f} s{result.restore:7.1f} s{result.total:7.1f} s")
     say(f"\nThe two clusters agree. pg_hoist was {stock_time.total / hoist_time.total:.1f}x "
         "as fast.")
+    say(f"In the cutover the client lost no commit, and saw an outage of {cutover.outage:.1f} s.")
 
 
 def main() -> None:

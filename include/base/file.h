@@ -8,10 +8,15 @@ bool file_write_all(int fd, const void *bytes, size_t length) MUST_CHECK;
 
 /* Appends the whole file to "out". */
 bool file_read(const char *path, Buf *out) MUST_CHECK;
+bool file_read_from(const char *path, uint64_t offset, Buf *out) MUST_CHECK;
 bool file_read_in(const char *directory, const char *name, Buf *out) MUST_CHECK;
 
 /* Creates or replaces a file through a rename, so that no reader sees half of it. */
 bool file_replace(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
+
+/* These two wait until a power cut can no longer undo them. */
+bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
+bool file_rename_durably(const char *from, const char *to, Error *error) MUST_CHECK;
 
 /* Appends to a log.  A log that cannot be written is not worth failing for. */
 void file_append(const char *path, Span content);

@@ -36,9 +36,10 @@ typedef enum Feature {
     FEATURE_PARTITIONED_NOT_VALID, /* a partitioned table's foreign key may be NOT VALID */
     FEATURE_PARTITIONS,
     FEATURE_POLICIES,
-    FEATURE_RANGE_STATISTICS,  /* pg_stats shows them */
-    FEATURE_SEQUENCE_CATALOG,  /* a sequence's own row holds only its state */
-    FEATURE_SHORTEST_FLOATS,   /* in their text */
+    FEATURE_RANGE_STATISTICS, /* pg_stats shows them */
+    FEATURE_SEQUENCE_CATALOG, /* a sequence's own row holds only its state */
+    FEATURE_SHORTEST_FLOATS,  /* in their text */
+    FEATURE_STATISTICS_COLLATIONS,
     FEATURE_UNKNOWN_ROW_COUNT, /* reltuples is -1 for that, and no longer 0 */
     FEATURE_UNLOGGED_SEQUENCES,
     FEATURE_WIDE_MULTIXACT_OFFSETS,

@@ -33,11 +33,21 @@ typedef struct Settings {
     uint64_t spool_mb;
     bool shortcuts;
     bool pipeline;
+    bool carry_statistics;
     ProgressStyle progress;
     VerifyMode verify;
     const char *report;
     const char *trace;
     const char *stage;
+    const char *standby_kit;
+
+    /* Of a cutover.  The commands are shell text, or NULL. */
+    uint64_t timeout; /* in seconds */
+    const char *pause_command;
+    const char *stop_command;
+    const char *start_command;
+    const char *resume_command;
+    const char *restart_old_command;
 } Settings;
 
 #endif

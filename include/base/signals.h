@@ -26,6 +26,9 @@ bool signals_check(Error *error) MUST_CHECK;
 /* Returns a pending one, which then no longer is; or 0. */
 int signals_take(void);
 
+/* After they were ignored: SIGINT and SIGTERM stay pending again. */
+void signals_catch(void);
+
 /* Gives all of them SIG_IGN or SIG_DFL, and unblocks them. */
 void signals_release(const sigset_t *signals, void (*action)(int));
 

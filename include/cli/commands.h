@@ -1,9 +1,10 @@
-/* The commands, one file each. */
+/* The commands. */
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
 #include "base/settings.h"
 #include "cli/options.h"
+#include "upgrade/run.h"
 
 typedef struct Invocation {
     const char *program; /* argv[0] */
@@ -19,6 +20,20 @@ int command_wrap(Invocation *invocation);
 int command_plan(Invocation *invocation);
 int command_restore(Invocation *invocation);
 int command_rehearse(Invocation *invocation);
+int command_cutover(Invocation *invocation);
+int command_status(Invocation *invocation);
+int command_rollback(Invocation *invocation);
+int command_standby(Invocation *invocation);
+
+/*
+ * For a run that creates the new cluster if need be, and cannot be left to stock: "who" names what
+ * asks for that.  The caller frees the arguments.
+ */
+bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *spec) MUST_CHECK;
+
+/* Each sets the error if it returns false. */
+bool command_refuse_root(Invocation *invocation, const char *name) MUST_CHECK;
+bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluster *new) MUST_CHECK;
 
 /* Appends what the real pg_upgrade says its version is.  False if it cannot be found or run. */
 bool command_real_version(Invocation *invocation, Buf *out);

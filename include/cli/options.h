@@ -11,9 +11,14 @@ typedef enum Command {
     COMMAND_PLAN = 1 << 2,
     COMMAND_REHEARSE = 1 << 3,
     COMMAND_RESTORE = 1 << 4,
+    COMMAND_CUTOVER = 1 << 5,
+    COMMAND_STATUS = 1 << 6,
+    COMMAND_ROLLBACK = 1 << 7,
+    COMMAND_STANDBY = 1 << 8,
 } Command;
 
-#define COMMANDS_OF_CLUSTERS (COMMAND_UPGRADE | COMMAND_REHEARSE)
+#define COMMANDS_UPGRADING (COMMAND_UPGRADE | COMMAND_CUTOVER)
+#define COMMANDS_OF_CLUSTERS (COMMANDS_UPGRADING | COMMAND_REHEARSE)
 #define COMMANDS_CONFIGURED (COMMANDS_OF_CLUSTERS | COMMAND_RESTORE)
 
 typedef enum OptionId {
@@ -54,6 +59,16 @@ typedef enum OptionId {
     OPTION_INITDB,
     OPTION_COPY_CONFIG,
     OPTION_WALDIR,
+    OPTION_CARRY_STATISTICS,
+    OPTION_STANDBY_KIT,
+    OPTION_KIT,
+    OPTION_NO_REHEARSAL,
+    OPTION_PAUSE_COMMAND,
+    OPTION_STOP_COMMAND,
+    OPTION_START_COMMAND,
+    OPTION_RESUME_COMMAND,
+    OPTION_RESTART_OLD_COMMAND,
+    OPTION_TIMEOUT,
     OPTION_CONFIG,
     OPTION_PROGRESS,
     OPTION_REPORT,
@@ -93,6 +108,9 @@ typedef struct Options {
 void options_parse(Options *options, Command command, char *const *arguments);
 Transfer options_transfer(const Options *options);
 void options_free(Options *options);
+
+/* The long one, without its dashes. */
+const char *options_name(OptionId id);
 
 /* Appends a line for each of the command's options. */
 void options_describe(Command command, Buf *out);

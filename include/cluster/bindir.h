@@ -38,6 +38,9 @@ const char *bindir_find_pg_upgrade(Arena *arena, const char *directory);
 /* The first directory in PATH with a real pg_upgrade, symbolic links resolved; or NULL. */
 const char *bindir_search_path(Arena *arena);
 
+/* Such as "18.1", in the arena; empty if the programs do not tell. */
+const char *bindir_version(Arena *arena, const char *directory) NEVER_NULL;
+
 /* The major of the directory's programs, or 0. */
 Major bindir_major(const char *directory);
 

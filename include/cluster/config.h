@@ -5,6 +5,8 @@
 #include "cluster/cluster.h"
 #include "cluster/config_tree.h"
 
+#define CONFIG_AUTOMATIC "postgresql.auto.conf"
+
 /* A line that sets a parameter. */
 typedef struct ConfigLine {
     ConfigFile *file;
@@ -24,6 +26,9 @@ typedef struct Config {
  */
 bool config_read(Config *config, const Cluster *reader, const char *datadir,
                  Error *error) MUST_CHECK;
+
+/* Before 12: takes in recovery.conf, whose settings later majors have among the others. */
+bool config_add_recovery(Config *config, Error *error) MUST_CHECK;
 
 /* The line that has the last word on a parameter, or NULL. */
 const ConfigLine *config_find(const Config *config, const char *name);

@@ -12,6 +12,7 @@ typedef struct ConfigCopy {
     const Identity *identity; /* the old cluster's */
     const char *private_directory;
     Report *report; /* gets each change */
+    bool proven;    /* the old cluster is of the new version, and has started with these files */
 } ConfigCopy;
 
 /* Translates and writes the files, and proves that the new server starts with them. */

@@ -53,6 +53,9 @@ bool config_tree_take(ConfigTree *tree, const char *source, const char **target,
 /* The part of a path below the directory, under either of that one's names; or NULL. */
 const char *config_tree_below(ConfigTree *tree, const char *path, const char *directory);
 
+/* Reads a line of CONFIG_SETTINGS.  Only for a file that no server can be asked about. */
+bool config_tree_read_setting(Arena *arena, Span line, const char **name, const char **value);
+
 /* Cuts the next word of a line of CONFIG_RULES off "rest", with its quotes. */
 bool config_tree_next_word(Span *rest, Span *word);
 

@@ -8,6 +8,7 @@
 typedef struct Control {
     const char *bindir;
     const char *datadir;
+    const char *text;     /* all that it says */
     const char *counters; /* pg_controldata's lines for them */
     bool shut_down;
     bool standby; /* one that was shut down cleanly */
@@ -22,6 +23,19 @@ bool control_read(Control *control, const char *bindir, const char *datadir,
 
 /* Whether no object has ever been created in the cluster since initdb. */
 bool control_is_pristine(const Control *control);
+
+#define CONTROL_SYSTEM "Database system identifier:"
+#define CONTROL_CHECKPOINT "Latest checkpoint location:"
+#define CONTROL_TIMELINE "Latest checkpoint's TimeLineID:"
+#define CONTROL_SEGMENT "Latest checkpoint's REDO WAL file:"
+#define CONTROL_RECOVERY_POINT "Minimum recovery ending location:"
+
+/* No major's checkpoint record is longer, with its header and its padding. */
+#define CONTROL_CHECKPOINT_BYTES 128
+
+/* What follows one of those labels: as text in the arena, or as a position in the WAL. */
+const char *control_value(const Control *control, const char *label, Arena *arena) NEVER_NULL;
+uint64_t control_position(const Control *control, const char *label);
 
 uint32_t control_next_xid(const Control *control);
 uint32_t control_next_multixact(const Control *control);

@@ -5,6 +5,15 @@
 #include "base/error.h"
 #include "base/major.h"
 
+#define DEFAULT_TABLESPACE 1663
+
+/*
+ * Keeps any other pg_hoist out of the directory, waiting so long for one to end.  The lock dies
+ * with the last process that has "fd" open.  The caller closes it unless it is negative.
+ */
+bool datadir_lock(const char *datadir, double seconds, int *fd, Error *error) MUST_CHECK;
+bool datadir_is_locked(const char *datadir);
+
 /* The data directory, which a configuration-only directory is not; or NULL. */
 char *datadir_find(Arena *arena, const char *bindir, const char *directory);
 

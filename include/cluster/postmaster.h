@@ -9,9 +9,22 @@
 /* Fills in a NULL host and a NULL port, in the arena.  False if no server has a pid file there. */
 bool postmaster_find_endpoint(Arena *arena, const char *datadir, Endpoint *endpoint);
 
+/* The running server's process, or 0. */
+int postmaster_process(const char *datadir);
+
 bool postmaster_is_running(const char *datadir);
 
-/* The options of the server's last start but for -D, as shell text in the arena. */
+/* Before 10 the pid file does not tell, and these are false. */
+bool postmaster_is_starting(const char *datadir);
+bool postmaster_is_stopping(const char *datadir);
+
+/* Whether the options of the last start have that text in them. */
+bool postmaster_has_option(const char *datadir, const char *text);
+
+/* Adds the arguments of the server's last start. */
+void postmaster_arguments(const char *datadir, Args *out);
+
+/* The same but for -D, as shell text in the arena. */
 const char *postmaster_options(Arena *arena, const char *datadir) NEVER_NULL;
 
 /* Whether it takes connections.  Before 10 the pid file does not tell, and this is false. */

@@ -57,6 +57,8 @@ typedef struct Database {
     bool unstaged; /* its adoption has failed */
     Buf digest;    /* for a stage that is being built; empty if none belongs to the dump */
 
+    Buf files; /* for a standby kit: the rows of transferred_classify() */
+
     bool restored;
     bool incomplete; /* some object has been left out */
     Differences

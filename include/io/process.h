@@ -54,9 +54,27 @@ bool process_capture(char *const *arguments, char *const *environment, Buf *outp
 bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output,
                               Error *error) MUST_CHECK;
 
-/* The same for a server, which gets SIGTERM once it has printed that text. */
-bool process_capture_until(char *const *arguments, const char *text, Buf *output,
-                           Error *error) MUST_CHECK;
+typedef struct CaptureTick {
+    void (*call)(void *context); /* many times a second while the program runs; or NULL */
+    void *context;
+} CaptureTick;
+
+/* All zeroes is a program that is simply waited for. */
+typedef struct CaptureOptions {
+    char *const *environment;
+    const char *name; /* in messages, if not the program's own */
+    bool own_session;
+    CaptureTick tick;
+
+    /* Reasons to send it SIGTERM.  Only the last is no failure. */
+    bool interruptible;
+    uint64_t seconds;
+    const char *until; /* it has printed this */
+} CaptureOptions;
+
+/* The general form of the two above. */
+bool process_run(char *const *arguments, CaptureOptions options, Buf *output,
+                 Error *error) MUST_CHECK;
 
 /* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
 void process_set_variable(Args *environment, const char *name, const char *value);
@@ -66,6 +84,9 @@ bool process_error(Error *error, const char *program, int status);
 
 /* False for a zombie too. */
 bool process_is_alive(int pid);
+
+/* Whether that is its working directory, as a data directory is for a server's processes. */
+bool process_works_in(int pid, const char *directory);
 
 /* In bytes; 0 if the system does not tell. */
 uint64_t process_private_memory(int pid);

@@ -30,6 +30,9 @@ bool query_copy(const Endpoint *endpoint, const char *database, const char *sql,
 /* Whether a server is there, even one that would refuse the connection. */
 bool query_is_answered(const Endpoint *endpoint);
 
+/* Whether it takes connections, be it only with a password. */
+bool query_is_accepted(const Endpoint *endpoint);
+
 const char *rows_text(const Rows *rows, size_t row, size_t column);
 uint64_t rows_number(const Rows *rows, size_t row, size_t column);
 void rows_free(Rows *rows);

@@ -12,7 +12,8 @@ typedef struct RehearsalSpec {
     const char *new_datadir; /* a rehearsal looks only at its file system, and may have NULL */
     const char *new_options;
     Transfer transfer;
-    bool copy_config;
+    const Cluster *configured_like; /* whose configuration the scratch cluster gets; or NULL */
+    bool for_cutover; /* which has checked the surroundings, and has a summary of its own */
     Settings settings;
 } RehearsalSpec;
 

@@ -93,8 +93,15 @@ typedef struct Report {
     VEC(FailureReport) warnings;
     VEC(ChangeReport) changes;
     size_t differences; /* that --verify=warn has let pass */
+    bool kit_written;
     bool is_rehearsal;
     RehearsalReport rehearsal;
+
+    bool is_cutover;
+    Interval outage;
+    double expected_outage; /* 0 without a rehearsal */
+    const char *serving;    /* "old", "new" or NULL */
+
     Arena arena;
 } Report;
 
@@ -110,6 +117,10 @@ void report_warn(Report *report, const char *database, const Error *warning);
 
 /* A warning of something to do after the upgrade. */
 void report_warn_for_later(Report *report, const char *database, const Error *warning);
+
+/* Records, without printing them, the failures, warnings and changes of another report. */
+void report_take_findings(Report *report, const Report *other);
+void report_keep_finding(Report *report, FailureReport finding, bool is_failure);
 
 /* The strings are copied. */
 void report_add_change(Report *report, ChangeReport change);

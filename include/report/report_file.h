@@ -2,6 +2,7 @@
 #ifndef REPORT_REPORT_FILE_H
 #define REPORT_REPORT_FILE_H
 
+#include "base/json.h"
 #include "report/report.h"
 
 /*
@@ -15,5 +16,19 @@ bool report_write(Report *report, const Error *failure, Error *error) MUST_CHECK
 
 /* For a command that fails before it has begun, so that no earlier "ok" survives it. */
 void report_refusal(const Settings *settings, const Error *failure);
+
+/* For a command whose report is not a run's.  It takes over the object, and adds the format. */
+bool report_write_json(const char *path, json_t *object, Error *error) MUST_CHECK;
+
+/* How many databases a rehearsal staged anew or mended, and could not stage. */
+typedef struct RehearsalSummary {
+    size_t changed;
+    size_t unstaged;
+} RehearsalSummary;
+
+/* Takes over the figures and failures of a rehearsal's file.  False, with its error, if it failed.
+ */
+bool report_take_rehearsal(Report *report, const char *path, RehearsalSummary *summary,
+                           Error *error) MUST_CHECK;
 
 #endif

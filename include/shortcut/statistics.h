@@ -8,21 +8,16 @@
 #ifndef SHORTCUT_STATISTICS_H
 #define SHORTCUT_STATISTICS_H
 
-#include "base/buf.h"
 #include "base/major.h"
-
-#define STATISTICS_OF_TABLE_COLUMNS 'T'
-#define STATISTICS_OF_INDEX_COLUMNS 'I'
-#define STATISTICS_EXTENDED 'E'
-#define STATISTICS_OF_RELATIONS 'R'
+#include "shortcut/statistics_rows.h"
 
 /* Appends the queries for the old server.  "dumped" selects, as (oid), the dumped relations. */
-void statistics_export(Major old_major, const char *dumped, Buf *out);
+void statistics_export(Major old_major, Major new_major, const char *dumped, Buf *out);
 
 /* The same for extended statistics, which only a new major with FEATURE_EXTENDED_TRANSFER takes. */
 void statistics_export_extended(Major old_major, const char *dumped, Buf *out);
 
 /* Appends the statement that imports these rows, which are lines of one section. */
-void statistics_import(Major old_major, char section, Span rows, Buf *out);
+void statistics_import(Major old_major, Major new_major, char section, Span rows, Buf *out);
 
 #endif

@@ -5,12 +5,19 @@
 #ifndef STAGE_TRANSFERRED_H
 #define STAGE_TRANSFERRED_H
 
+#include "base/major.h"
 #include "base/map.h"
 #include "io/query.h"
 
 /* Replaces "files" with a row for each of one restored database. */
 bool transferred_list(const Endpoint *endpoint, const char *database, Rows *files,
                       Error *error) MUST_CHECK;
+
+/*
+ * Appends a query with a row for each relation that has a file: whether that is transferred, its
+ * tablespace, its database and its number.
+ */
+void transferred_classify(Major old_major, Major new_major, Buf *out);
 
 /* Relative to the data directory. */
 const char *transferred_path(const Rows *files, size_t row);

@@ -9,6 +9,9 @@
 /* After a success: prints where the time went, and what to do next. */
 void advice_summarize(const RunContext *context, const Report *report);
 
+/* Only the first of those. */
+void advice_summarize_times(const Report *report);
+
 /* What the files said of the clusters before this run touched either. */
 typedef struct PriorState {
     bool old_disabled; /* by an earlier upgrade */

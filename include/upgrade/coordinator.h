@@ -31,7 +31,7 @@ typedef struct Waiter {
 
 typedef struct Coordinator {
     /* Set by the caller before coordinator_open(). */
-    const RunContext *context;
+    RunContext *context;
     const Settings *settings;
 
     /* At most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
@@ -40,6 +40,7 @@ typedef struct Coordinator {
     /* For the caller to read. */
     bool new_cluster_changed; /* it has passed pg_upgrade's checks */
     bool restored;            /* the last restore has been answered */
+    Buf files;                /* of all databases, for a standby kit; the caller frees it */
 
     Engine engine;
     Channel *channel;

@@ -3,6 +3,7 @@
 #define UPGRADE_RUN_H
 
 #include "base/settings.h"
+#include "report/report.h"
 #include "upgrade/run_context.h"
 
 /* Set for pg_upgrade, in case that is a script which calls pg_hoist. */
@@ -20,5 +21,11 @@ typedef struct RunSpec {
 
 /* Returns the exit status, having printed whatever there is to say. */
 int run_upgrade(RunSpec *spec);
+
+/*
+ * The same as a part of a cutover, which holds the old cluster's lock and has the signals blocked.
+ * The error is left to it, without advice, and a signal that has stopped the run stays pending.
+ */
+bool run_upgrade_within(RunSpec *spec, Report *report, Error *error) MUST_CHECK;
 
 #endif

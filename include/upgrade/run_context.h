@@ -7,6 +7,7 @@
 #include "base/major.h"
 #include "base/settings.h"
 #include "cluster/cluster.h"
+#include "cluster/record.h"
 
 typedef struct RunContext {
     /* Set by the caller.  Paths are absolute; a data directory is NULL if it was not found. */
@@ -21,6 +22,8 @@ typedef struct RunContext {
     bool sync_method_given;
     bool copy_config;
     const char *waldir; /* or NULL */
+    bool supervised;    /* the caller holds the lock and the signals, and tells the result */
+    Record record;      /* unless the caller has prepared it, run_context_open() does */
 
     /* Set by run_context_open(). */
     time_t started;
@@ -46,8 +49,12 @@ void run_context_close(RunContext *context);
 /* Appends text in which every temporary path is what stock pg_upgrade would have used. */
 void run_context_hide_paths(const RunContext *context, Span text, Buf *out);
 
-/* Appends the options for each of pg_upgrade's starts of the new server. */
-bool run_context_new_options(const RunContext *context, Buf *out, Error *error) MUST_CHECK;
+/* Records the step, which for the first two is only for "status" and "rollback" to know. */
+bool run_context_record(RunContext *context, RecordStep step, Error *error) MUST_CHECK;
+
+/* Appends the options for each of pg_upgrade's starts of the old server and of the new. */
+bool run_context_server_options(const RunContext *context, Buf *old, Buf *new,
+                                Error *error) MUST_CHECK;
 
 /* Whether the old server runs, or pg_upgrade has started it in this run anyway. */
 bool run_context_has_started_old(const RunContext *context);

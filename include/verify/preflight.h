@@ -13,6 +13,7 @@ typedef struct Preflight {
     const Cluster *new; /* it is asked only if its "datadir" is set, and must then be unused */
     const char *target; /* the new data directory, which need not exist; or NULL */
     Transfer transfer;
+    bool recreates_slots; /* the physical ones */
     const char *private_directory;
     Report *report;
 

@@ -133,7 +133,8 @@ def test_help_manual_and_sample_are_in_step(store: Store, settle: Settle, workdi
         return (CHECKOUT / "docs" / name).read_text()
 
     helps = {command: Command([store.pg_hoist(), command, "--help"], workdir).run().stdout
-             for command in ("upgrade", "rehearse", "wrap", "plan", "restore")}
+             for command in ("upgrade", "rehearse", "wrap", "plan", "restore", "cutover",
+                             "status", "rollback", "standby")}
     keys = set(re.findall(r"^  (\w+) +(PG_HOIST_\w+)$", "".join(helps.values()), re.M))
     assert len(keys) > 5
     assert set(re.findall(r"^\| `(\w+)` \| `(PG_HOIST_\w+)`", page("configuration.md"),
@@ -145,7 +146,8 @@ def test_help_manual_and_sample_are_in_step(store: Store, settle: Settle, workdi
     options = {command: set(re.findall(r"^  (?:-.,|   ) (--[\w-]+)", text, re.M))
                for command, text in helps.items()}
     for command, listed in options.items():
-        manual = page("restore.md" if command == "restore" else "usage.md")
+        manual = page("restore.md") if command == "restore" else "".join(
+            map(page, ("usage.md", "cutover.md", "standbys.md")))
         assert listed - {"--help", "--version"} <= set(re.findall(r"--[\w-]+", manual)), command
     for text in page("configuration.md"), SAMPLE, *re.findall(r"^\| (`-.*?) \|", "\n".join(
             [page("usage.md"), page("restore.md")]), re.M):

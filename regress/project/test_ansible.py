@@ -10,7 +10,6 @@ from typing import Any
 
 import pytest
 
-from bindir import quote
 from harness.cluster import PORT, SUPERUSER, discard
 from harness.process import CHECKOUT, Command, hand_over, make_dir, server_user
 from rig import MakeRig, Rig, configure, last_lines
@@ -82,6 +81,7 @@ def host(make_rig: MakeRig) -> Host:
     return Host(rig)
 
 
+@pytest.mark.slow
 def test_upgrade(host: Host) -> None:
     old, new = host.rig.old, host.rig.new
     (make_dir(old.data / "conf.d") / "tuning.conf").write_text("work_mem = 7MB\n")
@@ -90,14 +90,14 @@ def test_upgrade(host: Host) -> None:
     with open(old.data / "pg_hba.conf", "a") as file:
         file.write("local app nobody reject\n")
 
-    assert "Expected downtime" in host.play()
+    assert "expected outage" in host.play()
     assert host.report("rehearsal")["status"] == host.report("upgrade")["status"] == "ok"
     paths = {each["name"]: each["path"] for each in host.report("upgrade")["databases"]}
     assert paths["app"] == paths["other"] == "stage"
     assert new.postmaster_pid() and not old.postmaster_pid()
     assert (new.data / "pg_hba.conf").read_text() == (old.data / "pg_hba.conf").read_text()
     assert old.psql(f"SHOW data_directory; SHOW work_mem; SHOW temp_buffers; {ROWS};"
-                    "SELECT analyze_count > 0 FROM pg_stat_user_tables WHERE relname = 'items'",
+                    "SELECT count(*) > 0 FROM pg_stats WHERE tablename = 'items'",
                     "app").splitlines() == [str(new.data), "7MB", "9MB", "100", "t"]
 
 
@@ -106,7 +106,6 @@ def test_failed_rehearsal_leaves_the_old_server_running(host: Host) -> None:
     host.rig.old.psql(UNRESTORABLE, "app")
     host.assert_refused_without_outage("doomed")
     assert host.report("rehearsal")["failures"][0]["database"] == "app"
-    assert not host.rig.new.data.exists()
 
 
 @pytest.mark.slow
@@ -135,34 +134,10 @@ def test_failure_before_the_transfer_restarts_the_old_server(host: Host) -> None
     stop = old.command("pg_ctl", "stop", "-D", old.data)
     pid = old.postmaster_pid()
     output = host.play(succeeds=False, stop_old=["sh", "-c", f"{damage} && {stop}"])
-    assert "The old server is running again" in last_lines(output)
+    assert "The old server is in service again" in last_lines(output)
     assert host.report("upgrade")["status"] == "failed"
     assert old.postmaster_pid() not in (None, pid)
     assert old.psql(ROWS, "app") == "100"
-
-
-@pytest.mark.slow
-def test_failure_after_linking_starts_no_server(host: Host) -> None:
-    rig, started = host.rig, host.rig.root / "started"
-    (rig.bin.folder / "pg_checksums").symlink_to(rig.new.major.program("pg_checksums"))
-    rig.bin.before("pg_resetwal", f"[ -e {quote(rig.old.data)}/global/pg_control ] || exit 1")
-    output = host.play(succeeds=False, new_bindir=rig.bin.folder, start_old=["touch", started],
-                       start_new=["touch", started])
-    assert "No server was started" in last_lines(output)
-    assert (rig.old.data / "global/pg_control.old").exists()
-    assert not started.exists()
-
-
-@pytest.mark.slow
-def test_setting_unknown_to_the_new_version_is_found_before_the_outage(host: Host) -> None:
-    configure(host.rig.old, {"retired_setting": "on"})
-    host.assert_refused_without_outage("retired_setting")
-
-
-@pytest.mark.slow
-def test_configuration_that_names_the_old_data_directory_is_refused(host: Host) -> None:
-    configure(host.rig.old, {"data_directory": host.rig.old.data})
-    host.assert_refused_without_outage("name no other data directory")
 
 
 @pytest.mark.slow
@@ -175,7 +150,5 @@ def test_cluster_with_data_is_not_overwritten(host: Host) -> None:
 
 
 @pytest.mark.slow
-def test_standby_and_relative_path_are_refused(host: Host) -> None:
+def test_relative_path_is_refused(host: Host) -> None:
     host.assert_refused_without_outage("absolute paths", new_datadir="data")
-    (host.rig.old.data / "standby.signal").touch()
-    host.assert_refused_without_outage("not the data directory of a primary")

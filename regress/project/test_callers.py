@@ -336,3 +336,28 @@ def test_version_under_the_name_pg_upgrade(make_rig: MakeRig) -> None:
     real, ours = (Command([folder / "pg_upgrade", "--version"], rig.root).run().stdout
                   for folder in (rig.new.major.bindir, rig.upgrade.wrap("-B")))
     assert ours == real
+
+
+@pytest.mark.slow
+def test_cutover_through_pg_ctlcluster(debian: Debian) -> None:
+    """The first attempt fails at the start, and so needs all three commands."""
+    old, new = (f"{major.number} main" for major in (debian.old, debian.new))
+    create = (f"pg_createcluster --no-status -p {PORT + 1} -o ssl=off --locale=C -e UTF8 {new} --"
+              f" --data-checksums && pg_conftool {new} set port {PORT}")
+    debian.start_old()
+
+    def cutover(start: str) -> "subprocess.CompletedProcess[str]":
+        debian.run("sh", "-c", create)
+        return debian.run(
+            "runuser", "-u", SUPERUSER, "--", "env", "-C", "/tmp", "pg_hoist", "cutover", "--link",
+            "-b", debian.bindir(debian.old), "-d", f"{debian.CONFIGURATION}/{debian.old.number}/main",
+            "-B", debian.bindir(debian.new), "-D", f"{debian.CONFIGURATION}/{debian.new.number}/main",
+            "--stop-command", f"pg_ctlcluster {old} stop", "--start-command", start,
+            "--restart-old-command", f"pg_ctlcluster {old} start", check=False)
+
+    version = "SELECT current_setting('server_version_num')::int / 10000, count(*) FROM items"
+    assert "in service again" in cutover("false").stdout
+    assert debian.psql(version) == f"{debian.old.number}|100"
+    discard(debian.outside(f"{debian.CONFIGURATION}/{debian.new.number}"))
+    assert cutover(f"pg_ctlcluster {new} start").returncode == 0
+    assert debian.psql(version) == f"{debian.new.number}|100"

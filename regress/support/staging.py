@@ -150,7 +150,8 @@ def reasons(outcome: Outcome) -> dict[str, str]:
     """Why each database that was not adopted was not."""
     assert outcome.report["status"] == "ok"
     databases = outcome.report["databases"]
-    assert {database["retried_batches"] for database in databases} == {0}
+    # In a mend, a new trigger's OID may be in the name of an earlier one.
+    assert not any(each["retried_batches"] and not each["mended_entries"] for each in databases)
     assert all((database["path"] == "stage") == (database["reason"] is None)
                for database in databases)
     return {database["name"]: database["reason"] for database in databases if database["reason"]}

@@ -72,8 +72,8 @@ class Cluster:
         return Command([self.major.program(program), *args], self.root, {**connection, **env})
 
     def start(self, settings: Settings = {}) -> None:
-        chosen = {**QUIET, **settings, "listen_addresses": "", "port": PORT,
-                  "unix_socket_directories": self.root}
+        chosen = {**QUIET, "unix_socket_directories": self.root, **settings,
+                  "listen_addresses": "", "port": PORT}
         if self.major.number < 10:
             del chosen["max_logical_replication_workers"]
         options = shlex.join(f"--{name}={value}" for name, value in chosen.items())

@@ -34,6 +34,10 @@ class Measurement:
     staged_estimate: float = 0
     rehearsal: float = 0
     repeated_rehearsal: float = 0
+    outage: float = 0  # the longest gap between a client's commits
+    # What each way of bringing a standby along adds to it.
+    kit: float = 0
+    rsync: float = 0
 
 
 def _backends(postmaster: int) -> list[str]:

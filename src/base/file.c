@@ -35,12 +35,19 @@ bool file_write_all(int fd, const void *bytes, size_t length)
 
 bool file_read(const char *path, Buf *out)
 {
+    return file_read_from(path, 0, out);
+}
+
+bool file_read_from(const char *path, uint64_t offset, Buf *out)
+{
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     char chunk[16384];
     ssize_t length;
 
     if (fd < 0)
         return false;
+    if (offset > 0)
+        lseek(fd, (off_t)offset, SEEK_SET);
     while ((length = read(fd, chunk, sizeof(chunk))) > 0)
         buf_add(out, chunk, (size_t)length);
 
@@ -59,20 +66,50 @@ bool file_read_in(const char *directory, const char *name, Buf *out)
     return ok;
 }
 
-bool file_replace(const char *path, Span content, unsigned mode, Error *error)
+/* Both names are in one directory. */
+bool file_rename_durably(const char *from, const char *to, Error *error)
+{
+    if (rename(from, to) != 0)
+        return error_file(error, "rename", from);
+
+    Arena arena = {0};
+    const char *directory = path_directory(&arena, to);
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
+              error_file(error, "sync directory", directory);
+
+    if (fd >= 0)
+        close(fd);
+    arena_free(&arena);
+    return ok;
+}
+
+static bool replace(const char *path, Span content, unsigned mode, bool durably, Error *error)
 {
     char *temporary = mem_format("%s.%ld.tmp", path, (long)getpid());
     int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
-    bool ok = fd >= 0 && file_write_all(fd, content.start, content.length);
+    bool ok = fd >= 0 && file_write_all(fd, content.start, content.length) &&
+              (!durably || fsync(fd) == 0);
 
     if (fd >= 0 && close(fd) != 0)
         ok = false;
-    if (!ok || rename(temporary, path) != 0) {
+    if (!ok ||
+        (durably ? !file_rename_durably(temporary, path, error) : rename(temporary, path) != 0)) {
         ok = error_file(error, "write file", path);
         unlink(temporary);
     }
     free(temporary);
     return ok;
+}
+
+bool file_replace(const char *path, Span content, unsigned mode, Error *error)
+{
+    return replace(path, content, mode, false, error);
+}
+
+bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error)
+{
+    return replace(path, content, mode, true, error);
 }
 
 void file_append(const char *path, Span content)

@@ -49,3 +49,10 @@ void signals_release(const sigset_t *signals, void (*action)(int))
             (void)signal(stopping[i], action);
     sigprocmask(SIG_UNBLOCK, signals, NULL);
 }
+
+void signals_catch(void)
+{
+    signals_mask(SIG_BLOCK);
+    (void)signal(SIGINT, SIG_DFL);
+    (void)signal(SIGTERM, SIG_DFL);
+}

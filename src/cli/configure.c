@@ -13,11 +13,13 @@
 #define FILE_VARIABLE "PG_HOIST_CONFIG"
 #define MOST_JOBS 1024
 #define DEFAULT_SPOOL_MB 1024
+#define DEFAULT_TIMEOUT 30
 
 typedef enum KeyType {
     KEY_JOBS,
     KEY_NUMBER,
-    KEY_SWITCH, /* its option turns it off */
+    KEY_SWITCH, /* its option turns it off, if that begins with "no-" */
+    KEY_TEXT,
     KEY_STYLE,
     KEY_VERIFY,
     KEY_PATH,
@@ -39,13 +41,23 @@ typedef struct Key {
 
 static const Key keys[] = {
     KEY(jobs, "PG_HOIST_JOBS", OPTION_JOBS, KEY_JOBS, COMMANDS_CONFIGURED),
-    KEY(shortcuts, "PG_HOIST_SHORTCUTS", OPTION_NO_SHORTCUTS, KEY_SWITCH, COMMAND_UPGRADE),
-    KEY(pipeline, "PG_HOIST_PIPELINE", OPTION_NO_PIPELINE, KEY_SWITCH, COMMAND_UPGRADE),
+    KEY(shortcuts, "PG_HOIST_SHORTCUTS", OPTION_NO_SHORTCUTS, KEY_SWITCH, COMMANDS_UPGRADING),
+    KEY(pipeline, "PG_HOIST_PIPELINE", OPTION_NO_PIPELINE, KEY_SWITCH, COMMANDS_UPGRADING),
     KEY(verify, "PG_HOIST_VERIFY", OPTION_VERIFY, KEY_VERIFY, COMMANDS_OF_CLUSTERS),
     KEY(stage, "PG_HOIST_STAGE", OPTION_STAGE, KEY_PATH, COMMANDS_OF_CLUSTERS),
     KEY(progress, "PG_HOIST_PROGRESS", OPTION_PROGRESS, KEY_STYLE, COMMANDS_CONFIGURED),
     KEY(report, "PG_HOIST_REPORT", OPTION_REPORT, KEY_PATH, COMMANDS_OF_CLUSTERS),
     KEY(trace, "PG_HOIST_TRACE", OPTION_TRACE, KEY_PATH, COMMANDS_CONFIGURED),
+    KEY(carry_statistics, "PG_HOIST_CARRY_STATISTICS", OPTION_CARRY_STATISTICS, KEY_SWITCH,
+        COMMAND_UPGRADE | COMMAND_REHEARSE),
+    KEY(timeout, "PG_HOIST_TIMEOUT", OPTION_TIMEOUT, KEY_NUMBER, COMMAND_CUTOVER),
+    KEY(pause_command, "PG_HOIST_PAUSE_COMMAND", OPTION_PAUSE_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
+    KEY(stop_command, "PG_HOIST_STOP_COMMAND", OPTION_STOP_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
+    KEY(start_command, "PG_HOIST_START_COMMAND", OPTION_START_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
+    KEY(resume_command, "PG_HOIST_RESUME_COMMAND", OPTION_RESUME_COMMAND, KEY_TEXT,
+        COMMAND_CUTOVER),
+    KEY(restart_old_command, "PG_HOIST_RESTART_OLD_COMMAND", OPTION_RESTART_OLD_COMMAND, KEY_TEXT,
+        COMMAND_CUTOVER),
     KEY(spool_mb, "PG_HOIST_SPOOL_MB", OPTION_OTHER, KEY_NUMBER, COMMAND_RESTORE),
 };
 
@@ -104,6 +116,9 @@ static const char *store(const Configuration *configuration, const Key *key, con
         if ((index = find_word(text, switches)) < 0)
             return "Use \"on\" or \"off\".";
         *(bool *)field = index % 2;
+        return NULL;
+    case KEY_TEXT:
+        *(const char **)field = text[0] ? arena_strdup(arena, text) : NULL;
         return NULL;
     case KEY_STYLE:
         if ((index = find_word(text, styles)) < 0)
@@ -192,8 +207,11 @@ static void read_option(const Configuration *configuration, const Key *key, cons
         configuration->settings->jobs =
             (uint64_t)MIN_OF(MAX_OF(strtol(given, NULL, 10), 1), MOST_JOBS);
     else
-        set(configuration, key, key->type == KEY_SWITCH ? "off" : given, NULL,
-            arena_format(configuration->arena, "--%s", key->name));
+        set(configuration, key,
+            key->type != KEY_SWITCH          ? given
+            : text_starts_with(given, "no-") ? "off"
+                                             : "on",
+            NULL, arena_format(configuration->arena, "--%s", options_name(key->option)));
 }
 
 bool configure(Settings *settings, const Options *options, Arena *arena, Error *error)
@@ -201,7 +219,10 @@ bool configure(Settings *settings, const Options *options, Arena *arena, Error *
     Configuration configuration = {settings, arena, error};
     const char *file = options ? options->values[OPTION_CONFIG] : NULL;
 
-    *settings = (Settings){.spool_mb = DEFAULT_SPOOL_MB, .shortcuts = true, .pipeline = true};
+    *settings = (Settings){.spool_mb = DEFAULT_SPOOL_MB,
+                           .timeout = DEFAULT_TIMEOUT,
+                           .shortcuts = true,
+                           .pipeline = true};
     read_file(&configuration, file ? file : getenv(FILE_VARIABLE));
     each_key (key) {
         const char *variable = getenv(key->variable);
@@ -211,6 +232,8 @@ bool configure(Settings *settings, const Options *options, Arena *arena, Error *
         if (options != NULL && key->option != OPTION_OTHER && options->values[key->option] != NULL)
             read_option(&configuration, key, options->values[key->option]);
     }
+    if (options != NULL && !text_is_empty(options->values[OPTION_STANDBY_KIT]))
+        settings->standby_kit = path_absolute(arena, options->values[OPTION_STANDBY_KIT]);
     if (settings->jobs == 0)
         settings->jobs = MIN_OF(resources_jobs(), MOST_JOBS);
     return !error_is_set(error);
@@ -223,7 +246,7 @@ void configure_describe(Command command, Buf *out)
     buf_add_text(out, "\nSettings, by key in the configuration file and by variable:\n");
     each_key (key)
         if (key->commands & command)
-            buf_format(out, "  %-12s %s\n", key->name, key->variable);
+            buf_format(out, "  %-20s %s\n", key->name, key->variable);
     buf_add_text(
         out, "\nAn option beats a variable, which beats the file. Without --config, the file is\n"
              "the one that " FILE_VARIABLE " names, or else " DEFAULT_FILE ".\n");

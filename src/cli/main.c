@@ -27,6 +27,17 @@ static const CommandEntry commands[] = {
      "upgrade a cluster; takes pg_upgrade's options and variables"},
     {"rehearse", COMMAND_REHEARSE, command_rehearse, "-b OLDBIN -B NEWBIN -d OLDDATA [OPTION]...",
      "try the upgrade against the running old server, which is only read"},
+    {"cutover", COMMAND_CUTOVER, command_cutover,
+     "-b OLDBIN -B NEWBIN -d OLDDATA -D NEWDATA [OPTION]...",
+     "go from the running old server to the running new one, or back on failure"},
+    {"status", COMMAND_STATUS, command_status,
+     "-b OLDBIN -B NEWBIN -d OLDDATA -D NEWDATA [OPTION]...",
+     "say which cluster is the live one, and what may be done next"},
+    {"rollback", COMMAND_ROLLBACK, command_rollback, "-b OLDBIN -B NEWBIN -d OLDDATA -D NEWDATA",
+     "go back to the old cluster, if the new one has never run"},
+    {"standby", COMMAND_STANDBY, command_standby,
+     "-b OLDBIN -B NEWBIN -d OLDDATA -D NEWDATA --kit FILE [OPTION]...",
+     "upgrade a stopped standby from its primary's kit"},
     {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
      "write a bin directory that accelerates an unchanged pg_upgrade"},
     {"restore", COMMAND_RESTORE, command_restore, "[OPTION]... [ARCHIVE]",
@@ -75,6 +86,22 @@ int command_print(Invocation *invocation, Buf *text)
 
     buf_free(text);
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+bool command_refuse_root(Invocation *invocation, const char *name)
+{
+    if (geteuid() != 0)
+        return true;
+    error_set(&invocation->error, "\"%s\" cannot be run as root", name);
+    return error_hint(&invocation->error, "Run it as the user who owns the cluster.");
+}
+
+bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluster *new)
+{
+    const char *old_path = path_resolve(&invocation->arena, old->datadir);
+
+    return old_path == NULL || !text_is(old_path, path_resolve(&invocation->arena, new->datadir)) ||
+           error_set(&invocation->error, "-d and -D name the same directory");
 }
 
 static int run_command(Invocation *invocation, const CommandEntry *entry, char *const *arguments)

@@ -3,29 +3,38 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define UPGRADE COMMAND_UPGRADE
+#define UPGRADE COMMANDS_UPGRADING
+#define CUTOVER COMMAND_CUTOVER
+#define STANDBY COMMAND_STANDBY
+#define STOPPED (COMMAND_STATUS | COMMAND_ROLLBACK | STANDBY)
 #define BOTH COMMANDS_OF_CLUSTERS
 #define RESTORE COMMAND_RESTORE
 #define WRAP COMMAND_WRAP
 #define EVERY (~0U)
 
 static const Option table[] = {
-    {OPTION_OLD_BINDIR, 'b', "old-bindir", "BINDIR", "PGBINOLD", BOTH | WRAP, false,
+    {OPTION_OLD_BINDIR, 'b', "old-bindir", "BINDIR", "PGBINOLD", BOTH | WRAP | STOPPED, false,
      "old cluster's executable directory"},
-    {OPTION_NEW_BINDIR, 'B', "new-bindir", "BINDIR", "PGBINNEW", BOTH | WRAP, false,
+    {OPTION_NEW_BINDIR, 'B', "new-bindir", "BINDIR", "PGBINNEW", BOTH | WRAP | STOPPED, false,
      "new cluster's executable directory"},
-    {OPTION_CHECK, 'c', "check", NULL, NULL, UPGRADE, false, "check clusters only, change no data"},
-    {OPTION_OLD_DATADIR, 'd', "old-datadir", "DATADIR", "PGDATAOLD", BOTH, false,
+    {OPTION_CHECK, 'c', "check", NULL, NULL, COMMAND_UPGRADE, false,
+     "check clusters only, change no data"},
+    {OPTION_CHECK, 'c', "check", NULL, NULL, CUTOVER, false,
+     "do only what comes before the outage"},
+    {OPTION_OLD_DATADIR, 'd', "old-datadir", "DATADIR", "PGDATAOLD", BOTH | STOPPED, false,
      "old cluster's data or configuration directory"},
-    {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", "PGDATANEW", UPGRADE, false,
+    {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", "PGDATANEW", UPGRADE | STOPPED, false,
      "new cluster's data or configuration directory"},
     {OPTION_NEW_DATADIR, 'D', "new-datadir", "DATADIR", NULL, COMMAND_REHEARSE, false,
      "check the room and the file system there"},
     {OPTION_JOBS, 'j', "jobs", "NUM", NULL, BOTH, false,
      "connections over all databases (default: CPUs)"},
     {OPTION_TRANSFER, 'k', "link", NULL, NULL, BOTH, false, "link files instead of copying them"},
+    {OPTION_TRANSFER, 'k', "link", NULL, NULL, STANDBY, false,
+     "link the standby's files (default)"},
+    {OPTION_TRANSFER, 0, "copy", NULL, NULL, STANDBY, false, "copy them"},
     {OPTION_OTHER, 'N', "no-sync", NULL, NULL, UPGRADE, false, "do not wait for the disk"},
-    {OPTION_OLD_OPTIONS, 'o', "old-options", "OPTIONS", NULL, UPGRADE, false,
+    {OPTION_OLD_OPTIONS, 'o', "old-options", "OPTIONS", NULL, UPGRADE | STANDBY, false,
      "options for the old server"},
     {OPTION_NEW_OPTIONS, 'O', "new-options", "OPTIONS", NULL, BOTH, false,
      "options for the new server"},
@@ -87,6 +96,27 @@ static const Option table[] = {
     {OPTION_COPY_CONFIG, 0, "copy-config", NULL, NULL, COMMAND_REHEARSE, true,
      "rehearse with the live server's configuration"},
     {OPTION_WALDIR, 0, "waldir", "DIR", NULL, UPGRADE, true, "with --initdb: keep its WAL there"},
+    {OPTION_WALDIR, 0, "waldir", "DIR", NULL, STANDBY, true, "keep the new cluster's WAL there"},
+    {OPTION_CARRY_STATISTICS, 0, "carry-statistics", NULL, NULL, BOTH, true,
+     "transfer planner statistics to 15, 16 and 17 too"},
+    {OPTION_STANDBY_KIT, 0, "standby-kit", "FILE", NULL, UPGRADE, true,
+     "write what \"pg_hoist standby\" needs"},
+    {OPTION_KIT, 0, "kit", "FILE", NULL, STANDBY, true,
+     "the primary's kit; \"-\" is standard input"},
+    {OPTION_NO_REHEARSAL, 0, "no-rehearsal", NULL, NULL, CUTOVER, true,
+     "do without a rehearsal and a stage"},
+    {OPTION_PAUSE_COMMAND, 0, "pause-command", "COMMAND", NULL, CUTOVER, true,
+     "holds the clients back"},
+    {OPTION_STOP_COMMAND, 0, "stop-command", "COMMAND", NULL, CUTOVER, true,
+     "stops the old server (default: pg_ctl)"},
+    {OPTION_START_COMMAND, 0, "start-command", "COMMAND", NULL, CUTOVER, true,
+     "starts the new server (default: pg_ctl)"},
+    {OPTION_RESUME_COMMAND, 0, "resume-command", "COMMAND", NULL, CUTOVER, true,
+     "lets the clients in again"},
+    {OPTION_RESTART_OLD_COMMAND, 0, "restart-old-command", "COMMAND", NULL, CUTOVER, true,
+     "starts the old one after a failure (default: pg_ctl)"},
+    {OPTION_TIMEOUT, 0, "timeout", "SECONDS", NULL, CUTOVER, true,
+     "for pausing, and for catching up (default: 30)"},
     {OPTION_CONFIG, 0, "config", "FILE", NULL, COMMANDS_CONFIGURED, true,
      "read settings from this file"},
     {OPTION_PROGRESS, 0, "progress", "STYLE", NULL, COMMANDS_CONFIGURED, true,
@@ -94,8 +124,12 @@ static const Option table[] = {
     {OPTION_TRACE, 0, "trace", "FILE", NULL, COMMANDS_CONFIGURED, true,
      "write a timeline for Perfetto"},
     {OPTION_REPORT, 0, "report", "FILE", NULL, BOTH, true, "write a JSON report, also on failure"},
-    {OPTION_STAGE, 0, "stage", "DIR", NULL, UPGRADE, true,
+    {OPTION_REPORT, 0, "report", "FILE", NULL, COMMAND_STATUS | STANDBY, true,
+     "write the result as JSON too"},
+    {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_UPGRADE, true,
      "adopt the databases that a rehearsal staged"},
+    {OPTION_STAGE, 0, "stage", "DIR", NULL, CUTOVER, true,
+     "make or refresh the stage there (default: in -D)"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_REHEARSE, true,
      "keep the built catalogs for the upgrade"},
     {OPTION_VERIFY, 0, "verify", "MODE", NULL, BOTH, true,
@@ -237,6 +271,15 @@ void options_free(Options *options)
     buf_free(&options->old_options);
     buf_free(&options->new_options);
     error_clear(&options->problem);
+}
+
+const char *options_name(OptionId id)
+{
+    const Option *option = table;
+
+    while (option->id != id)
+        option++;
+    return option->name;
 }
 
 void options_describe(Command command, Buf *out)

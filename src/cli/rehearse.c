@@ -1,7 +1,6 @@
 #include "cli/commands.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/major.h"
@@ -34,7 +33,6 @@ int command_rehearse(Invocation *invocation)
     Error *error = &invocation->error;
     RehearsalSpec spec = {.new_options = buf_text(&options->new_options),
                           .transfer = options_transfer(options),
-                          .copy_config = values[OPTION_COPY_CONFIG] != NULL,
                           .settings = invocation->settings};
 
     if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
@@ -43,11 +41,8 @@ int command_rehearse(Invocation *invocation)
         error_hint(error, "Try \"pg_hoist rehearse --help\" for more information.");
         return EXIT_FAILURE;
     }
-    if (geteuid() == 0) {
-        error_set(error, "\"rehearse\" cannot be run as root");
-        error_hint(error, "Run it as the user who owns the cluster.");
+    if (!command_refuse_root(invocation, "rehearse"))
         return EXIT_FAILURE;
-    }
     spec.new_bindir = bindir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
     if (!major_is_accelerated(bindir_major(spec.new_bindir)) ||
         bindir_find_pg_upgrade(&invocation->arena, spec.new_bindir) == NULL) {
@@ -64,6 +59,8 @@ int command_rehearse(Invocation *invocation)
         spec.new_datadir = datadir_find(&invocation->arena, spec.new_bindir, directory);
         spec.new_datadir = spec.new_datadir ? spec.new_datadir : directory;
     }
+    if (values[OPTION_COPY_CONFIG] != NULL)
+        spec.configured_like = &spec.old;
     spec.settings.shortcuts = spec.settings.pipeline = true;
     return rehearse_run(&spec);
 }

@@ -79,7 +79,7 @@ static void describe_cluster(Invocation *invocation, OptionId directory, const B
     cluster->datadir = datadir_find(&invocation->arena, cluster->bindir, cluster->directory);
 }
 
-static void describe_run(Invocation *invocation, RunContext *context)
+static void describe_run(Invocation *invocation, bool may_create, RunContext *context)
 {
     Arena *arena = &invocation->arena;
     const Options *options = &invocation->options;
@@ -88,7 +88,7 @@ static void describe_run(Invocation *invocation, RunContext *context)
     describe_cluster(invocation, OPTION_OLD_DATADIR, &options->old_options, &context->old);
     describe_cluster(invocation, OPTION_NEW_DATADIR, &options->new_options, &context->new);
     context->new.disposable = true;
-    if (context->new.datadir == NULL && values[OPTION_INITDB] != NULL)
+    if (context->new.datadir == NULL && may_create)
         context->new.datadir = context->new.directory;
     if (values[OPTION_SOCKETDIR] != NULL)
         context->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
@@ -105,7 +105,7 @@ static void describe_run(Invocation *invocation, RunContext *context)
 }
 
 /* A command line that is wrong or incomplete is for pg_upgrade to explain. */
-static bool is_understood(const Options *options, RunContext *context)
+static bool is_understood(const Options *options, bool may_create, RunContext *context)
 {
     if (error_is_set(&options->problem)) {
         log_line("this run goes to stock pg_upgrade untouched: %s", options->problem.message.data);
@@ -116,49 +116,69 @@ static bool is_understood(const Options *options, RunContext *context)
         return false;
 
     Major version = datadir_major(context->new.datadir);
-    if (version == 0 && options->values[OPTION_INITDB] != NULL)
+    if (version == 0 && may_create)
         version = bindir_major(context->new.bindir);
     context->major = version;
-    if (!major_is_accelerated(version))
+    if (!major_is_accelerated(version) && !may_create)
         log_line("this run goes to stock pg_upgrade untouched: a new cluster of PostgreSQL %s is "
                  "not accelerated",
                  major_name(version).text);
     return major_is_accelerated(version);
 }
 
+static bool describe(Invocation *invocation, const char *who, bool may_create, RunSpec *spec)
+{
+    const Options *options = &invocation->options;
+    const char *command = text_is(who, "\"cutover\"") ? "cutover" : "upgrade";
+    RunContext *context = &spec->context;
+
+    if (!find_programs(invocation, spec))
+        return false;
+    describe_run(invocation, may_create, context);
+
+    /* Stock pg_upgrade, which might know the option, cannot do what was asked for. */
+    if (who != NULL && error_is_set(&options->problem)) {
+        error_copy(&invocation->error, &options->problem);
+        return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
+                          command);
+    }
+    spec->untouched = !is_understood(options, may_create, context);
+    spec->check_only = options->values[OPTION_CHECK] != NULL;
+    spec->initdb = may_create;
+    spec->accelerate = !spec->untouched && !spec->check_only;
+    if (who == NULL || !spec->untouched)
+        return !may_create || command_keep_apart(invocation, &context->old, &context->new);
+    error_set(&invocation->error,
+              "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,
+              major_name(major_oldest_accelerated()).text,
+              major_name(major_newest_accelerated()).text);
+    return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
+                      command);
+}
+
+bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *spec)
+{
+    return describe(invocation, who, true, spec);
+}
+
 static int run(Invocation *invocation, RunSpec *spec)
 {
     const Options *options = &invocation->options;
+    const char *const *values = options->values;
+    bool initdb = values[OPTION_INITDB] != NULL;
 
-    /* Stock pg_upgrade, which might know the option, cannot make the cluster. */
-    if (options->values[OPTION_INITDB] != NULL && error_is_set(&options->problem)) {
-        error_copy(&invocation->error, &options->problem);
-        error_hint(&invocation->error, "Try \"pg_hoist upgrade --help\" for more information.");
-        return EXIT_FAILURE;
-    }
-
-    if (options->values[OPTION_INITDB] == NULL &&
-        (spec->context.copy_config || spec->context.waldir)) {
+    if (!initdb && (values[OPTION_COPY_CONFIG] != NULL || values[OPTION_WALDIR] != NULL)) {
         error_set(&invocation->error, "%s needs --initdb",
-                  spec->context.waldir ? "--waldir" : "--copy-config");
+                  values[OPTION_WALDIR] ? "--waldir" : "--copy-config");
         error_hint(&invocation->error, "With --initdb, an unused cluster in -D is kept.");
         return EXIT_FAILURE;
     }
-
-    bool understood = is_understood(options, &spec->context);
-
-    spec->check_only = options->values[OPTION_CHECK] != NULL;
-    spec->initdb = options->values[OPTION_INITDB] != NULL;
-    spec->accelerate = understood && !spec->check_only;
-    spec->untouched = !understood;
-    if (spec->initdb && !understood) {
-        error_set(&invocation->error,
-                  "--initdb needs -b, -D, an old cluster in -d, and a new version of %s to %s",
-                  major_name(major_oldest_accelerated()).text,
-                  major_name(major_newest_accelerated()).text);
-        error_hint(&invocation->error, "Try \"pg_hoist upgrade --help\" for more information.");
+    if (!describe(invocation,
+                  initdb                       ? "--initdb"
+                  : spec->settings.standby_kit ? "--standby-kit"
+                                               : NULL,
+                  initdb, spec))
         return EXIT_FAILURE;
-    }
 
     /* Like pg_upgrade, this finds a running old server by its pid file and not by -p or -s. */
     RehearsalSpec inquiry = {.old = spec->context.old,
@@ -168,7 +188,7 @@ static int run(Invocation *invocation, RunSpec *spec)
     int status = run_upgrade(spec);
 
     /* A caller's own check may come when the server is down, so a configured stage is left out. */
-    if (status == EXIT_SUCCESS && understood && spec->check_only &&
+    if (status == EXIT_SUCCESS && !spec->untouched && spec->check_only &&
         options->values[OPTION_STAGE] != NULL && spec->settings.stage != NULL)
         status = rehearse_check_stage(&inquiry);
     return status;
@@ -182,8 +202,7 @@ int command_upgrade(Invocation *invocation)
     if (getenv(RUN_MARK_VARIABLE) != NULL) {
         error_set(&invocation->error, "the pg_upgrade that pg_hoist ran has called pg_hoist again");
         error_hint(&invocation->error, "Keep the real program beside it, as \"pg_upgrade.real\".");
-    } else if (find_programs(invocation, &spec)) {
-        describe_run(invocation, &spec.context);
+    } else {
         status = run(invocation, &spec);
     }
     args_free(&spec.arguments);

@@ -233,20 +233,26 @@ const char *bindir_search_path(Arena *arena)
     return NULL;
 }
 
-Major bindir_major(const char *directory)
+const char *bindir_version(Arena *arena, const char *directory)
 {
-    static const char label[] = "(PostgreSQL) ";
-    char *arguments[] = {mem_format("%s/pg_ctl", directory), "--version", NULL};
+    char *arguments[] = {path_join(arena, directory, "pg_ctl"), "--version", NULL};
     Error error = {0};
     Buf output = {0};
-    const char *found = NULL;
+    const char *found = process_capture(arguments, NULL, &output, &error)
+                            ? span_after(buf_span(&output), "(PostgreSQL) ").start
+                            : NULL;
+    const char *version = found ? arena_strndup(arena, found, strcspn(found, " \n")) : "";
 
-    if (process_capture(arguments, NULL, &output, &error))
-        found = strstr(buf_text(&output), label);
-
-    Major version = found ? major_parse(found + strlen(label)) : 0;
-    free(arguments[0]);
     error_clear(&error);
     buf_free(&output);
     return version;
+}
+
+Major bindir_major(const char *directory)
+{
+    Arena arena = {0};
+    Major major = major_parse(bindir_version(&arena, directory));
+
+    arena_free(&arena);
+    return major;
 }

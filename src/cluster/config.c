@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "cluster/datadir.h"
 
-#define AUTOMATIC "postgresql.auto.conf"
+#define RECOVERY "standby.conf"
 
 static const char places_query[] = "SELECT current_setting('config_file'),"
                                    " current_setting('hba_file'), current_setting('ident_file')";
@@ -18,8 +18,9 @@ static bool read_files(ConfigTree *tree, const Rows *places, Error *error)
     tree->directory = path_directory(&tree->arena, rows_text(places, 0, 0));
     return config_tree_add(tree, CONFIG_SETTINGS, rows_text(places, 0, 0), "postgresql.conf",
                            error) &&
-           config_tree_add(tree, CONFIG_SETTINGS, path_join(&tree->arena, tree->datadir, AUTOMATIC),
-                           AUTOMATIC, error) &&
+           config_tree_add(tree, CONFIG_SETTINGS,
+                           path_join(&tree->arena, tree->datadir, CONFIG_AUTOMATIC),
+                           CONFIG_AUTOMATIC, error) &&
            config_tree_add(tree, CONFIG_RULES, rows_text(places, 0, 1), "pg_hba.conf", error) &&
            config_tree_add(tree, CONFIG_RULES, rows_text(places, 0, 2), "pg_ident.conf", error) &&
            config_tree_follow_includes(tree, error);
@@ -76,6 +77,27 @@ bool config_read(Config *config, const Cluster *reader, const char *datadir, Err
         ok = add_line(config, &rows, row, error);
     rows_free(&rows);
     return ok;
+}
+
+/* A later server refuses to start beside a file of that name. */
+bool config_add_recovery(Config *config, Error *error)
+{
+    ConfigTree *tree = &config->tree;
+    const char *source = path_join(&tree->arena, tree->datadir, "recovery.conf");
+    ConfigLine line = {0};
+
+    if (!file_exists(source))
+        return true;
+    if (!config_tree_add(tree, CONFIG_SETTINGS, source, RECOVERY, error))
+        return false;
+    line.file = tree->files.items[tree->files.count - 1];
+    for (line.number = 1; line.number <= line.file->lines.count; line.number++)
+        if (config_tree_read_setting(&tree->arena, line.file->lines.items[line.number - 1],
+                                     &line.name, &line.value))
+            vec_push(&config->lines, line);
+    vec_push(&tree->files.items[0]->lines,
+             span_of("include '" RECOVERY "'\t# pg_hoist: was recovery.conf\n"));
+    return true;
 }
 
 const ConfigLine *config_find(const Config *config, const char *name)

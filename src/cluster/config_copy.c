@@ -223,9 +223,9 @@ bool config_copy(const ConfigCopy *copy, Error *error)
     bool ok = config_read(&config, copy->old, copy->old->datadir, error) &&
               config_copy_translate(copy, &config, error) &&
               config_store(&config.tree, copy->new->datadir, copy->report, error) &&
-              prove(copy, error) && note_defaults(copy, &config, error);
+              (copy->proven || (prove(copy, error) && note_defaults(copy, &config, error)));
 
-    if (ok)
+    if (ok && !copy->proven)
         warn_of_archive(copy, &config);
     config_free(&config);
     return ok;

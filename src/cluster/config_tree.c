@@ -200,13 +200,11 @@ static bool is_directive(Span word, Reference *reference)
     return false;
 }
 
-static bool find_in_settings(Arena *arena, Span line, Reference *reference)
+/* The line begins after the parameter's name. */
+static void read_value(Arena *arena, Span line, Reference *reference)
 {
     Buf name = {0};
 
-    skip(&line, BLANKS);
-    if (!is_directive(cut_before(&line, BLANKS "='"), reference))
-        return false;
     skip(&line, BLANKS "=");
     reference->written.start = line.start;
     if (!starts_with_any(line, "'"))
@@ -227,7 +225,30 @@ static bool find_in_settings(Arena *arena, Span line, Reference *reference)
     reference->written.length = (size_t)(line.start - reference->written.start);
     reference->name = arena_strdup(arena, buf_text(&name));
     buf_free(&name);
+}
+
+static bool find_in_settings(Arena *arena, Span line, Reference *reference)
+{
+    skip(&line, BLANKS);
+    if (!is_directive(cut_before(&line, BLANKS "='"), reference))
+        return false;
+    read_value(arena, line, reference);
     return reference->name[0] != '\0';
+}
+
+bool config_tree_read_setting(Arena *arena, Span line, const char **name, const char **value)
+{
+    Reference reference;
+
+    skip(&line, BLANKS);
+
+    Span word = cut_before(&line, BLANKS "='#");
+    if (word.length == 0 || is_directive(word, &reference))
+        return false;
+    read_value(arena, line, &reference);
+    *name = arena_strndup(arena, word.start, word.length);
+    *value = reference.name;
+    return true;
 }
 
 /* Finds the first reference that begins at "from" or later. */

@@ -38,6 +38,7 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
             buf_format(&counters, "%.*s\n", SPAN_ARGS(line));
     control->bindir = arena_strdup(arena, bindir);
     control->datadir = arguments[1];
+    control->text = arena_strdup(arena, buf_text(&output));
     control->counters = arena_strdup(arena, buf_text(&counters));
     control->shut_down =
         text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
@@ -92,6 +93,21 @@ bool control_is_pristine(const Control *control)
     args_free(&databases);
     arena_free(&arena);
     return pristine;
+}
+
+const char *control_value(const Control *control, const char *label, Arena *arena)
+{
+    const char *value = value_after(control->text, label);
+
+    return arena_strndup(arena, value, strcspn(value, "\n"));
+}
+
+uint64_t control_position(const Control *control, const char *label)
+{
+    char *end;
+    uint64_t high = strtoull(value_after(control->text, label), &end, 16);
+
+    return high << 32 | (*end == '/' ? strtoull(end + 1, NULL, 16) : 0);
 }
 
 /* The XID follows its epoch and a colon or, before 9.6, a slash. */

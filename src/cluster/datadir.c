@@ -1,13 +1,45 @@
 #include "cluster/datadir.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <sys/file.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "cluster/server_log.h"
 #include "io/process.h"
 
-#define DEFAULT_TABLESPACE 1663
+/* "status" holds the lock for a moment, to see whether it is free. */
+#define MOMENT_SECONDS 0.05
+
+/* pg_upgrade explains a directory that cannot be opened; some file systems have no locks. */
+bool datadir_lock(const char *datadir, double seconds, int *fd, Error *error)
+{
+    double limit = clock_now() + seconds + MOMENT_SECONDS;
+
+    *fd = open(datadir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (bool last = false; !last; clock_sleep(MOMENT_SECONDS / 5)) {
+        last = clock_now() > limit;
+        if (*fd < 0 || flock(*fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return true;
+    }
+    error_set(error, "another pg_hoist is working on data directory \"%s\"", datadir);
+    return error_hint(error,
+                      "Wait for it to end. If it was killed, its servers stop within seconds.");
+}
+
+bool datadir_is_locked(const char *datadir)
+{
+    int fd = open(datadir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool locked = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+
+    if (fd >= 0)
+        close(fd);
+    return locked;
+}
 
 /* The options are shell text by pg_ctl's own contract, and are read here as it will read them. */
 static bool ask_server(const char *bindir, const char *directory, const char *options,

@@ -13,6 +13,7 @@ static const char *const renamed[][2] = {
     {"force_parallel_mode", "debug_parallel_query"},
     {"min_parallel_relation_size", "min_parallel_table_scan_size"},
     {"ssl_ecdh_curve", "ssl_groups"},
+    {"trigger_file", "promote_trigger_file"},
     {"wal_keep_segments", "wal_keep_size"},
 };
 

@@ -77,63 +77,101 @@ static bool is_in_upgrade_mode(pid_t pid, const char *datadir)
     return found;
 }
 
-static pid_t running_server(const char *datadir)
+/* After a reboot the number may be another process's.  Without a view of that, it is believed. */
+int postmaster_process(const char *datadir)
 {
     Buf text = {0};
     Span lines[LOCK_LINES];
     pid_t pid = read_lock_file(datadir, &text, lines);
+    char *directory = mem_format("/proc/%ld/cwd", (long)pid);
+    bool running = pid != 0 && process_is_alive(pid) &&
+                   (process_works_in(pid, datadir) || !file_exists(directory));
 
     buf_free(&text);
-    return pid != 0 && process_is_alive(pid) ? pid : 0;
+    free(directory);
+    return running ? pid : 0;
 }
 
 bool postmaster_is_running(const char *datadir)
 {
-    return running_server(datadir) != 0;
+    return postmaster_process(datadir) != 0;
 }
 
 /* The file has the program, and then each argument between double quotes, with nothing escaped. */
-const char *postmaster_options(Arena *arena, const char *datadir)
+void postmaster_arguments(const char *datadir, Args *out)
 {
     Buf text = {0};
-    Buf options = {0};
-    bool is_directory = false;
 
     (void)!file_read_in(datadir, "postmaster.opts", &text);
     buf_truncate(&text, span_without_newlines(buf_span(&text)).length);
     buf_add_text(&text, " \"");
-    for (const char *word = strstr(text.data, " \"") + 2, *end;
-         (end = strstr(word, "\" \"")) != NULL; word = end + 3) {
-        const char *argument = arena_strndup(arena, word, (size_t)(end - word));
+    for (char *word = strstr(text.data, " \"") + 2, *end; (end = strstr(word, "\" \"")) != NULL;
+         word = end + 3) {
+        *end = '\0';
+        args_add(out, word);
+    }
+    buf_free(&text);
+}
 
-        if (!is_directory && !text_starts_with(argument, "-D")) {
+const char *postmaster_options(Arena *arena, const char *datadir)
+{
+    Args words = {0};
+    Buf options = {0};
+
+    postmaster_arguments(datadir, &words);
+    vec_each (word, &words) {
+        if (!text_starts_with(*word, "-D") && (word == words.items || !text_is(word[-1], "-D"))) {
             buf_separate(&options, " ");
-            quote_shell(&options, argument);
+            quote_shell(&options, *word);
         }
-        is_directory = text_is(argument, "-D");
     }
 
     const char *result = arena_strdup(arena, buf_text(&options));
-    buf_free(&text);
+    args_free(&words);
     buf_free(&options);
     return result;
 }
 
-bool postmaster_is_ready(const char *datadir)
+bool postmaster_has_option(const char *datadir, const char *text)
+{
+    Buf start = {0};
+    bool found =
+        file_read_in(datadir, "postmaster.opts", &start) && strstr(buf_text(&start), text) != NULL;
+
+    buf_free(&start);
+    return found;
+}
+
+static bool has_status(const char *datadir, const char *status)
 {
     Buf text = {0};
     Span lines[LOCK_LINES];
-    bool ready = read_lock_file(datadir, &text, lines) != 0 &&
-                 text_starts_with(lines[LOCK_STATUS].start, "ready");
+    bool found = read_lock_file(datadir, &text, lines) != 0 &&
+                 text_starts_with(lines[LOCK_STATUS].start, status);
 
     buf_free(&text);
-    return ready;
+    return found;
+}
+
+bool postmaster_is_ready(const char *datadir)
+{
+    return has_status(datadir, "ready");
+}
+
+bool postmaster_is_starting(const char *datadir)
+{
+    return has_status(datadir, "starting") && postmaster_is_running(datadir);
+}
+
+bool postmaster_is_stopping(const char *datadir)
+{
+    return has_status(datadir, "stopping") && postmaster_is_running(datadir);
 }
 
 bool postmaster_has_served(const char *datadir, time_t since)
 {
     char *path = mem_format("%s/postmaster.opts", datadir);
-    pid_t pid = running_server(datadir);
+    pid_t pid = postmaster_process(datadir);
     struct stat status;
 
     /* "since" lies a second early, and a start in that second came before the run. */

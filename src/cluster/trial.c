@@ -41,10 +41,14 @@ bool trial_start(const Cluster *cluster, const char *private_directory, Error *e
     buf_format(&command, "exec \"$0\" -D \"$1\" %s", cluster->options);
     add_confinement(cluster, private_directory, &command);
 
-    bool ok = process_capture_until((char *[]){"/bin/sh", "-c", command.data,
-                                               path_join(&arena, cluster->bindir, "postgres"),
-                                               arena_strdup(&arena, cluster->directory), NULL},
-                                    "ready to accept", &log, error);
+    bool ok = process_run((char *[]){"/bin/sh", "-c", command.data,
+                                     path_join(&arena, cluster->bindir, "postgres"),
+                                     arena_strdup(&arena, cluster->directory), NULL},
+                          (CaptureOptions){.name = "postgres",
+                                           .own_session = true,
+                                           .interruptible = true,
+                                           .until = "ready to accept"},
+                          &log, error);
     if (!ok)
         server_log_explain(buf_span(&log), error);
     buf_free(&command);

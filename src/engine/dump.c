@@ -271,7 +271,7 @@ static void write_survey_query(const Dump *dump, Buf *sql)
 
     if (dump->own_statistics) {
         session_for_statistics(major, sql);
-        statistics_export(major, facts_dumped_relations, sql);
+        statistics_export(major, dump->scope.new_major, facts_dumped_relations, sql);
         if (major_has(dump->scope.new_major, FEATURE_EXTENDED_TRANSFER))
             statistics_export_extended(major, facts_dumped_relations, sql);
     }
@@ -377,8 +377,10 @@ static void take_request(Dump *dump, const DumpRequest *request)
     /* On a live server the files of sequences lag behind, and may vanish. */
     dump->scope.new_major = engine->major;
     dump->scope.sequence_values = request->sequence_values && !engine_is_live(engine);
-    dump->own_statistics = request->statistics && !request->unfamiliar &&
-                           (engine->settings->shortcuts || engine_is_live(engine));
+    dump->own_statistics = !major_has(engine->major, FEATURE_STATISTICS_TRANSFER)
+                               ? engine->settings->carry_statistics
+                               : request->statistics && !request->unfamiliar &&
+                                     (engine->settings->shortcuts || engine_is_live(engine));
     args_free(&dump->arguments);
     engine_client_arguments(engine, "pg_dump", &engine->old_server, &dump->arguments);
     vec_each (option, &request->options)

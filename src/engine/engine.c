@@ -212,6 +212,7 @@ void engine_free(Engine *engine)
         archive_free(database->archive);
         differences_free(&database->doubts);
         buf_free(&database->values);
+        buf_free(&database->files);
         buf_free(&database->digest);
     }
     if (engine->pool != NULL)

@@ -5,6 +5,7 @@
 
 #include "plan/session.h"
 #include "shortcut/statistics.h"
+#include "stage/transferred.h"
 #include "verify/verify.h"
 
 /* A job ends at the first table boundary after this many bytes of rows. */
@@ -119,6 +120,14 @@ static bool weigh_failure(PostJob *post_job, Outcome outcome, const Error *cause
     error_set(error, "could not %s database \"%s\": %s",
               importing ? "import statistics into" : "verify", database->name,
               buf_text(&cause->message));
+
+    /* Stock would have carried none, and must not be the one that succeeds. */
+    if (importing && outcome == OUTCOME_FAILED &&
+        !major_has(database->engine->major, FEATURE_STATISTICS_TRANSFER)) {
+        error_hint(error, "Some tables have none until they are analyzed.");
+        report_warn(database->engine->report, database->name, error);
+        return true;
+    }
     if (outcome != OUTCOME_FAILED ||
         !(post_job->phase == POST_VERIFY || engine_is_live(database->engine)))
         return false;
@@ -177,8 +186,8 @@ static void fill_import(PostRestore *post, PostJob *post_job)
     /* A rehearsal only times the import: a stage must hold no statistics that the upgrade lacks. */
     buf_add_text(&post_job->job.sql, "BEGIN;");
     if (rows.length > 0)
-        statistics_import(post->survey.scope.old_major, sections[post->phase], buf_span(&rows),
-                          &post_job->job.sql);
+        statistics_import(post->survey.scope.old_major, post->survey.scope.new_major,
+                          sections[post->phase], buf_span(&rows), &post_job->job.sql);
     buf_add_text(&post_job->job.sql,
                  engine_is_live(post->database->engine) ? "ROLLBACK" : "COMMIT");
     buf_free(&rows);
@@ -188,6 +197,14 @@ static void fill_import(PostRestore *post, PostJob *post_job)
     skip_finished_sections(post);
 }
 
+static void on_file(Job *job, Span row)
+{
+    Buf *files = &container_of(job, PostJob, job)->post->database->files;
+
+    buf_add_span(files, row);
+    buf_add_char(files, '\n');
+}
+
 /*
  * pg_upgrade analyzed the catalogs while they were empty, and its own listing of the relations
  * may go quadratic on those statistics.  A small sample cures that.  The checkpoint is for the
@@ -195,12 +212,18 @@ static void fill_import(PostRestore *post, PostJob *post_job)
  */
 static void fill_prepare(PostRestore *post, PostJob *post_job)
 {
+    const Engine *engine = post->database->engine;
     Buf *sql = &post_job->job.sql;
 
     buf_add_span(sql, buf_span(&post->epilogue));
     if (post->survey.sections[FACTS_OF_RELATIONS].rows >= LARGE_SURVEY / 5)
         buf_add_text(sql, "SET LOCAL default_statistics_target = 10; ANALYZE pg_catalog.pg_class,"
                           " pg_catalog.pg_namespace, pg_catalog.pg_index;\n");
+    if (engine->settings->standby_kit != NULL && !engine_is_live(engine)) {
+        buf_truncate(&post->database->files, 0);
+        transferred_classify(post->survey.scope.old_major, engine->major, sql);
+        post_job->job.row = on_file;
+    }
     if (post->survey.sections[FACTS_OF_SEQUENCES].rows > 0)
         buf_add_text(sql, "CHECKPOINT;\n");
 

@@ -1,10 +1,13 @@
 #include "io/process.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/signals.h"
 
@@ -207,14 +210,14 @@ void process_kill(const Process *process)
 
 typedef struct Capture {
     ProcessSpec spec;
-    bool interruptible;
-    const char *until; /* or NULL */
+    CaptureOptions options;
     Buf *output;
     Error *error;
 
     Process *process;
     uv_timer_t timer;
-    bool interrupted;
+    double started;
+    double interrupted; /* when; or 0 */
     int status;
 } Capture;
 
@@ -223,10 +226,10 @@ static void capture_output(void *context, Span bytes)
     Capture *capture = context;
 
     buf_add_span(capture->output, bytes);
-    if (capture->until != NULL && !capture->process->exited &&
-        strstr(capture->output->data, capture->until) != NULL) {
+    if (capture->options.until != NULL && !capture->process->exited &&
+        strstr(capture->output->data, capture->options.until) != NULL) {
         kill(capture->process->handle.pid, SIGTERM);
-        capture->until = NULL;
+        capture->options.until = NULL;
     }
 }
 
@@ -238,16 +241,31 @@ static void capture_status(void *context, int status)
     uv_timer_stop(&capture->timer);
 }
 
-static void look_for_signal(uv_timer_t *timer)
+/* A program that does not heed SIGTERM must not hold up what has set it a time limit. */
+static void on_tick(uv_timer_t *timer)
 {
     Capture *capture = container_of(timer, Capture, timer);
+    const CaptureOptions *options = &capture->options;
     const Process *process = capture->process;
+    int target = process->spec.own_session ? -process->handle.pid : process->handle.pid;
+    double now = clock_now();
 
-    if (process->exited || signals_check(capture->error))
+    if (process->exited)
         return;
-    capture->interrupted = true;
-    kill(process->spec.own_session ? -process->handle.pid : process->handle.pid, SIGTERM);
-    uv_timer_stop(timer);
+    if (options->tick.call != NULL)
+        options->tick.call(options->tick.context);
+    if (capture->interrupted > 0) {
+        if (options->seconds > 0 && now > capture->interrupted + 1)
+            kill(target, SIGKILL);
+        return;
+    }
+    if (options->seconds > 0 && now > capture->started + (double)options->seconds)
+        error_set(capture->error, "%s has not ended within %" PRIu64 " s", options->name,
+                  options->seconds);
+    else if (!options->interruptible || signals_check(capture->error))
+        return;
+    capture->interrupted = now;
+    kill(target, SIGTERM);
 }
 
 static bool run_capture(Capture *capture)
@@ -263,43 +281,44 @@ static bool run_capture(Capture *capture)
     capture->spec.context = capture;
     uv_timer_init(&loop, &capture->timer);
     capture->process = process_start(&loop, &capture->spec, capture->error);
-    if (capture->process != NULL && capture->interruptible)
-        uv_timer_start(&capture->timer, look_for_signal, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
+    if (capture->process != NULL)
+        uv_timer_start(&capture->timer, on_tick, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_close((uv_handle_t *)&capture->timer, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
-    if (capture->process == NULL || capture->interrupted)
+    if (capture->process == NULL || capture->interrupted > 0)
         return false;
     if (capture->status == 0)
         return true;
-    process_error(capture->error, path_name(program), capture->status);
-    return error_detail(capture->error, "%s", buf_text(capture->output));
+    process_error(capture->error, capture->options.name, capture->status);
+    return capture->output->length > 0 && error_detail(capture->error, "%s", capture->output->data);
+}
+
+bool process_run(char *const *arguments, CaptureOptions options, Buf *output, Error *error)
+{
+    options.name = options.name ? options.name : path_name(arguments[0]);
+    return run_capture(&(Capture){.spec = {.arguments = arguments,
+                                           .environment = options.environment,
+                                           .own_session = options.own_session},
+                                  .options = options,
+                                  .output = output,
+                                  .error = error,
+                                  .started = clock_now()});
 }
 
 bool process_capture(char *const *arguments, char *const *environment, Buf *output, Error *error)
 {
-    return run_capture(&(Capture){.spec = {.arguments = arguments, .environment = environment},
-                                  .interruptible = true,
-                                  .output = output,
-                                  .error = error});
+    return process_run(arguments,
+                       (CaptureOptions){.environment = environment, .interruptible = true}, output,
+                       error);
 }
 
 bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output, Error *error)
 {
-    return run_capture(&(Capture){.spec = {.arguments = arguments, .own_session = true},
-                                  .interruptible = interruptible,
-                                  .output = output,
-                                  .error = error});
-}
-
-bool process_capture_until(char *const *arguments, const char *text, Buf *output, Error *error)
-{
-    return run_capture(&(Capture){.spec = {.arguments = arguments, .own_session = true},
-                                  .interruptible = true,
-                                  .until = text,
-                                  .output = output,
-                                  .error = error});
+    return process_run(arguments,
+                       (CaptureOptions){.own_session = true, .interruptible = interruptible},
+                       output, error);
 }
 
 void process_set_variable(Args *environment, const char *name, const char *value)
@@ -354,4 +373,16 @@ bool process_is_alive(int pid)
     buf_free(&command);
     free(path);
     return alive;
+}
+
+bool process_works_in(int pid, const char *directory)
+{
+    char *path = mem_format("/proc/%d/cwd", pid);
+    struct stat own;
+    struct stat wanted;
+    bool same = stat(path, &own) == 0 && stat(directory, &wanted) == 0 &&
+                own.st_dev == wanted.st_dev && own.st_ino == wanted.st_ino;
+
+    free(path);
+    return same;
 }

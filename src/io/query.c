@@ -124,11 +124,22 @@ bool query_one(const Endpoint *endpoint, const char *database, const char *sql, 
     return query_run(endpoint, database, (const char *[]){sql, NULL}, rows, error);
 }
 
+static PGPing ping(const Endpoint *endpoint)
+{
+    return PQpingParams(
+        (const char *[]){"host", "port", "user", "dbname", "connect_timeout", NULL},
+        (const char *[]){endpoint->host, endpoint->port, endpoint->user, "template1", "10", NULL},
+        0);
+}
+
 bool query_is_answered(const Endpoint *endpoint)
 {
-    return PQpingParams((const char *[]){"host", "port", "connect_timeout", NULL},
-                        (const char *[]){endpoint->host, endpoint->port, "10", NULL},
-                        0) != PQPING_NO_RESPONSE;
+    return ping(endpoint) != PQPING_NO_RESPONSE;
+}
+
+bool query_is_accepted(const Endpoint *endpoint)
+{
+    return ping(endpoint) == PQPING_OK;
 }
 
 const char *rows_text(const Rows *rows, size_t row, size_t column)

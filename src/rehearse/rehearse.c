@@ -182,9 +182,9 @@ static bool copy_configuration(Rehearsal *rehearsal)
 {
     Scratch *scratch = &rehearsal->scratch;
     Error refusal = {0};
-    bool ok = config_copy(&(ConfigCopy){&rehearsal->spec->old, &scratch->cluster,
+    bool ok = config_copy(&(ConfigCopy){rehearsal->spec->configured_like, &scratch->cluster,
                                         &rehearsal->live.identity, scratch->socket_directory,
-                                        &rehearsal->report},
+                                        &rehearsal->report, rehearsal->spec->for_cutover},
                           &refusal);
 
     if (!ok)
@@ -203,7 +203,8 @@ static bool check_surroundings(Rehearsal *rehearsal)
                                        .transfer = spec->transfer,
                                        .private_directory = rehearsal->scratch.socket_directory,
                                        .report = &rehearsal->report};
-    preflight_run(&rehearsal->preflight);
+    if (!spec->for_cutover)
+        preflight_run(&rehearsal->preflight);
     return true;
 }
 
@@ -415,7 +416,8 @@ static bool rehearse(Rehearsal *rehearsal)
     bool staged = rehearsal->spec->settings.stage != NULL;
 
     if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
-        (rehearsal->spec->copy_config && !timed(rehearsal, "configuration", copy_configuration)) ||
+        (rehearsal->spec->configured_like &&
+         !timed(rehearsal, "configuration", copy_configuration)) ||
         !timed(rehearsal, "surroundings", check_surroundings) ||
         !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
         !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
@@ -450,7 +452,7 @@ static int work(const ScratchGuard *guard, const void *context)
                                   .bindir = spec->new_bindir,
                                   .major = bindir_major(spec->new_bindir),
                                   .options = spec->new_options,
-                                  .configured = spec->copy_config,
+                                  .configured = spec->configured_like != NULL,
                                   .live = &rehearsal.live};
     rehearsal.build =
         (StageBuild){.stage = spec->settings.stage,
@@ -465,7 +467,8 @@ static int work(const ScratchGuard *guard, const void *context)
     if (reporting && rehearse(&rehearsal)) {
         report_count_failures(&rehearsal.report, error);
         estimate_describe(&rehearsal.report, !error_is_set(error), spec->settings.stage, &summary);
-        (void)!file_write_all(STDOUT_FILENO, summary.data, summary.length);
+        if (!spec->for_cutover)
+            (void)!file_write_all(STDOUT_FILENO, summary.data, summary.length);
     }
 
     bool passed = !error_is_set(error);

@@ -31,32 +31,53 @@ DatabaseReport *report_add_database(Report *report, const char *name)
     return database;
 }
 
-static FailureReport keep(Report *report, const char *database, const Error *error)
+void report_keep_finding(Report *report, FailureReport finding, bool is_failure)
 {
-    Arena *arena = &report->arena;
+    const char **const texts[] = {&finding.database, &finding.message, &finding.detail,
+                                  &finding.hint};
 
-    return (FailureReport){database ? arena_strdup(arena, database) : NULL,
-                           arena_strdup(arena, buf_text(&error->message)),
-                           arena_strdup(arena, buf_text(&error->detail)),
-                           arena_strdup(arena, buf_text(&error->hint)), false};
+    for (size_t i = 0; i < lengthof(texts); i++)
+        *texts[i] = *texts[i] ? arena_strdup(&report->arena, *texts[i]) : NULL;
+    if (is_failure)
+        vec_push(&report->failures, finding);
+    else
+        vec_push(&report->warnings, finding);
+}
+
+static void tell(Report *report, const char *database, const Error *error, bool is_failure,
+                 bool afterwards)
+{
+    log_error(error, is_failure ? "error" : "warning");
+    report_keep_finding(report,
+                        (FailureReport){database, buf_text(&error->message),
+                                        buf_text(&error->detail), buf_text(&error->hint),
+                                        afterwards},
+                        is_failure);
 }
 
 void report_fail(Report *report, const char *database, const Error *error)
 {
-    log_error(error, "error");
-    vec_push(&report->failures, keep(report, database, error));
+    tell(report, database, error, true, false);
 }
 
 void report_warn(Report *report, const char *database, const Error *warning)
 {
-    log_error(warning, "warning");
-    vec_push(&report->warnings, keep(report, database, warning));
+    tell(report, database, warning, false, false);
 }
 
 void report_warn_for_later(Report *report, const char *database, const Error *warning)
 {
-    report_warn(report, database, warning);
-    report->warnings.items[report->warnings.count - 1].afterwards = true;
+    tell(report, database, warning, false, true);
+}
+
+void report_take_findings(Report *report, const Report *other)
+{
+    vec_each (failure, &other->failures)
+        report_keep_finding(report, *failure, true);
+    vec_each (warning, &other->warnings)
+        report_keep_finding(report, *warning, false);
+    vec_each (change, &other->changes)
+        report_add_change(report, *change);
 }
 
 void report_add_change(Report *report, ChangeReport change)

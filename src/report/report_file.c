@@ -125,6 +125,15 @@ static json_t *json_of_report(const Report *report, const Error *failure)
 
     if (report->is_rehearsal)
         json_object_set_new(root, "rehearsal", json_rehearsal(&report->rehearsal));
+    if (report->is_cutover) {
+        json_object_set_new(root, "outage", json_interval(report->outage));
+        json_object_set_new(root, "expected_outage_seconds",
+                            report->expected_outage > 0 ? json_seconds(report->expected_outage)
+                                                        : json_null());
+        json_object_set_new(root, "serving", json_text(report->serving));
+    }
+    json_object_set_new(root, "standby_kit",
+                        json_text(report->kit_written ? report->settings->standby_kit : NULL));
     add_lists(report, root);
     return root;
 }
@@ -164,22 +173,70 @@ bool report_open(Report *report, const Settings *settings, Error *error)
            (settings->trace == NULL || trace_open(&report->trace, settings->trace, error));
 }
 
-bool report_write(Report *report, const Error *failure, Error *error)
+static bool write_object(int fd, const char *path, json_t *root, Error *error)
 {
-    if (report->fd < 0)
-        return true;
-
-    json_t *root = json_of_report(report, failure);
     char *text = json_dumps(root, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
-    bool ok = text != NULL &&
-              (!is_regular(report->fd) ||
-               (ftruncate(report->fd, 0) == 0 && lseek(report->fd, 0, SEEK_SET) == 0)) &&
-              file_write_all(report->fd, text, span_of(text).length) &&
-              file_write_all(report->fd, "\n", 1);
+    bool ok = fd >= 0 && text != NULL &&
+              (!is_regular(fd) || (ftruncate(fd, 0) == 0 && lseek(fd, 0, SEEK_SET) == 0)) &&
+              file_write_all(fd, text, span_of(text).length) && file_write_all(fd, "\n", 1);
 
     if (!ok)
-        error_file(error, "write report file", report->settings->report);
+        error_file(error, "write report file", path);
     free(text);
+    json_decref(root);
+    return ok;
+}
+
+bool report_write(Report *report, const Error *failure, Error *error)
+{
+    return report->fd < 0 || write_object(report->fd, report->settings->report,
+                                          json_of_report(report, failure), error);
+}
+
+bool report_write_json(const char *path, json_t *object, Error *error)
+{
+    json_t *root = json_pack("{si}", "format", REPORT_FORMAT);
+
+    json_object_update_new(root, object);
+
+    int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    bool ok = write_object(fd, path, root, error);
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+static const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+bool report_take_rehearsal(Report *report, const char *path, RehearsalSummary *summary,
+                           Error *error)
+{
+    json_t *root = json_load_file(path, 0, NULL);
+    const json_t *figures = json_object_get(root, "rehearsal");
+    const char *message = text_of(root, "error");
+    const json_t *item;
+    size_t i;
+
+    *summary = (RehearsalSummary){0};
+    json_array_foreach(json_object_get(root, "failures"), i, item)
+        report_keep_finding(report,
+                            (FailureReport){text_of(item, "database"), text_of(item, "message"),
+                                            text_of(item, "detail"), text_of(item, "hint"), false},
+                            true);
+    json_array_foreach(json_object_get(root, "databases"), i, item)
+    {
+        summary->unstaged += text_of(item, "reason") != NULL;
+        summary->changed += !text_is(text_of(item, "path"), "stage") ||
+                            json_integer_value(json_object_get(item, "mended_entries")) > 0;
+    }
+    report->rehearsal.staged_downtime =
+        json_number_value(json_object_get(figures, "expected_downtime_with_stage_seconds"));
+
+    bool ok = text_is(text_of(root, "status"), "ok") ||
+              error_set(error, "%s", message ? message : "it has left no report");
     json_decref(root);
     return ok;
 }

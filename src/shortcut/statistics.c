@@ -1,8 +1,7 @@
 #include "shortcut/statistics.h"
 
-#include "base/copy_text.h"
-#include "base/quote.h"
 #include "base/sql.h"
+#include "shortcut/carried_statistics.h"
 
 #define SLOTS 5
 #define KINDS "'r', 'p', 'm', 'f', 'i', 'I'"
@@ -78,9 +77,11 @@ static void export_columns(Major old_major, const char *dumped, Buf *out)
                dumped);
 }
 
-void statistics_export(Major old_major, const char *dumped, Buf *out)
+void statistics_export(Major old_major, Major new_major, const char *dumped, Buf *out)
 {
-    export_columns(old_major, dumped, out);
+    (major_has(new_major, FEATURE_STATISTICS_TRANSFER)
+         ? export_columns
+         : carried_statistics_export)(old_major, dumped, out);
 
     /* Before 14, zero rows also meant "unknown", and pg_dump takes it for that. */
     buf_format(out,
@@ -157,48 +158,19 @@ void statistics_export_extended(Major old_major, const char *dumped, Buf *out)
         has_data ? " JOIN pg_statistic_ext_data ON stxoid = s.oid" : "", dumped);
 }
 
-/* The first row gives the columns their types, so that no value passes through a cast. */
-static void add_values(Span rows, size_t skipped_fields, const char *const *types, size_t columns,
-                       Buf *out)
-{
-    Buf value = {0};
-    Span line;
-    Span field;
-
-    buf_add_text(out, "(VALUES ");
-    for (bool first = true; span_split(&rows, '\n', &line) && line.length > 0; first = false) {
-        buf_add_text(out, first ? "(" : ",\n(");
-        for (size_t i = 0; i < skipped_fields; i++)
-            span_split(&line, '\t', &field);
-        for (size_t i = 0; i < columns && span_split(&line, '\t', &field); i++) {
-            buf_add_text(out, i > 0 ? "," : "");
-            buf_truncate(&value, 0);
-            copy_text_decode(&value, field);
-            if (copy_text_is_null(field))
-                buf_add_text(out, "NULL");
-            else
-                quote_literal(out, buf_span(&value));
-            if (first)
-                buf_format(out, "::%s", types[i]);
-        }
-        buf_add_char(out, ')');
-    }
-    buf_add_text(out, ") v");
-    buf_free(&value);
-}
-
 /* pg_restore_relation_stats() makes this same update, one relation at a time. */
-static void import_relations(Span rows, Buf *out)
+static void import_relations(Major new_major, Span rows, Buf *out)
 {
     static const char *const types[] = {"oid", "int4", "float4", "int4", "int4"};
+    bool all = major_has(new_major, FEATURE_ALL_FROZEN_COUNT);
+    const char *columns = all ? "(relpages, reltuples, relallvisible, relallfrozen)"
+                              : "(relpages, reltuples, relallvisible)";
+    const char *values =
+        all ? "(column2, column3, column4, column5)" : "(column2, column3, column4)";
 
-    buf_add_text(out, "UPDATE pg_catalog.pg_class SET"
-                      " (relpages, reltuples, relallvisible, relallfrozen) ="
-                      " (column2, column3, column4, column5) FROM ");
-    add_values(rows, 1, types, lengthof(types), out);
-    buf_add_text(out, " WHERE oid = column1 AND"
-                      " (relpages, reltuples, relallvisible, relallfrozen) <>"
-                      " (column2, column3, column4, column5);\n");
+    buf_format(out, "UPDATE pg_catalog.pg_class SET %s = %s FROM ", columns, values);
+    statistics_rows_as_values(rows, 1, types, lengthof(types), out);
+    buf_format(out, " WHERE oid = column1 AND %s <> %s;\n", columns, values);
 }
 
 /* In the order of the export's columns. */
@@ -216,7 +188,7 @@ static const Argument extended_arguments[] = {
     {.name = "exprs", .type = "jsonb"},
 };
 
-void statistics_import(Major old_major, char section, Span rows, Buf *out)
+void statistics_import(Major old_major, Major new_major, char section, Span rows, Buf *out)
 {
     bool extended = section == STATISTICS_EXTENDED;
     const Argument *list = extended ? extended_arguments : arguments;
@@ -225,7 +197,11 @@ void statistics_import(Major old_major, char section, Span rows, Buf *out)
     size_t count = 0;
 
     if (section == STATISTICS_OF_RELATIONS) {
-        import_relations(rows, out);
+        import_relations(new_major, rows, out);
+        return;
+    }
+    if (!major_has(new_major, FEATURE_STATISTICS_TRANSFER)) {
+        carried_statistics_import(rows, out);
         return;
     }
 
@@ -237,6 +213,6 @@ void statistics_import(Major old_major, char section, Span rows, Buf *out)
         buf_format(out, ", '%s', column%zu", list[count].name, count + 1);
     }
     buf_add_text(out, ")) FROM ");
-    add_values(rows, 2, types, count, out);
+    statistics_rows_as_values(rows, 2, types, count, out);
     buf_add_text(out, ";\n");
 }

@@ -9,20 +9,21 @@
 #include "base/page.h"
 #include "base/sql.h"
 
-/*
- * The conditions must be pg_upgrade's own: a file that neither side brings is missing for good.
- * pg_largeobject_metadata, which 19 may transfer too, stays: a comment on a large object reads it.
+/* The conditions must be pg_upgrade's own: a file that neither side brings is missing for good. */
+#define TRANSFERRED(catalogs)                                                                                 \
+    "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace" \
+    " WHERE relkind IN ('r', 'm') AND (c.oid IN (" catalogs ") OR c.oid >= " SQL_FIRST_USER_OID               \
+    " AND nspname !~ '^pg_(toast_)?temp_'"                                                                    \
+    " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"               \
+    " heaps AS (SELECT oid AS main, oid FROM tables UNION ALL SELECT oid, reltoastrelid FROM tables"          \
+    " WHERE reltoastrelid <> 0),"                                                                             \
+    " files AS (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid)"
+
+/* pg_largeobject_metadata, which 19 may transfer too, stays: a comment on a large object reads it.
  */
-static const char transferred_files[] =
-    "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-    " WHERE relkind IN ('r', 'm') AND (c.oid = 2613 OR c.oid >= " SQL_FIRST_USER_OID
-    " AND nspname !~ '^pg_(toast_)?temp_'"
-    " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"
-    " heaps AS (SELECT oid AS main, oid FROM tables UNION ALL SELECT oid, reltoastrelid FROM tables"
-    " WHERE reltoastrelid <> 0)"
-    " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
-    " FROM (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid) f"
-    " JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
+static const char transferred_files[] = TRANSFERRED(
+    "2613") " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
+            " FROM files JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
 
 enum {
     COLUMN_TABLE,
@@ -35,6 +36,18 @@ bool transferred_list(const Endpoint *endpoint, const char *database, Rows *file
     return query_run(endpoint, database,
                      (const char *[]){"SET enable_nestloop = off", transferred_files, NULL}, files,
                      error);
+}
+
+void transferred_classify(Major old_major, Major new_major, Buf *out)
+{
+    buf_format(
+        out,
+        "COPY (" TRANSFERRED(
+            "%s") " SELECT main IS NOT NULL, coalesce(nullif(reltablespace, 0), dattablespace),"
+                  " d.oid, CASE relfilenode WHEN 0 THEN pg_relation_filenode(c.oid) ELSE relfilenode END"
+                  " FROM pg_class c LEFT JOIN files USING (oid) JOIN pg_database d ON datname = current_database()"
+                  " WHERE relkind IN ('r', 'm', 't', 'i', 'S') AND NOT relisshared) TO STDOUT;\n",
+        major_transfers_object_metadata(old_major, new_major) ? "2613, 2995" : "2613");
 }
 
 const char *transferred_path(const Rows *files, size_t row)

@@ -12,15 +12,20 @@
 /* A quicker object is not worth the operator's attention. */
 #define NOTABLE_SECONDS 1.0
 
-static void summarize_times(const Report *report)
+void advice_summarize_times(const Report *report)
 {
-    static const char *const phases[] = {"initdb", "checks", "dump", "restore", "transfer"};
+    static const char *const phases[] = {
+        "initdb",  "rehearsal", "pause",       "catch up", "stop",   "checks", "dump",
+        "restore", "transfer",  "standby kit", "start",    "resume", "analyze"};
     const SlowObject *slowest = report->slowest.items;
     size_t objects = 0;
+    bool carried = false;
     Buf text = {0};
 
-    vec_each (database, &report->databases)
+    vec_each (database, &report->databases) {
         objects += (*database)->entries;
+        carried |= report->settings->carry_statistics && (*database)->statistics.start > 0;
+    }
     clock_describe(report_now(report), &text);
     log_line("upgraded%s %zu databases, with %zu objects, in %s",
              report->differences > 0 ? "" : " and verified", report->databases.count, objects,
@@ -38,6 +43,8 @@ static void summarize_times(const Report *report)
         }
     }
     log_line("time: %s%s", buf_text(&text), report->pipelined ? "; dump and restore overlap" : "");
+    if (carried)
+        log_line("the statistics of tables and columns have been carried over");
     if (slowest != NULL && slowest->seconds >= NOTABLE_SECONDS) {
         buf_truncate(&text, 0);
         clock_describe(slowest->seconds, &text);
@@ -52,7 +59,7 @@ void advice_summarize(const RunContext *context, const Report *report)
     Arena arena = {0};
     Buf analyze = {0};
 
-    summarize_times(report);
+    advice_summarize_times(report);
     report_list_changes(report, &analyze);
     (void)!file_write_all(STDERR_FILENO, analyze.data, analyze.length);
     buf_truncate(&analyze, 0);
@@ -64,10 +71,16 @@ void advice_summarize(const RunContext *context, const Report *report)
         buf_add_text(&analyze, " -U ");
         quote_shell(&analyze, context->new.endpoint.user);
     }
+    if (report->kit_written)
+        log_line(
+            "standbys: stop each, and run \"pg_hoist standby\" there with the kit \"%s\"; the new server "
+            "needs their replication slots, with WAL reserved, as soon as it has started",
+            report->settings->standby_kit);
     log_line(
-        "next: see to %sany standbys, start the new cluster, and run: %s --all --analyze-in-stages%s",
+        "next: see to %sany standbys, start the new cluster, and run: %s --all %s",
         context->copy_config ? "" : "the configuration and ", analyze.data,
-        major_has(context->major, FEATURE_STATISTICS_TRANSFER) ? " --missing-stats-only" : "");
+        major_has(context->major, FEATURE_STATISTICS_TRANSFER) ? "--analyze-in-stages --missing-stats-only"
+        : report->settings->carry_statistics ? "--analyze-only" : "--analyze-in-stages");
     log_line(
         "%s",
         context->transfer == TRANSFER_SWAP ? "the old cluster cannot be started again"
@@ -135,6 +148,11 @@ static void list_tablespace_directories(const RunContext *context, Error *error)
 
 static void advise_retry(const RunContext *context, const PriorState *prior, Error *error)
 {
+    if (context->record.step >= RECORD_ACCEPTED)
+        error_hint(
+            error,
+            "\"pg_hoist rollback\" with the same -b, -B, -d and -D sets this attempt aside, and makes "
+            "way for one with --initdb. Without it:");
     if (prior->new_absent || !has_changed_new(context, prior))
         error_hint(error,
                    "Mend the cause and try again. Nothing was restored into the new cluster, "

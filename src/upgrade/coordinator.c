@@ -57,11 +57,12 @@ static bool is_all_done(const Coordinator *coordinator)
 /* The checks that must pass before pg_upgrade may go on to transfer files. */
 static bool pass_point_of_no_return(Coordinator *coordinator)
 {
-    const RunContext *context = coordinator->context;
+    RunContext *context = coordinator->context;
     Error error = {0};
 
     coordinator->restored =
         counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
+        run_context_record(context, RECORD_RESTORED, &error) &&
         channel_retire(context->run_directory, &error);
     if (coordinator->restored)
         report_enter_phase(coordinator->engine.report, "transfer");
@@ -158,6 +159,8 @@ static void on_restored(Engine *engine, Database *database)
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
     coordinator->restores_finished++;
+    buf_add_span(&coordinator->files, buf_span(&database->files));
+    buf_free(&database->files);
     answer_waiters(coordinator);
 }
 
@@ -314,6 +317,10 @@ static void on_stop(Coordinator *coordinator, Request *request)
         coordinator->new_cluster_changed = true;
     if (coordinator->new_cluster_changed)
         run_context_mark_accepted(coordinator->context);
+    if (coordinator->new_cluster_changed && coordinator->context->record.step < RECORD_ACCEPTED &&
+        !run_context_record(coordinator->context, RECORD_ACCEPTED, &error))
+        report_warn(engine->report, NULL, &error);
+    error_clear(&error);
 
     /* pg_upgrade is giving up.  The clean-up stops the server, and copes if that hangs. */
     if (!request->call.smart) {

@@ -29,14 +29,24 @@ static void build_command(const RunContext *context, const Identity *identity, A
 static bool is_unused(const Cluster *cluster, Error *error)
 {
     Control control = {0};
+    Error unreadable = {0};
+    Record record;
     bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
 
-    if (ok && !control_is_pristine(&control)) {
+    if (ok && record_read(&record, cluster->datadir, &control.arena, &unreadable) &&
+        record.step >= RECORD_ACCEPTED && record.step < RECORD_UPGRADED) {
+        error_set(error,
+                  "\"%s\" holds a cluster that has been used, by an upgrade that did not finish",
+                  cluster->datadir);
+        ok = error_hint(error, "\"pg_hoist status\" with the same -b, -B, -d and -D says whether "
+                               "\"pg_hoist rollback\" can set it aside.");
+    } else if (ok && !control_is_pristine(&control)) {
         error_set(error, "\"%s\" holds a cluster that has been used", cluster->datadir);
         ok = error_hint(
             error,
             "Touch nothing in it: it may be the live one. To upgrade into a new cluster, name another directory with -D.");
     }
+    error_clear(&unreadable);
     control_free(&control);
     return ok;
 }
@@ -126,9 +136,9 @@ static bool copy_config(RunContext *context, const Identity *identity, Report *r
         return error_detail(error, "\"%s\" holds only configuration files.",
                             context->new.directory);
     }
-    return config_copy(
-        &(ConfigCopy){&context->old, &context->new, identity, context->run_directory, report},
-        error);
+    return config_copy(&(ConfigCopy){&context->old, &context->new, identity, context->run_directory,
+                                     report, false},
+                       error);
 }
 
 static bool read_old(RunContext *context, Identity *identity, Error *error)

@@ -14,7 +14,9 @@
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
+#include "cluster/record.h"
 #include "io/guardian.h"
+#include "kit/pack.h"
 #include "report/report_file.h"
 #include "upgrade/advice.h"
 #include "upgrade/cause.h"
@@ -30,7 +32,7 @@
 typedef struct Run {
     RunSpec *spec;
     uv_loop_t loop;
-    Report report;
+    Report *report;
     bool guarded; /* the guardian has been started, or at least tried */
     bool looping; /* the loop is open */
     sigset_t stopping;
@@ -41,7 +43,9 @@ typedef struct Run {
     uv_poll_t signals;
     uv_timer_t patience;
 
+    Buf old_options;
     Buf new_options;
+    KitManifest kit;
     Process *pg_upgrade;
     Relay relay;
     bool killed;
@@ -121,7 +125,7 @@ static void relay(Run *run, int fd, Span bytes, bool last)
         return;
 
     const char *cause = strerror(failure);
-    if (run->coordinator.restored || !run->spec->accelerate) {
+    if (run->coordinator.restored || !run->spec->accelerate || run->spec->context.supervised) {
         log_line("warning: could not write to standard output: %s", cause);
     } else if (!error_is_set(&run->error)) {
         error_set(&run->error, "could not write to standard output: %s", cause);
@@ -164,8 +168,9 @@ static void add_option(Args *arguments, const char *option, const char *value)
 }
 
 /* Of repeated options, pg_upgrade takes the last. */
-static void build_command(const RunSpec *spec, const char *new_options, Args *command)
+static void build_command(const Run *run, Args *command)
 {
+    const RunSpec *spec = run->spec;
     const RunContext *context = &spec->context;
 
     /* If this process is killed, --swap is left to finish, and must survive losing its output. */
@@ -174,15 +179,17 @@ static void build_command(const RunSpec *spec, const char *new_options, Args *co
                      (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
     args_add(command, spec->arguments.items[0]);
 
-    /* It joins the values of -O, so the caller's come later and win. */
-    if (!spec->untouched)
-        add_option(command, "-O", new_options);
+    /* It joins the values of -o and of -O, so the caller's come later and win. */
+    if (!spec->untouched) {
+        add_option(command, "-o", run->old_options.data);
+        add_option(command, "-O", run->new_options.data);
+    }
     args_add_all(command, spec->arguments.items + 1);
     if (spec->accelerate) {
         add_option(command, "-b", context->old_standins);
         add_option(command, "-B", context->new_standins);
     }
-    if (spec->initdb)
+    if (spec->initdb || context->supervised)
         add_option(command, "-U", context->new.endpoint.user);
     if (!spec->untouched) {
         char *jobs = mem_format("%" PRIu64, spec->settings.jobs);
@@ -218,13 +225,15 @@ static bool start_pg_upgrade(Run *run)
     Args environment = {0};
 
     advice_read_prior(&spec->context, &run->prior);
-    run->looping = (spec->untouched ||
-                    run_context_new_options(&spec->context, &run->new_options, &run->error)) &&
-                   signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) &&
-                   watch_signals(run);
+    run->looping =
+        (!spec->accelerate || !run->prior.new_pristine ||
+         run_context_record(&spec->context, RECORD_BEGUN, &run->error)) &&
+        (spec->untouched || run_context_server_options(&spec->context, &run->old_options,
+                                                       &run->new_options, &run->error)) &&
+        signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) && watch_signals(run);
     if (!run->looping)
         return false;
-    report_enter_phase(&run->report, spec->untouched ? NULL : "checks");
+    report_enter_phase(run->report, spec->untouched ? NULL : "checks");
     uv_timer_init(&run->loop, &run->patience);
     run->patience.data = run;
     run->coordinator = (Coordinator){
@@ -232,10 +241,10 @@ static bool start_pg_upgrade(Run *run)
     run->relay =
         (Relay){.context = &spec->context,
                 .progress = spec->accelerate ? &run->coordinator.engine.monitor.progress : NULL};
-    build_command(spec, buf_text(&run->new_options), &command);
+    build_command(run, &command);
     process_set_variable(&environment, RUN_MARK_VARIABLE, "1");
     if (!spec->accelerate || coordinator_open(&run->coordinator, &run->loop, &run->guardian.watcher,
-                                              &run->report, &run->error))
+                                              run->report, &run->error))
         run->pg_upgrade = process_start(&run->loop,
                                         &(ProcessSpec){.arguments = command.items,
                                                        .environment = environment.items,
@@ -270,7 +279,7 @@ static void transfer_files(Run *run)
 static void close_loop(Run *run)
 {
     uv_run(&run->loop, UV_RUN_DEFAULT);
-    report_enter_phase(&run->report, NULL);
+    report_enter_phase(run->report, NULL);
     uv_close((uv_handle_t *)&run->signals, NULL);
     uv_run(&run->loop, UV_RUN_DEFAULT);
     close(run->signal_fd);
@@ -291,8 +300,9 @@ static bool prepare_preflight(Run *run, Cluster *new, Preflight *preflight)
                              .new = new,
                              .target = context->new.datadir,
                              .transfer = context->transfer,
+                             .recreates_slots = context->supervised,
                              .private_directory = context->run_directory,
-                             .report = &run->report};
+                             .report = run->report};
     return !run->spec->untouched && run->status >= 0 && run->signal_number == 0 &&
            run_context_has_started_old(context) &&
            datadir_major(context->old.datadir) == bindir_major(context->old.bindir);
@@ -346,7 +356,7 @@ static int conclude(Run *run, bool ran)
     int status = run->signal_number ? 128 + run->signal_number : EXIT_FAILURE;
 
     if (spec->check_only && run->status == 0 && !error_is_set(&run->error))
-        report_count_failures(&run->report, &run->error);
+        report_count_failures(run->report, &run->error);
 
     /* A signal may have come just too late to stop anything. */
     if (ran && run->status == 0 &&
@@ -362,6 +372,8 @@ static int conclude(Run *run, bool ran)
         explain_pg_upgrade(run);
     }
     blame_settings(run);
+    if (context->supervised)
+        return status;
     if (ran && context->old.datadir != NULL && context->new.datadir != NULL && !spec->check_only)
         advice_explain(context, &run->prior, run->coordinator.new_cluster_changed, &run->error);
     if (!ran)
@@ -405,14 +417,55 @@ static bool start_guardian(Run *run)
 /* A failure to lock the clusters says more than one to open the report, and so replaces it. */
 static bool claim_clusters(Run *run)
 {
-    bool reporting = report_open(&run->report, &run->spec->settings, &run->error);
+    bool reporting = run->spec->context.supervised ||
+                     report_open(run->report, &run->spec->settings, &run->error);
 
     return run_context_open(&run->spec->context, &run->error) && start_guardian(run) && reporting;
 }
 
+static bool prepare_kit(Run *run)
+{
+    RunContext *context = &run->spec->context;
+    const char *path = run->spec->settings.standby_kit;
+
+    return path == NULL ||
+           ((run->spec->check_only ||
+             pack_note_checkpoint(&run->kit, &context->old, &context->arena, &run->error)) &&
+            ((context->supervised && !run->spec->check_only) ||
+             pack_check_room(path, &context->old, &run->error)));
+}
+
+/* The cluster is upgraded whatever happens here.  Only a server of this run may have touched it. */
+static void write_kit_and_record(Run *run)
+{
+    RunContext *context = &run->spec->context;
+    const char *path = run->spec->settings.standby_kit;
+    double start = report_now(run->report);
+    Error trouble = {0};
+
+    if (!record_has_last_start(&context->record, context->new.datadir))
+        error_set(&trouble, "the new server has been started meanwhile");
+    if (error_is_set(&trouble) || !run_context_record(context, RECORD_UPGRADED, &trouble)) {
+        error_prefix(&trouble, "could not record the end of the upgrade: ");
+        report_warn(run->report, NULL, &trouble);
+    }
+    if (path != NULL) {
+        run->report->kit_written =
+            record_has_last_start(&context->record, context->new.datadir) &&
+            pack_write(path, run->kit, &context->new, buf_span(&run->coordinator.files), &trouble);
+        report_add_phase(run->report, "standby kit", start);
+    }
+    if (path != NULL && !run->report->kit_written) {
+        error_prefix(&trouble, "there is no standby kit: ");
+        error_hint(&trouble, "Rebuild each standby from the new server.");
+        report_warn_for_later(run->report, NULL, &trouble);
+    }
+    error_clear(&trouble);
+}
+
 static bool provide_new_cluster(Run *run)
 {
-    return !run->spec->initdb || initdb_provide(&run->spec->context, &run->report, &run->error);
+    return !run->spec->initdb || initdb_provide(&run->spec->context, run->report, &run->error);
 }
 
 static void stop_servers(Run *run)
@@ -425,7 +478,8 @@ static void stop_servers(Run *run)
         note_signal(run, signals_take());
 
     /* What is left is brief, and decides the status: no signal may cut it short. */
-    signals_release(&run->stopping, SIG_IGN);
+    if (!run->spec->context.supervised)
+        signals_release(&run->stopping, SIG_IGN);
     if (!guardian_finish(&run->guardian, run->killed || run->status > 128))
         log_line("warning: a server of this upgrade is still shutting down");
 }
@@ -435,14 +489,10 @@ static void tell_result(Run *run, int status)
     const RunSpec *spec = run->spec;
     Error trouble = {0};
 
-    if (status != EXIT_SUCCESS) {
-        hide_paths(&spec->context, &run->error.message);
-        hide_paths(&spec->context, &run->error.detail);
-    }
-    if (!report_write(&run->report, status ? &run->error : NULL, &trouble))
+    if (!report_write(run->report, status ? &run->error : NULL, &trouble))
         log_error(&trouble, "warning");
     if (spec->check_only)
-        check_summary_list(&run->report);
+        check_summary_list(run->report);
     if (status != EXIT_SUCCESS) {
         /* pg_upgrade may have been stopped in the middle of a line. */
         if (run->killed)
@@ -452,34 +502,70 @@ static void tell_result(Run *run, int status)
         signals_release(&run->stopping, SIG_DFL);
         check_summary_print(&spec->context.old, spec->settings.jobs);
     } else if (spec->accelerate &&
-               (spec->settings.progress != PROGRESS_OFF || run->report.differences > 0)) {
-        advice_summarize(&spec->context, &run->report);
+               (spec->settings.progress != PROGRESS_OFF || run->report->differences > 0)) {
+        advice_summarize(&spec->context, run->report);
     }
     error_clear(&trouble);
 }
 
-int run_upgrade(RunSpec *spec)
+static int upgrade(Run *run)
 {
-    Run run = {.spec = spec, .status = -1};
+    RunSpec *spec = run->spec;
 
     spec->settings.pipeline &= !spec->untouched;
-    if (claim_clusters(&run) && provide_new_cluster(&run) && start_pg_upgrade(&run) &&
-        check_dump_and_restore(&run)) {
+    if (claim_clusters(run) && prepare_kit(run) && provide_new_cluster(run) &&
+        start_pg_upgrade(run) && check_dump_and_restore(run)) {
         /*
          * The point of no return.  Every database is verified, and pg_upgrade goes on to disable
          * the old cluster.  No trouble of pg_hoist's own may fail the run from here on.
          */
-        transfer_files(&run);
+        transfer_files(run);
     }
-    check_surroundings(&run);
-    stop_servers(&run);
+    check_surroundings(run);
+    stop_servers(run);
 
-    int status = conclude(&run, run.status >= 0);
-    tell_result(&run, status);
-    error_clear(&run.error);
-    buf_free(&run.new_options);
-    control_free(&run.prior.new_control);
-    report_free(&run.report);
-    run_context_close(&spec->context);
+    int status = conclude(run, run->status >= 0);
+    if (status == EXIT_SUCCESS && spec->accelerate)
+        write_kit_and_record(run);
+    hide_paths(&spec->context, &run->error.message);
+    hide_paths(&spec->context, &run->error.detail);
     return status;
+}
+
+static void free_run(Run *run)
+{
+    error_clear(&run->error);
+    buf_free(&run->old_options);
+    buf_free(&run->new_options);
+    buf_free(&run->coordinator.files);
+    control_free(&run->prior.new_control);
+    run_context_close(&run->spec->context);
+}
+
+int run_upgrade(RunSpec *spec)
+{
+    Report report;
+    Run run = {.spec = spec, .report = &report, .status = -1};
+    int status = upgrade(&run);
+
+    tell_result(&run, status);
+    free_run(&run);
+    report_free(&report);
+    return status;
+}
+
+bool run_upgrade_within(RunSpec *spec, Report *report, Error *error)
+{
+    Run run = {.spec = spec, .report = report, .status = -1};
+
+    spec->context.supervised = true;
+
+    bool ok = upgrade(&run) == EXIT_SUCCESS;
+    if (run.signal_number != 0)
+        (void)raise(run.signal_number);
+    if (run.killed)
+        (void)!file_write_all(STDERR_FILENO, "\n", 1);
+    error_copy(error, &run.error);
+    free_run(&run);
+    return ok;
 }

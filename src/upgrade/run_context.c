@@ -1,12 +1,9 @@
 #include "upgrade/run_context.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,17 +19,6 @@
 #define ACCEPTED_MARK "accepted"
 #define OUTPUT_DIRECTORY "pg_upgrade_output.d"
 
-static bool lock_directory(const char *datadir, int *fd, Error *error)
-{
-    /* pg_upgrade explains a directory that cannot be opened; some file systems have no locks. */
-    *fd = open(datadir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (*fd < 0 || flock(*fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
-        return true;
-    error_set(error, "another pg_hoist is working on data directory \"%s\"", datadir);
-    return error_hint(error,
-                      "Wait for it to end. If it was killed, its servers stop within seconds.");
-}
-
 bool run_context_open(RunContext *context, Error *error)
 {
     Arena *arena = &context->arena;
@@ -44,9 +30,12 @@ bool run_context_open(RunContext *context, Error *error)
         bool same = text_is(path_resolve(arena, context->old.datadir),
                             path_resolve(arena, context->new.datadir));
 
-        if (!lock_directory(context->old.datadir, &context->locks[0], error) ||
-            (!same && !lock_directory(context->new.datadir, &context->locks[1], error)))
+        if ((!context->supervised &&
+             !datadir_lock(context->old.datadir, 0, &context->locks[0], error)) ||
+            (!same && !datadir_lock(context->new.datadir, 0, &context->locks[1], error)))
             return false;
+        if (context->record.mark == NULL)
+            record_prepare(&context->record, context->old.datadir, context->transfer, arena);
         run_context_list_tablespace_directories(context, &context->earlier_tablespace_directories);
         (void)!file_list(path_join(arena, context->new.datadir, OUTPUT_DIRECTORY),
                          &context->earlier_logs);
@@ -104,21 +93,31 @@ void run_context_hide_paths(const RunContext *context, Span text, Buf *out)
     buf_free(&current);
 }
 
+bool run_context_record(RunContext *context, RecordStep step, Error *error)
+{
+    return record_write(&context->record, step, context->old.datadir, context->new.datadir,
+                        &context->arena, error);
+}
+
 /*
- * The new cluster may have production's configuration.  Its superuser has no password until the
- * roles are restored, and only its owner can open the socket.  What the server says must reach
+ * Only the clusters' owner can open these servers' sockets.  The new superuser has no password
+ * until the roles are restored, and a password file may name the old server by its usual port.
+ *
+ * The new cluster may have production's configuration.  What its server says must reach
  * pg_upgrade's log, and a live old server must keep its pid file and its memory.
  */
-bool run_context_new_options(const RunContext *context, Buf *out, Error *error)
+bool run_context_server_options(const RunContext *context, Buf *old, Buf *new, Error *error)
 {
     char *rules = mem_format("%s/pg_hba.conf", context->run_directory);
     bool ok = file_replace(rules, span_of("local all all trust\n"), 0600, error);
 
-    buf_format(out, SERVER_NO_ARCHIVING " -c hba_file=%s -c external_pid_file=%s/new.pid ", rules,
-               context->run_directory);
-    server_settings_undo_production(context->major, out);
-    if (context->copy_config && postmaster_is_running(context->old.datadir))
-        buf_add_text(out, " -c shared_buffers=128MB -c huge_pages=off");
+    buf_format(old, "-c hba_file=%s", rules);
+    buf_format(new, SERVER_NO_ARCHIVING " %s -c external_pid_file=%s/new.pid -c %s ", old->data,
+               context->run_directory, context->record.mark);
+    server_settings_undo_production(context->major, new);
+    if ((context->copy_config || context->supervised) &&
+        postmaster_is_running(context->old.datadir))
+        buf_add_text(new, " -c shared_buffers=128MB -c huge_pages=off");
     free(rules);
     return ok;
 }
@@ -152,8 +151,8 @@ static bool lies_in(Arena *arena, const char *path, const char *directory)
 
 static bool is_servers_own(const char *datadir, const char *name)
 {
-    static const char *const patterns[] = {"log",   "lost+found", "*.conf",        "conf.d",
-                                           "*.crt", "*.key",      OUTPUT_DIRECTORY};
+    static const char *const patterns[] = {"log",   "lost+found", "*.conf",     "conf.d",
+                                           "*.crt", "*.key",      "pg_hoist.*", OUTPUT_DIRECTORY};
 
     for (size_t i = 0; i < lengthof(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0)

@@ -123,6 +123,8 @@ static void judge_slot(Inspection *inspection, const char *name, bool logical, c
 {
     Error *warning = &inspection->finding;
 
+    if (!logical && inspection->preflight->recreates_slots)
+        return;
     if (!logical) {
         error_set(warning, "physical replication slot \"%s\" will be left behind", name);
         error_hint(warning, "Create it again in the new cluster, as \"pg_hoist cutover\" does.");

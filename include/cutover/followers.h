@@ -1,0 +1,41 @@
+/* The standbys and slots that follow the old server, through a cutover. */
+#ifndef CUTOVER_FOLLOWERS_H
+#define CUTOVER_FOLLOWERS_H
+
+#include "cluster/cluster.h"
+#include "report/report.h"
+
+/* For standbys that have no slot of their own. */
+#define FOLLOWERS_SHARED_SLOT "pg_hoist_standbys"
+
+/* Set the first two, and the rest to zero. */
+typedef struct Followers {
+    const Cluster *old;
+    Report *report;
+
+    Rows standbys; /* that were connected just before the stop */
+    Rows slots;    /* the physical ones */
+    Args kept;     /* the slots that have been created in the new cluster */
+    double next_look;
+    double stopped_at; /* when the last checkpoint was seen to be written */
+    double patience;   /* for a standby to receive it */
+} Followers;
+
+/* Says beforehand what synchronous replication will mean. */
+void followers_explain(const Cluster *new, const char *options, Report *report);
+
+/*
+ * Waits until all have what the old server has written, but no longer than the time limit.  A
+ * logical slot that is behind, or a prepared transaction, is then a failure; a standby is named.
+ */
+bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
+
+/* Call it during the old server's shutdown, which a standby that does not answer would hold up. */
+void followers_watch_shutdown(void *followers);
+
+/* Creates the physical slots.  Trouble is a warning. */
+void followers_keep_wal(Followers *followers, const Endpoint *new);
+
+void followers_free(Followers *followers);
+
+#endif

@@ -1,0 +1,45 @@
+/* Pausing, stopping, starting and resuming: by the operator's commands, or else by pg_ctl. */
+#ifndef CUTOVER_SERVICE_H
+#define CUTOVER_SERVICE_H
+
+#include "base/settings.h"
+#include "cluster/cluster.h"
+#include "cutover/start_options.h"
+#include "io/process.h"
+
+typedef struct Service {
+    /* Set by the caller. */
+    const Settings *settings;
+    const Cluster *old;
+    const Cluster *new;
+    const char *private_directory;
+    StartOptions options;
+
+    /* Of the server that serves, or did last. */
+    const Cluster *serving;
+    Endpoint endpoint;
+
+    const char *log; /* the old server's, if its output goes to a file */
+    Arena arena;
+} Service;
+
+/* Finds the running old server, and refuses one that something else would start again. */
+bool service_open(Service *service, Error *error) MUST_CHECK;
+
+/* Gives way to a signal, and to the time limit. */
+bool service_pause(Service *service, Error *error) MUST_CHECK;
+
+/* Succeeds only if the old cluster is cleanly shut down.  "tick" is called while that takes. */
+bool service_stop(Service *service, CaptureTick tick, Error *error) MUST_CHECK;
+
+/* Starts either cluster, and waits until its server answers. */
+bool service_start(Service *service, const Cluster *cluster, Error *error) MUST_CHECK;
+
+/* Only the wait. */
+bool service_await(Service *service, const Cluster *cluster, Error *error) MUST_CHECK;
+
+bool service_resume(Service *service, Error *error) MUST_CHECK;
+
+void service_free(Service *service);
+
+#endif

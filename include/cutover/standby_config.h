@@ -1,0 +1,12 @@
+/* Gives an upgraded standby its own configuration, with its connection to the primary. */
+#ifndef CUTOVER_STANDBY_CONFIG_H
+#define CUTOVER_STANDBY_CONFIG_H
+
+#include "cluster/cluster.h"
+#include "report/report.h"
+
+/* Neither cluster is started. */
+bool standby_config_copy(const Cluster *old, const Cluster *new, const char *private_directory,
+                         Report *report, Error *error) MUST_CHECK;
+
+#endif

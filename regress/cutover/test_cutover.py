@@ -1,0 +1,244 @@
+"""A cutover ends with one server in service, and that has every acknowledged commit."""
+
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from bindir import HOOK, quote
+from cutting import cutover_rig, rollback, serving, status
+from harness import majors
+from harness.cluster import PORT
+from harness.cutover import Writer
+from harness.process import CHECKOUT, Command
+from harness.upgrade import Outcome
+from rig import WITH_TABLESPACES, MakeRig, Rig, configure, last_lines, needs_major, slow, wait_until
+from staging import UNQUALIFIED_CALL, assert_adopted, check_stage
+
+QUICK = ("--link", "--no-rehearsal")
+
+
+def note_commands(rig: Rig) -> Callable[[], list[str]]:
+    """Gives a pause and a resume command. Returns what they have seen so far."""
+    notes = rig.root / "notes"
+    for name in "pause", "resume":
+        rig.add(f"--{name}-command", f"echo {name} $PG_HOIST_SERVING >> {quote(notes)}")
+    return lambda: notes.read_text().splitlines() if notes.exists() else []
+
+
+@pytest.mark.parametrize("old, new, mode", [
+    pytest.param(15, 18, "--link", marks=pytest.mark.sanitize), slow(10, 17, "--copy"),
+    slow(17, 18, "--swap"), slow(9.6, 15, "--link"), slow(18, 19, "--link")])
+def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
+    """The check comes first, and the run builds on it."""
+    rig = cutover_rig(make_rig, mode, settings={"work_mem": "7MB", "cluster_name": "it's $HOME"},
+                      pair=(majors.find(old), majors.find(new)), root="it's here" * (old == 15))
+    notes, process = note_commands(rig), rig.old.postmaster_pid()
+    rig.old.psql("SELECT pg_create_physical_replication_slot('standby', true);"
+                 "ALTER SYSTEM SET temp_buffers = '9MB'; CREATE EXTENSION hstore VERSION '1.4';"
+                 "CREATE TABLE fresh AS SELECT 1 AS a", "app")
+    with Writer(rig.old).writing() as writer:
+        checked = check_stage(rig)
+        assert checked.status == 0 and "expected outage" in checked.output
+        assert ("no way back" in checked.output) == (mode == "--swap")
+        assert (rig.old.postmaster_pid(), notes()) == (process, [])
+        outcome = rig.run()
+    print(outcome.output)
+    assert_adopted(outcome)
+    assert (serving(rig), notes()) == (rig.new.data, ["pause old", "resume new"])
+    assert rig.old.psql("SHOW work_mem; SHOW temp_buffers; SHOW cluster_name;"
+                        "SELECT slot_name FROM pg_replication_slots WHERE restart_lsn IS NOT NULL;"
+                        "SELECT DISTINCT tablename FROM pg_stats WHERE tablename IN"
+                        " ('items', 'fresh') ORDER BY 1", "app").split("\n") == [
+        "7MB", "9MB", "it's $HOME", "standby", "fresh", "items"]
+    outage = outcome.report["outage"]
+    assert outcome.report["serving"] == "new"
+    assert 0 < outage["end"] - outage["start"] < writer.longest_gap + 2
+    for left in "ALTER EXTENSION", "base backup", 'drop slot "standby"', "remove the old cluster":
+        assert left in last_lines(outcome.output)
+    manual = (CHECKOUT / "docs" / "report.md").read_text()
+    assert [key for key in [*outcome.report, *status(rig)] if f"`{key}`" not in manual] == []
+    assert not (rig.new.data / "pg_hoist.stage").exists() and not list(rig.tmp.iterdir())
+
+    again = rig.run(check=False)
+    assert again.status == 1 and "pg_hoist status" in again.output
+    assert (status(rig)["live"], rollback(rig).returncode) == ("new", 1)
+    assert serving(rig) == rig.new.data
+
+
+def failing(option: str, command: str = "exit 3") -> Callable[[Rig], None]:
+    return lambda rig: rig.add(f"--{option}-command", command)
+
+
+def fail_after_stopping(rig: Rig) -> None:
+    rig.add("--stop-command", '"$PG_HOIST_OLD_BINDIR/pg_ctl" stop -D "$PG_HOIST_OLD_DATADIR"; false')
+
+
+FAULTS: dict[str, Callable[[Rig], None]] = {
+    "pause": failing("pause"),
+    "pause hangs": lambda rig: rig.add("--pause-command", "sleep 100", "--timeout", "1"),
+    "prepared": lambda rig: rig.add(
+        "--timeout", "1", "--pause-command",
+        '"$PG_HOIST_OLD_BINDIR/psql" -h "$PG_HOIST_HOST" -p "$PG_HOIST_PORT" -U postgres'
+        " -c \"BEGIN; PREPARE TRANSACTION 'late'\""),
+    "stop": failing("stop"),
+    "stop does nothing": lambda rig: rig.add("--stop-command", "true", "--timeout", "1"),
+    "stop fails late": fail_after_stopping,
+    "dump": lambda rig: rig.bin.before("pg_dump", "exit 1"),
+    "restore": lambda rig: rig.bin.edit_dump("app", HOOK, "SELECT 1 / 0;"),
+    "transfer": lambda rig: rig.bin.before("pg_resetwal", "exit 1", "-o*"),
+    "start": failing("start"),
+    "start does nothing": lambda rig: rig.add("--start-command", "true", "--timeout", "1"),
+}
+
+
+def assert_went_back(rig: Rig, outcome: Outcome, notes: list[str], expected: int = 1) -> None:
+    print(outcome.output)
+    assert (outcome.status, outcome.report["serving"]) == (expected, "old")
+    assert "The old server is in service again" in last_lines(outcome.output)
+    assert (serving(rig), notes[-1]) == (rig.old.data, "resume old")
+    assert rig.old.psql("SHOW work_mem") == "7MB"
+
+
+@pytest.mark.parametrize("fault", [
+    name if name in ("pause hangs", "transfer") else slow(name) for name in FAULTS])
+def test_fault_and_second_attempt(make_rig: MakeRig, fault: str) -> None:
+    rig = cutover_rig(make_rig, *QUICK, source=WITH_TABLESPACES,
+                      settings={"work_mem": "7MB", "max_prepared_transactions": 1})
+    notes = note_commands(rig)
+    arguments = rig.upgrade.args
+    FAULTS[fault](rig)
+    with Writer(rig.old).writing() as writer:
+        assert_went_back(rig, rig.run(check=False), notes())
+        writer.wait_for_commit()
+        if fault == "prepared":
+            rig.old.psql("ROLLBACK PREPARED 'late'")
+        rig.upgrade.args = arguments
+        rig.run()
+    assert serving(rig) == rig.new.data
+    assert rig.old.psql("SELECT count(label) FROM items", "other") == "100"
+
+
+@pytest.mark.parametrize("moment, number", [
+    ("transferred", signal.SIGTERM), slow("dump", signal.SIGINT), slow("restore", signal.SIGTERM),
+    slow("pause", signal.SIGINT), slow("stop", signal.SIGINT)])
+def test_signal(make_rig: MakeRig, moment: str, number: signal.Signals) -> None:
+    rig = cutover_rig(make_rig, *QUICK, settings={"work_mem": "7MB"})
+    notes = note_commands(rig)
+    gate = rig.bin.gate(moment) if moment in ("pause", "stop") else rig.hold(moment)
+    if moment in ("pause", "stop"):
+        rig.add(f"--{moment}-command",
+                gate.shell + '; "$PG_HOIST_OLD_BINDIR/pg_ctl" stop -D "$PG_HOIST_OLD_DATADIR"')
+    with Writer(rig.old).writing():
+        running = rig.start()
+        gate.wait(running)
+        os.killpg(running.process.pid, number)
+        if moment == "stop":
+            gate.open()
+        assert_went_back(rig, running.wait(check=False), notes(), 128 + number)
+
+
+def test_goes_on_without_its_terminal(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK)
+    reading, writing = os.pipe()
+    running, gate = rig.start_until("analyze", stdout=writing)
+    os.close(reading)
+    os.close(writing)
+    os.killpg(running.process.pid, signal.SIGHUP)
+    gate.open()
+    running.wait()
+    assert serving(rig) == rig.new.data
+
+
+@pytest.mark.parametrize("moment", ["transferred", slow("checks"), slow("restore")])
+def test_sigkill_then_rollback(make_rig: MakeRig, moment: str) -> None:
+    rig = cutover_rig(make_rig, *QUICK, settings={"work_mem": "7MB"})
+    with Writer(rig.old).writing():
+        running, _ = rig.start_until(moment)
+        assert status(rig)["busy"]
+        running.process.kill()
+        running.process.wait()
+        result = rollback(rig)
+        assert result.returncode == 0 and status(rig)["live"] == "old"
+        advice = result.stderr.partition("or with: ")[2].partition("\n")[0]
+        Command(["sh", "-c", advice], rig.root).run()
+    assert (serving(rig), rig.old.psql("SHOW work_mem")) == (rig.old.data, "7MB")
+
+
+@pytest.mark.slow
+def test_failed_resume_leaves_the_new_server(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--resume-command", "echo no pooler; exit 1 # secret")
+    outcome = rig.run(check=False)
+    assert (outcome.status, outcome.report["serving"]) == (1, "new")
+    assert "no pooler" in outcome.output and "secret" not in outcome.output
+    assert "Do not start the old one" in last_lines(outcome.output)
+    assert serving(rig) == rig.new.data
+
+
+@pytest.mark.slow
+def test_no_way_back_after_swap(make_rig: MakeRig) -> None:
+    needs_major(18, "--swap")
+    rig = cutover_rig(make_rig, "--swap", "--no-rehearsal", "--start-command", "false")
+    notes = note_commands(rig)
+    outcome = rig.run(check=False)
+    assert (outcome.status, outcome.report["serving"], notes()) == (1, None, ["pause old"])
+    assert (status(rig)["live"], rollback(rig).returncode) == ("new", 1)
+
+
+def fill_lock_table(rig: Rig) -> None:
+    rig.old.psql(r"SELECT format('CREATE TABLE t%s ()', i) FROM generate_series(1, 600) i \gexec")
+
+
+@pytest.mark.parametrize("spoil, message", [
+    (lambda rig: (rig.old.data / "patroni.dynamic.json").touch(), "--stop-command"),
+    slow(lambda rig: rig.old.psql(UNQUALIFIED_CALL, "app"), "path_across"),
+    slow(lambda rig: configure(rig.old, {"work_mem": "lots"}), "work_mem"),
+    slow(lambda rig: rig.add("--standby-kit", rig.root / "absent" / "kit"), "kit"),
+    (fill_lock_table, "--no-rehearsal")])
+def test_refusal_leaves_production_untouched(make_rig: MakeRig, spoil: Callable[[Rig], None],
+                                             message: str) -> None:
+    rig = cutover_rig(make_rig, "--link", settings={"max_locks_per_transaction": 10,
+                                                    "max_connections": 20})
+    notes, process = note_commands(rig), rig.old.postmaster_pid()
+    spoil(rig)
+    outcome = rig.run(check=False)
+    assert outcome.status == 1 and message in last_lines(outcome.output)
+    assert (rig.old.postmaster_pid(), notes()) == (process, [])
+
+
+@pytest.mark.slow
+def test_commands_from_the_file_and_the_operators_own_cluster(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--link", "--config", "hoist.conf")
+    rig.store.empty(rig.new.major).copy(rig.new.root)
+    configure(rig.new, {"temp_buffers": "11MB", "port": PORT, "listen_addresses": "",
+                        "unix_socket_directories": rig.old.root})
+    (rig.root / "hoist.conf").write_text(
+        "start_command = '\"$PG_HOIST_NEW_BINDIR/pg_ctl\" -W start -D \"$PG_HOIST_NEW_DATADIR\"'\n")
+    assert_adopted(rig.run())
+    assert rig.old.psql("SHOW temp_buffers") == "11MB"
+
+
+@pytest.mark.parametrize("stalled", [False, slow(True)])
+def test_logical_slot(make_rig: MakeRig, stalled: bool) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "2" if stalled else "30",
+                      settings={"wal_level": "logical"}, pair=(majors.find(17), majors.find(18)))
+    rig.old.psql("CREATE PUBLICATION news FOR ALL TABLES;")
+    rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
+    consumer = rig.old.command("pg_recvlogical", "-d", "postgres", "-S", "feed", "--start", "-n",
+                               "-F", "1", "-s", "1", "-f", Path("/dev/null"), "-o", "proto_version=1",
+                               "-o", "publication_names=news").spawn()
+    try:
+        wait_until(lambda: rig.old.psql("SELECT active FROM pg_replication_slots") == "t", "it")
+        if stalled:
+            consumer.send_signal(signal.SIGSTOP)
+        with Writer(rig.old).writing():
+            outcome = rig.run(check=False)
+    finally:
+        consumer.kill()
+        consumer.wait()
+    print(outcome.output)
+    assert serving(rig) == (rig.old if stalled else rig.new).data
+    assert ('slot "feed" has not caught up' in outcome.output) == stalled
+    assert rig.old.psql("SELECT slot_name FROM pg_replication_slots") == "feed"

@@ -1,0 +1,115 @@
+"""status and rollback, after plain upgrades. A rollback acts only on proof."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+from cutting import on_clusters, rollback, shown, status
+from harness.cluster import Cluster
+from harness.process import make_dir
+from harness.upgrade import Upgrade
+from rig import (WITH_TABLESPACES, MakeRig, Rig, assert_replayed, assert_rows, processes_in, slow,
+                 wait_until)
+
+
+def stands(rig: Rig, **clusters: Cluster) -> tuple[str, str, bool]:
+    answer = status(rig, **clusters)
+    return answer["live"], answer["new"], answer["can_roll_back"]
+
+
+def assert_refused(rig: Rig, **clusters: Cluster) -> None:
+    before = sorted(rig.root.glob("*/*/global/pg_control*"))
+    result = rollback(rig, **clusters)
+    assert result.returncode == 1 and "no safe way back" in result.stderr
+    assert sorted(rig.root.glob("*/*/global/pg_control*")) == before
+
+
+def assert_second_attempt(rig: Rig) -> None:
+    assert rollback(rig).returncode == 0
+    assert rollback(rig).returncode == 0
+    assert_rows(rig.old)
+    rig.upgrade.args = ["--initdb", "--link"]
+    assert_replayed(rig.run())
+    assert_rows(rig.new)
+
+
+@pytest.mark.parametrize("mode", [pytest.param("--link", marks=pytest.mark.sanitize),
+                                  slow("--copy")])
+def test_before_and_after_the_new_server_has_run(make_rig: MakeRig, mode: str) -> None:
+    rig = make_rig(WITH_TABLESPACES, [mode])
+    assert stands(rig) == ("old", "unused", True)
+    rig.run()
+    assert stands(rig) == ("old", "ready", True)
+    assert_second_attempt(rig)
+    [abandoned] = rig.new.root.glob("abandoned.*")
+    assert not (abandoned / "global" / "pg_control").exists()
+
+    assert stands(rig) == ("new", "used", False)
+    assert_refused(rig)
+
+    # A later pg_upgrade writes "-b" into postmaster.opts again.
+    options = rig.new.data / "postmaster.opts"
+    options.write_text(options.read_text().rstrip() + ' "-b"\n')
+    assert_refused(rig)
+
+
+def cut_the_power(rig: Rig) -> None:
+    """All are stopped before any is killed, so that nothing cleans up."""
+    while left := processes_in(rig.root):
+        for line in left:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(line.split()[0]), signal.SIGSTOP)
+        for line in left:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(line.split()[0]), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("moment", ["transferred", *map(slow, (
+    "checks", "dump", "analyze", "counters", "globals", "restore", "restored"))])
+def test_power_cut(make_rig: MakeRig, moment: str) -> None:
+    rig = make_rig(WITH_TABLESPACES, ["--link"])
+    running, _ = rig.start_until(moment)
+    cut_the_power(rig)
+    running.process.wait()
+    wait_until(lambda: not status(rig)["busy"], "the lock")
+    assert status(rig)["live"] == "old"
+    for stale in rig.root.glob("*/data/postmaster.pid"):
+        wait_until(lambda: not os.path.exists(f"/proc/{stale.read_text().split()[0]}"), "its end")
+    assert_second_attempt(rig)
+
+
+@pytest.mark.slow
+def test_unfinished_cluster_that_was_started(make_rig: MakeRig) -> None:
+    rig = make_rig(args=["--link"])
+    rig.bin.before("pg_resetwal", "exit 1", "-o*")
+    assert "pg_hoist rollback" in rig.run(check=False).output
+    assert stands(rig) == ("old", "unfinished", True)
+    assert_rows(rig.new)
+    assert stands(rig) == ("unknown", "unknown", False)
+    assert_refused(rig)
+
+
+@pytest.mark.slow
+def test_another_upgrade_has_disabled_the_old_cluster(make_rig: MakeRig) -> None:
+    """The first was undone by hand, and its record still says that it has never run."""
+    rig = make_rig(args=["--link"])
+    rig.run()
+    (rig.old.data / "global/pg_control.old").rename(rig.old.data / "global/pg_control")
+    second = Cluster.at(rig.new.major, make_dir(rig.root / "second"))
+    Upgrade(rig.old, second, rig.root, "hoist", rig.upgrade.pg_hoist, ["--initdb", "--link"]).run()
+    assert_rows(second)
+    assert_refused(rig)
+    assert_refused(rig, new=Cluster.at(rig.new.major, rig.root / "absent"))
+
+
+def test_without_a_usable_record(make_rig: MakeRig) -> None:
+    rig = make_rig(args=["--link"], tool="stock")
+    rig.run()
+    assert_refused(rig)
+    (rig.new.data / "pg_hoist.record").write_text("pg_hoist record\t2\nstep\tupgraded\nend\n")
+    assert "later pg_hoist" in status(rig)["obstacle"]
+    assert_refused(rig)
+    swapped = shown(on_clusters(rig, "rollback", old=rig.new, new=rig.old))
+    assert swapped.returncode == 1 and "-b and -d are for the old cluster" in swapped.stderr

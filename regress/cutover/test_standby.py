@@ -1,0 +1,280 @@
+"""A standby is upgraded from a kit and its own files, or refused and left as it was."""
+
+import io
+import os
+import signal
+import subprocess
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from cutting import cutover_rig, on_clusters, rollback, shown, status
+from harness import majors
+from harness.cluster import Cluster, discard
+from harness.process import Word, hand_over, make_dir
+from harness.sources import Source
+from replicating import address
+from rig import SAMPLE, MakeRig, Rig, configure, slow, wait_until
+from staging import assert_adopted, listing
+
+CONTENTS = r"""
+    \set near :tablespace_dir/near
+    \setenv TABLESPACES :tablespace_dir
+    \! mkdir "$TABLESPACES/near"
+    CREATE TABLESPACE near LOCATION :'near';
+    CREATE TABLE items (id serial PRIMARY KEY, label text) TABLESPACE near;
+    INSERT INTO items (label) SELECT 'table data ' || i FROM generate_series(1, 100) i;
+    CREATE TABLE wide AS SELECT string_agg(md5(i::text), '') FROM generate_series(1, 3000) i;
+    CREATE UNLOGGED TABLE fleeting (id int PRIMARY KEY); INSERT INTO fleeting VALUES (1);
+    SELECT lo_from_bytea(7000, 'large');
+"""
+RICH = Source("rich", CONTENTS, analyze=False)
+WRITES = "INSERT INTO items (label) VALUES ('more'); SELECT lo_from_bytea(0, 'more')"
+ROWS = ("SELECT md5(string_agg(items::text, '' ORDER BY id)) FROM items; SELECT md5(wide::text)"
+        " FROM wide; SELECT md5(string_agg(lo_get(oid), '' ORDER BY oid)) FROM pg_largeobject_metadata")
+
+
+@dataclass
+class Standby:
+    rig: Rig
+    old: Cluster
+    new: Cluster
+
+    @classmethod
+    def of(cls, rig: Rig, upstream: Cluster, name: str, slot: bool = True) -> "Standby":
+        """Running, with its tablespaces in a place of its own."""
+        old = Cluster.at(rig.old.major, make_dir(rig.root / name))
+        mapping = [f"-T{link.readlink()}={old.tablespace_dir / link.name}"
+                   for link in upstream.tablespace_links()]
+        if slot:
+            upstream.psql(f"SELECT pg_create_physical_replication_slot('{name}')")
+        upstream.command("pg_basebackup", "-d", address(upstream), "-D", old.data, "-NR", "-cfast",
+                         *mapping, *[f"-S{name}"] * slot).run()
+        configure(old, {"cluster_name": name})
+        old.start()
+        wait_until(lambda: old.psql("SELECT status FROM pg_stat_wal_receiver") == "streaming", name)
+        return cls(rig, old, Cluster.at(rig.new.major, make_dir(rig.root / f"{name}-new")))
+
+    def stop_in_step(self) -> None:
+        wait_until(lambda: self.old.psql("SELECT pg_last_wal_replay_lsn() >="
+                                         " pg_last_wal_receive_lsn()") != "f", "the replay")
+        self.old.stop()
+
+    def upgrade(self, *args: Word, kit: Path | None = None) -> "subprocess.CompletedProcess[str]":
+        return shown(on_clusters(self.rig, "standby", "--kit", kit or self.rig.root / "kit", *args,
+                                 old=self.old, new=self.new))
+
+    def assert_refused(self, message: str, kit: Path | None = None) -> None:
+        before = listing(self.old.root)
+        result = self.upgrade(kit=kit)
+        assert result.returncode == 1 and message in result.stderr
+        assert listing(self.old.root) == before and not self.new.data.exists()
+
+    def assert_follows(self, primary: Cluster) -> None:
+        primary.psql(WRITES, "app")
+        rows = primary.psql(ROWS, "app")
+        wait_until(lambda: self.new.psql(ROWS, "app") == rows, "the primary's rows")
+        assert self.new.psql("SELECT pg_is_in_recovery(), current_setting('cluster_name')") == (
+            f"t|{self.old.root.name}")
+
+    def assert_sound(self) -> None:
+        new = self.new
+        new.command("pg_ctl", "promote", "-D", new.data).run()
+        new.command("pg_amcheck", "--all", "--install-missing", "--heapallindexed").run()
+        assert new.psql(f"VACUUM (DISABLE_PAGE_SKIPPING); {WRITES}; INSERT INTO fleeting VALUES (1);"
+                        "SELECT count(*) FROM fleeting", "app").endswith("\n1")
+        new.stop()
+        if new.controldata()["Data page checksum version"] != "0":
+            new.command("pg_checksums", "--check", "-D", new.data).run()
+
+
+@pytest.mark.parametrize("old, new, mode, staged", [
+    pytest.param(15, 18, "--link", True, marks=pytest.mark.sanitize), slow(10, 15, "--copy", False),
+    slow(13, 16, "--link", False), slow(14, 17, "--copy-file-range", False),
+    slow(16, 18, "--swap", True), slow(17, 18, "--swap", False), slow(18, 19, "--link", False)])
+def test_standby_follows_after_a_cutover(make_rig: MakeRig, old: int, new: int, mode: str,
+                                         staged: bool) -> None:
+    """It goes on serving reads, and is upgraded after the new primary has recycled other WAL."""
+    rig = cutover_rig(make_rig, mode, "--standby-kit", "kit", *["--no-rehearsal"] * (not staged),
+                      source=RICH, pair=(majors.find(old), majors.find(new)))
+    standby = Standby.of(rig, rig.old, "standby", slot=old != 13)
+    rig.old.psql(WRITES, "app")
+    outcome = rig.run()
+    assert "has not received" not in outcome.output
+    if staged:
+        assert_adopted(outcome)
+    kit = rig.root / "kit"
+    assert outcome.report["standby_kit"] == str(kit) and kit.stat().st_mode & 0o777 == 0o600
+    with tarfile.open(kit) as tar:
+        assert not [name for name in tar.getnames() if name.endswith((".conf", ".opts"))]
+    assert b"table data" not in kit.read_bytes()
+    rig.old.psql(f"{WRITES}; SELECT pg_switch_wal(); CHECKPOINT;" * 3, "app")
+    assert standby.old.psql("SELECT count(*) FROM items", "app") == "101"
+
+    standby.assert_refused("is running")
+    standby.stop_in_step()
+    copies = mode == "--copy"
+    assert standby.upgrade(*["--copy"] * copies).returncode == 0
+    assert (standby.old.data / "global" / "pg_control").exists() == copies
+    assert "already" in standby.upgrade().stderr
+    standby.new.start()
+    standby.assert_follows(rig.old)
+    file = standby.new.data / standby.new.psql("SELECT pg_relation_filepath('items')", "app")
+    assert file.stat().st_nlink == (1 if copies else 2)
+    assert file.resolve().is_relative_to(standby.old.tablespace_dir)
+    assert rollback(rig, old=standby.old, new=standby.new).returncode == 1
+    standby.assert_sound()
+
+
+@pytest.mark.slow
+def test_cascade_without_checksums_and_with_segments(make_rig: MakeRig) -> None:
+    """The second segment follows a first that is mostly a hole, and so costs nothing."""
+    rig = make_rig(RICH, ["--link", "--initdb", "--copy-config", "--standby-kit", "kit"])
+    discard(rig.new.data)
+    rig.old.command("pg_checksums", "--disable", "-N", "-D", rig.old.data).run()
+    configure(rig.old, {"wal_keep_size": "200MB"})
+    with rig.old.running():
+        rig.old.psql("CREATE TABLE long AS SELECT 1 AS a", "app")
+        path = rig.old.psql("SELECT pg_relation_filepath('long')", "app")
+        first = Standby.of(rig, rig.old, "first", slot=False)
+        second = Standby.of(rig, first.old, "second", slot=False)
+    for standby in first, second:
+        standby.stop_in_step()
+    for cluster in rig.old, first.old, second.old:
+        os.rename(cluster.data / path, cluster.data / f"{path}.1")
+        with open(cluster.data / path, "wb") as segment:
+            segment.truncate(1 << 30)
+        hand_over(cluster.data / path)
+    rig.run()
+    rig.new.start({"unix_socket_directories": rig.old.root})
+    with open(second.old.data / "postgresql.auto.conf", "a") as file:
+        file.write(f"primary_conninfo = '{address(first.new)}'\n")
+    for standby in first, second:
+        with subprocess.Popen(["cat", rig.root / "kit"], stdout=subprocess.PIPE) as pipe:
+            assert on_clusters(rig, "standby", "--kit", "-", old=standby.old,
+                               new=standby.new).spawn(pipe.stdout).wait() == 0
+        assert pipe.returncode == 0
+        standby.new.start()
+    second.assert_follows(rig.old)
+    assert second.new.psql("SELECT a FROM long WHERE ctid >= '(131072,0)'", "app") == "1"
+    second.assert_sound()
+
+
+def upgraded_with_standby(make_rig: MakeRig, meddle: Callable[[Standby], None]) -> Standby:
+    """`meddle` runs while the primary does, and the standby is stopped afterwards."""
+    rig = make_rig(SAMPLE, ["--standby-kit", "kit"])
+    with rig.old.running():
+        standby = Standby.of(rig, rig.old, "standby")
+        meddle(standby)
+    if standby.old.postmaster_pid():
+        standby.stop_in_step()
+    rig.run()
+    return standby
+
+
+def promote(standby: Standby) -> None:
+    standby.old.command("pg_ctl", "promote", "-D", standby.old.data).run()
+
+
+@pytest.mark.parametrize("meddle, message", [
+    (lambda standby: standby.old.stop(), "has not stopped at the old primary's last checkpoint"),
+    slow(promote, "is not a standby"),
+    slow(lambda standby: standby.old.stop("immediate"), "shut down cleanly")])
+def test_standby_that_does_not_match(make_rig: MakeRig, meddle: Callable[[Standby], None],
+                                     message: str) -> None:
+    standby = upgraded_with_standby(make_rig, meddle)
+    standby.assert_refused(message)
+    assert "pg_basebackup" in standby.upgrade().stderr
+
+
+@pytest.mark.slow
+def test_standby_that_has_followed_a_restart(make_rig: MakeRig) -> None:
+    """Its last checkpoint is still the kit's, but its pages are later ones."""
+    rig = make_rig(SAMPLE, ["--standby-kit", "kit"])
+    with rig.old.running():
+        standby = Standby.of(rig, rig.old, "standby")
+    twin = rig.old.copy(rig.root / "twin")
+    rig.run()
+    twin.start({"unix_socket_directories": rig.old.root})
+    rig.old.psql("DELETE FROM items", "app")
+    wait_until(lambda: standby.old.psql("SELECT count(*) FROM items", "app") == "0", "the deletion")
+    standby.old.stop()
+    standby.assert_refused("has replayed more")
+
+
+def with_member(kit: Path, name: str, kind: bytes = tarfile.REGTYPE) -> Path:
+    """A copy with one more member, just before the checksums."""
+    copy = kit.with_name("changed")
+    with tarfile.open(kit) as original, tarfile.open(copy, "w") as changed:
+        for member in original:
+            if member.name == "checksums":
+                extra = tarfile.TarInfo(name)
+                extra.type, extra.linkname = kind, str(kit.parent) * (kind != tarfile.REGTYPE)
+                changed.addfile(extra, io.BytesIO())
+            changed.addfile(member, original.extractfile(member))
+    return copy
+
+
+@pytest.mark.sanitize
+def test_bad_kits_an_interruption_and_a_rollback(make_rig: MakeRig) -> None:
+    standby = upgraded_with_standby(make_rig, lambda standby: None)
+    rig = standby.rig
+    kit, bad = rig.root / "kit", rig.root / "bad"
+    whole = kit.read_bytes()
+    with tarfile.open(kit) as tar:
+        place = tar.getmember("data/base/1/1259").offset_data + 100
+    for contents, message in ((whole[:len(whole) // 2], "cut short or damaged"), (b"", "cut short"),
+                              (whole[:place] + b"\xff\xfe" + whole[place + 2:], "checksums"),
+                              (whole.replace(b"kit\t1", b"kit\t9", 1), "later pg_hoist")):
+        bad.write_bytes(contents)
+        standby.assert_refused(message, bad)
+    for name, kind in (("data/base/../../escaped", tarfile.REGTYPE),
+                       (f"{rig.root}/escaped", tarfile.REGTYPE),
+                       ("data/postgresql.auto.conf", tarfile.REGTYPE),
+                       ("data/base/link", tarfile.SYMTYPE), ("data/base/link", tarfile.LNKTYPE)):
+        standby.assert_refused("does not belong", with_member(kit, name, kind))
+    assert not list(rig.root.rglob("escaped"))
+    stranger = Standby(rig, Cluster.initdb(rig.old.major, make_dir(rig.root / "other")), standby.new)
+    stranger.assert_refused("another cluster")
+    Standby(rig, standby.old, Cluster.at(majors.find(17), standby.new.root)).assert_refused("version")
+
+    with on_clusters(rig, "standby", "--kit", "-", old=standby.old, new=standby.new).spawn(
+            subprocess.PIPE) as interrupted:
+        interrupted.stdin.write(whole[:len(whole) // 2])
+        interrupted.stdin.flush()
+        interrupted.kill()
+    clusters = {"old": standby.old, "new": standby.new}
+    assert status(rig, **clusters)["new"] == "unfinished"
+    assert standby.upgrade().returncode == 0
+    assert status(rig, **clusters)["new"] == "ready"
+    assert rollback(rig, **clusters).returncode == 0
+    with standby.old.running():
+        assert standby.old.psql("SELECT count(*) FROM items", "app") == "100"
+
+
+@pytest.mark.slow
+def test_stalled_standby_is_named(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--no-rehearsal", "--standby-kit", "kit", "--timeout", "1",
+                      settings={"synchronous_standby_names": "stalled"})
+    standby = Standby.of(rig, rig.old, "stalled")
+    receiver = int(standby.old.psql("SELECT pid FROM pg_stat_wal_receiver"))
+    os.kill(receiver, signal.SIGSTOP)
+    try:
+        output = rig.run().output
+    finally:
+        os.kill(receiver, signal.SIGCONT)
+    assert 'standby "stalled" has not received' in output
+    assert output.index("will wait until a synchronous") < output.index("stopping the old server")
+
+
+@pytest.mark.slow
+def test_trouble_with_the_kit_is_only_a_warning(make_rig: MakeRig) -> None:
+    rig = make_rig()
+    folder = make_dir(rig.root / "kits")
+    rig.add("--standby-kit", folder / "kit")
+    rig.bin.before("pg_resetwal", f"rmdir {folder}", "-o*")
+    report = rig.run().report
+    assert report["standby_kit"] is None and "no standby kit" in report["warnings"][0]["message"]

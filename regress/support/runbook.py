@@ -1,0 +1,65 @@
+"""The runbook's blocks, and hosts on which to run them."""
+
+import os
+import re
+import shlex
+from collections import Counter
+from pathlib import Path
+
+from harness.cluster import PORT, SUPERUSER, Cluster
+from harness.majors import Major
+from harness.process import CHECKOUT, Command, make_dir
+from harness.store import Store
+
+NOT_RUN = "# NOT RUN by the tests"
+SLOT = "standby"
+PATRONI = ["Patroni", "Patroni/3", "Patroni/4"]
+
+
+def _read_blocks() -> dict[str, str]:
+    """By heading. The second block under one is "heading/2"."""
+    blocks = {}
+    seen: Counter[str] = Counter()
+    heading = ""
+    for match in re.finditer(r"^#+ (?:\d\. )?([^\n]+)$|^ *```[^\n]*\n(.*?)^ *```$",
+                             (CHECKOUT / "docs" / "runbook.md").read_text(), re.M | re.S):
+        if match[1]:
+            heading = match[1]
+        else:
+            seen[heading] += 1
+            blocks[heading if seen[heading] == 1 else f"{heading}/{seen[heading]}"] = match[2]
+    return blocks
+
+
+BLOCKS = _read_blocks()
+
+
+class Host:
+    """`client` only connects: it reaches whichever server runs here."""
+
+    def __init__(self, store: Store, root: Path, old: Major, new: Major) -> None:
+        self.root, self.work = root, make_dir(root / "work")
+        self.old, self.new = (Cluster.at(major, make_dir(root / name))
+                              for major, name in ((old, "old"), (new, "new")))
+        self.client = Cluster.at(new, root)
+        self.environment = {"PATH": f"{store.pg_hoist().parent}{os.pathsep}{os.environ['PATH']}",
+                            "TMPDIR": str(root)}
+        self.variables: dict[str, object] = {
+            "PGBINOLD": old.bindir, "PGBINNEW": new.bindir, "PGDATAOLD": self.old.data,
+            "PGDATANEW": self.new.data, "PGHOST": root, "PGPORT": PORT, "PGUSER": SUPERUSER,
+            "WORK": self.work, "PRIMARY": "", "SLOT": SLOT}
+        assert set(self.variables) == set(re.findall(r"\b([A-Z]+)=", BLOCKS["Variables"]))
+
+    def shell(self, script: str) -> str:
+        """No -e: the operator's shell has none."""
+        own = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in self.variables.items())
+        result = Command(["timeout", "120", "sh", "-uc", BLOCKS["Variables"] + own + script],
+                         self.root, self.environment).run()
+        print(f"--- on the {self.root.name}\n{script}{result.stdout}{result.stderr}")
+        return result.stdout
+
+    def run(self, *blocks: str) -> str:
+        return "".join(self.shell(BLOCKS[block]) for block in blocks)
+
+    def rows(self) -> int:
+        return int(self.client.psql("SELECT count(*) FROM items", "app"))

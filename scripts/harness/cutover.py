@@ -1,0 +1,150 @@
+"""Cutovers under a client that writes throughout, and the manual's steps for comparison."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from .cluster import PORT, SUPERUSER, Cluster, Settings
+from .measure import Measurement, measure
+from .process import Command, HarnessError, copy_tree, make_dir
+from .upgrade import Upgrade
+
+_PACE_SECONDS = 0.01
+# As in production, and with room for the rehearsal's dump.
+_SERVING: Settings = {"fsync": "on", "max_locks_per_transaction": 1024}
+
+
+class Cutover(Upgrade):
+    """The same command line, for an old server that runs."""
+
+    @classmethod
+    def like(cls, upgrade: Upgrade) -> "Cutover":
+        return cls(**{each.name: getattr(upgrade, each.name)
+                      for each in dataclasses.fields(upgrade)})
+
+    def command(self) -> Command:
+        command = super().command()
+        return dataclasses.replace(command, argv=[command.argv[0], "cutover", *command.argv[2:]])
+
+
+@dataclass
+class Writer:
+    """Commits numbers to whichever server is at the cluster's address, and keeps reconnecting."""
+
+    cluster: Cluster
+    acknowledged: dict[int, float] = field(default_factory=dict)
+    held: bool = False
+    _over: threading.Event = field(default_factory=threading.Event)
+
+    def _write(self) -> None:
+        numbers = itertools.count()
+        socket = self.cluster.root / f".s.PGSQL.{PORT}"
+        while not self._over.wait(_PACE_SECONDS):
+            if self.held or not socket.exists():
+                continue
+            with contextlib.suppress(BrokenPipeError), self.cluster.psql_command().spawn(
+                    subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL) as psql:
+                assert psql.stdin and psql.stdout
+                while not self._over.wait(_PACE_SECONDS):
+                    number = next(numbers)
+                    psql.stdin.write(b"INSERT INTO commits VALUES (%d);\n\\echo ok\n" % number)
+                    psql.stdin.flush()
+                    if not psql.stdout.readline():
+                        break
+                    self.acknowledged[number] = time.monotonic()
+
+    def wait_for_commit(self, timeout: float = 30) -> None:
+        before, deadline = len(self.acknowledged), time.monotonic() + timeout
+        while len(self.acknowledged) == before:
+            if time.monotonic() > deadline:
+                raise HarnessError(f"no commit within {timeout} s")
+            time.sleep(_PACE_SECONDS)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator["Writer"]:
+        """At the end a server must take commits again, and have every one that was acknowledged."""
+        self.cluster.psql("CREATE TABLE IF NOT EXISTS commits (number int); TRUNCATE commits")
+        thread = threading.Thread(target=self._write)
+        thread.start()
+        try:
+            self.wait_for_commit()
+            yield self
+            self.wait_for_commit()
+        finally:
+            self._over.set()
+            thread.join()
+        found = set(map(int, self.cluster.psql("TABLE commits").split()))
+        if lost := self.acknowledged.keys() - found:
+            raise HarnessError(f"{len(lost)} acknowledged commits are lost")
+
+    @property
+    def longest_gap(self) -> float:
+        return max(later - earlier
+                   for earlier, later in itertools.pairwise(self.acknowledged.values()))
+
+
+def _at_old_address(upgrade: Upgrade) -> Cluster:
+    """The new version's clients, for the server that has taken the old one's place."""
+    return Cluster.at(upgrade.new.major, upgrade.old.root)
+
+
+def _stop_new(upgrade: Upgrade) -> None:
+    if upgrade.new.postmaster_pid():
+        upgrade.new.stop()
+
+
+def measure_cutover(upgrade: Upgrade) -> Measurement:
+    """Its `total` is that of the upgrade within it."""
+    upgrade.old.start(_SERVING)
+    try:
+        with Writer(upgrade.old).writing() as writer:
+            report = Cutover.like(upgrade).run(timeout=None).report
+    finally:
+        _stop_new(upgrade)
+    seconds = {each["name"]: each["end"] - each["start"] for each in report["phases"]}
+    return Measurement(seconds.get("dump", 0), seconds["restore"], seconds["upgrade"], 0,
+                       report["peak_memory_bytes"], 0, 0, outage=writer.longest_gap,
+                       staged_estimate=report["expected_outage_seconds"])
+
+
+def measure_by_hand(upgrade: Upgrade) -> Measurement:
+    """Stop, pg_upgrade, start and the first stage of analyze, with no pause between them."""
+    old, new = upgrade.old, upgrade.new
+    old.start(_SERVING)
+    try:
+        with Writer(old).writing() as writer:
+            old.psql("CHECKPOINT")
+            old.stop()
+            writer.held = True
+            result = measure(upgrade)
+            new.start({**_SERVING, "unix_socket_directories": old.root})
+            _at_old_address(upgrade).command(
+                "vacuumdb", "--all", "--analyze-only", "-U", SUPERUSER, "-j", str(upgrade.jobs),
+                *["--missing-stats-only"] * (new.major.number >= 18),
+                env={"PGOPTIONS": "-c default_statistics_target=1"}).run()
+            writer.held = False
+    finally:
+        _stop_new(upgrade)
+    return dataclasses.replace(result, outage=writer.longest_gap)
+
+
+def measure_standbys(upgrade: Upgrade) -> Measurement:
+    """Writes a kit, and then brings a local copy of the old cluster along by the rsync method."""
+    remote = make_dir(upgrade.root / "remote")
+    copy_tree(upgrade.old.data, make_dir(remote / upgrade.old.data.relative_to("/")))
+    upgrade.args = [*upgrade.args, "--standby-kit", str(upgrade.root / "kit")]
+    os.sync()
+    result = measure(upgrade)
+    [kit] = [each for each in upgrade.report()["phases"] if each["name"] == "standby kit"]
+    started = time.monotonic()
+    Command(["rsync", "--archive", "--delete", "--hard-links", "--size-only", "--no-inc-recursive",
+             "--relative", "--no-implied-dirs", upgrade.old.data, upgrade.new.data, remote],
+            upgrade.root).run()
+    return dataclasses.replace(result, kit=kit["end"] - kit["start"],
+                               rsync=time.monotonic() - started)

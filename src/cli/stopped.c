@@ -1,0 +1,109 @@
+/* The commands that work on two stopped clusters' files: status, rollback and standby. */
+#include "cli/commands.h"
+
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "cutover/rollback.h"
+#include "cutover/standby.h"
+#include "cutover/status.h"
+
+/* Either directory may be missing, or be a configuration-only one. */
+static bool describe_cluster(Invocation *invocation, OptionId bindir, OptionId directory,
+                             Cluster *cluster)
+{
+    Arena *arena = &invocation->arena;
+    const char *const *values = invocation->options.values;
+
+    *cluster = (Cluster){.bindir = bindir_unwrap(arena, values[bindir]),
+                         .directory = path_absolute(arena, values[directory]),
+                         .options = ""};
+    cluster->datadir = datadir_find(arena, cluster->bindir, cluster->directory);
+    cluster->datadir = cluster->datadir ? cluster->datadir : cluster->directory;
+
+    Major major = datadir_major(cluster->datadir);
+    if (bindir_major(cluster->bindir) != 0 &&
+        (major == 0 || major == bindir_major(cluster->bindir)))
+        return true;
+    error_set(&invocation->error, "\"%s\" is not the bin directory for \"%s\"", cluster->bindir,
+              cluster->datadir);
+    return error_hint(&invocation->error,
+                      "-b and -d are for the old cluster, -B and -D for the new.");
+}
+
+static bool describe_clusters(Invocation *invocation, const char *name, Cluster *old, Cluster *new)
+{
+    const Options *options = &invocation->options;
+    const char *const *values = options->values;
+
+    if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
+        values[OPTION_NEW_BINDIR] == NULL || values[OPTION_OLD_DATADIR] == NULL ||
+        values[OPTION_NEW_DATADIR] == NULL) {
+        error_set(&invocation->error, "\"%s\" needs -b, -B, -d and -D, and takes no other argument",
+                  name);
+        error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.", name);
+        return false;
+    }
+    if (!command_refuse_root(invocation, name) ||
+        !describe_cluster(invocation, OPTION_OLD_BINDIR, OPTION_OLD_DATADIR, old) ||
+        !describe_cluster(invocation, OPTION_NEW_BINDIR, OPTION_NEW_DATADIR, new))
+        return false;
+    if (bindir_major(old->bindir) <= bindir_major(new->bindir))
+        return command_keep_apart(invocation, old, new);
+    error_set(&invocation->error, "the old cluster is of a later version than the new one");
+    return error_hint(&invocation->error,
+                      "-b and -d are for the old cluster, -B and -D for the new.");
+}
+
+/* A configured report is an upgrade's, and must not be overwritten by these. */
+static const char *own_report(Invocation *invocation)
+{
+    const char *path = invocation->options.values[OPTION_REPORT];
+
+    return text_is_empty(path) ? NULL : path_absolute(&invocation->arena, path);
+}
+
+int command_status(Invocation *invocation)
+{
+    Cluster old;
+    Cluster new;
+    Buf text = {0};
+    bool ok = describe_clusters(invocation, "status", &old, &new) &&
+              status_describe(&old, &new, own_report(invocation), &text, &invocation->error);
+
+    return command_print(invocation, &text) == EXIT_SUCCESS && ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int command_rollback(Invocation *invocation)
+{
+    Cluster old;
+    Cluster new;
+
+    return describe_clusters(invocation, "rollback", &old, &new)
+               ? rollback_run(&old, &new, &invocation->error)
+               : EXIT_FAILURE;
+}
+
+int command_standby(Invocation *invocation)
+{
+    const Options *options = &invocation->options;
+    const char *const *values = options->values;
+    StandbySpec spec = {.kit = values[OPTION_KIT],
+                        .transfer =
+                            values[OPTION_TRANSFER] ? options_transfer(options) : TRANSFER_LINK,
+                        .settings = {.jobs = 1, .report = own_report(invocation)}};
+
+    if (!describe_clusters(invocation, "standby", &spec.old, &spec.new))
+        return EXIT_FAILURE;
+    if (spec.kit == NULL) {
+        error_set(&invocation->error, "\"standby\" needs --kit");
+        error_hint(&invocation->error, "--standby-kit writes that file on the primary.");
+        return EXIT_FAILURE;
+    }
+    spec.old.options = buf_text(&options->old_options);
+    if (values[OPTION_WALDIR] != NULL)
+        spec.waldir = path_absolute(&invocation->arena, values[OPTION_WALDIR]);
+    return standby_run(&spec);
+}

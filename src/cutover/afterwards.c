@@ -1,0 +1,85 @@
+#include "cutover/afterwards.h"
+
+#include "base/log.h"
+#include "base/sql.h"
+
+/*
+ * A table that is known to be empty has no statistics to get.  Extended ones are carried over only
+ * from 19 on.
+ */
+static const char commands_query[] =
+    "SELECT concat('ANALYZE ', oid::regclass) FROM pg_class c WHERE relkind IN ('r', 'm', 'p')"
+    " AND relpersistence <> 't' AND relispopulated AND (oid >= " SQL_FIRST_USER_OID
+    " AND reltuples <> '0'"
+    " AND (NOT EXISTS (SELECT FROM pg_statistic WHERE starelid = c.oid) OR oid IN (SELECT stxrelid"
+    " FROM pg_statistic_ext s WHERE NOT EXISTS (SELECT FROM pg_statistic_ext_data WHERE stxoid = s.oid))))"
+    " ORDER BY relpages";
+
+static bool analyze_database(const Endpoint *endpoint, const char *database, size_t *tables,
+                             Error *error)
+{
+    Rows commands = {0};
+    bool ok =
+        query_one(endpoint, database, commands_query, &commands, error) &&
+        (commands.count == 0 ||
+         query_run(endpoint, database, (const char *const *)commands.values.items, NULL, error));
+
+    *tables += ok ? commands.count : 0;
+    rows_free(&commands);
+    return ok;
+}
+
+/* No standby follows yet, and a synchronous one would be waited for. */
+void afterwards_analyze(const Endpoint *new, Major major, Report *report)
+{
+    Endpoint endpoint = *new;
+    Rows databases = {0};
+    Error trouble = {0};
+    size_t tables = 0;
+
+    endpoint.options =
+        "-c synchronous_commit=local -c default_transaction_read_only=off -c role=none";
+
+    bool ok = query_one(&endpoint, "template1",
+                        "SELECT datname FROM pg_database WHERE datallowconn", &databases, &trouble);
+    for (size_t i = 0; i < databases.count; i++)
+        ok &= analyze_database(&endpoint, rows_text(&databases, i, 0), &tables, &trouble);
+    if (tables > 0)
+        log_line("analyzed %zu table%s that lacked statistics", tables, tables > 1 ? "s" : "");
+    if (!ok) {
+        error_prefix(&trouble, "not every table that lacks statistics was analyzed: ");
+        error_hint(&trouble, "Run: vacuumdb --all --analyze-only%s",
+                   major_has(major, FEATURE_STATISTICS_TRANSFER) ? " --missing-stats-only" : "");
+        report_warn_for_later(report, NULL, &trouble);
+    }
+    error_clear(&trouble);
+    rows_free(&databases);
+}
+
+void afterwards_list(const Followers *followers, Transfer transfer, const Report *report)
+{
+    const char *kit = report->settings->standby_kit;
+    const char *old = followers->old->datadir;
+
+    vec_each (warning, &report->warnings)
+        if (warning->afterwards)
+            log_line("to do: %s. %s%s%s", warning->message, warning->detail,
+                     warning->detail[0] ? " " : "", warning->hint);
+    if (report->kit_written)
+        log_line(
+            "to do: on each standby, stop the old server and run \"pg_hoist standby\" with the "
+            "kit \"%s\"",
+            kit);
+    else if (followers->standbys.count > 0 || followers->kept.count > 0)
+        log_line("to do: rebuild each standby from the new server");
+    vec_each (slot, &followers->kept)
+        log_line(
+            text_is(*slot, FOLLOWERS_SHARED_SLOT)
+                ? "to do: drop slot \"%s\" as soon as the standbys follow again, or it will fill the disk"
+                : "to do: drop slot \"%s\" if its standby will not return, or it will fill the disk",
+            *slot);
+    log_line("to do: take a new base backup, since the old ones cannot replay the new WAL");
+    log_line("to do: when you are satisfied, remove the old cluster in \"%s\"; %s", old,
+             transfer >= TRANSFER_LINK ? "it can never be started again"
+                                       : "it lacks what is written from now on");
+}

@@ -1,0 +1,250 @@
+#include "cutover/service.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "cluster/bindir.h"
+#include "cluster/control.h"
+#include "cluster/postmaster.h"
+#include "cluster/server_log.h"
+
+/* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
+#define PATIENCE "3600"
+#define POLL_SECONDS 0.005
+
+/* Its own control group, or that of a unit of systemd. */
+static const char *group_of(Arena *arena, const char *process)
+{
+    Buf groups = {0};
+
+    (void)!file_read(arena_format(arena, "/proc/%s/cgroup", process), &groups);
+
+    Span line = span_after(buf_span(&groups), "name=systemd:");
+    if (line.start == NULL)
+        line = span_after(buf_span(&groups), "0::");
+
+    const char *group =
+        line.start ? arena_strndup(arena, line.start, strcspn(line.start, "\n")) : "";
+    buf_free(&groups);
+    return group;
+}
+
+/* A server that shares this process's unit was started by hand, in whatever runs both. */
+static const char *find_manager(Service *service, int pid)
+{
+    Arena *arena = &service->arena;
+    const char *group = group_of(arena, arena_format(arena, "%d", pid));
+
+    if (file_exists_in(service->old->datadir, "patroni.dynamic.json"))
+        return "Patroni";
+    if (text_is(strrchr(group, '.'), ".service") && !text_is(group, group_of(arena, "self")))
+        return arena_format(arena, "systemd, as %s", path_name(group));
+    return NULL;
+}
+
+bool service_open(Service *service, Error *error)
+{
+    Arena *arena = &service->arena;
+    const char *datadir = service->old->datadir;
+    int pid = postmaster_process(datadir);
+    struct stat status;
+
+    service->serving = service->old;
+    service->endpoint = service->old->endpoint;
+    if (pid == 0 || !postmaster_find_endpoint(arena, datadir, &service->endpoint)) {
+        error_set(error, "no server is running in \"%s\"", datadir);
+        return error_hint(error, "\"pg_hoist status\" with the same -b, -B, -d and -D says which "
+                                 "cluster is the live one, and what may be done.");
+    }
+
+    const char *manager = find_manager(service, pid);
+    if (manager != NULL && service->settings->stop_command == NULL) {
+        error_set(error, "the old server is run by %s, which would start it again", manager);
+        return error_hint(error, "Give --stop-command, --start-command and --restart-old-command.");
+    }
+    service->log = path_resolve(arena, arena_format(arena, "/proc/%d/fd/%d", pid, STDERR_FILENO));
+    if (service->log != NULL && (stat(service->log, &status) != 0 || !S_ISREG(status.st_mode) ||
+                                 access(service->log, W_OK) != 0))
+        service->log = NULL;
+    return true;
+}
+
+static void set_facts(Service *service, Args *environment)
+{
+    MajorName old = major_name(bindir_major(service->old->bindir));
+    MajorName new = major_name(bindir_major(service->new->bindir));
+    const char *const facts[][2] = {
+        {"PG_HOIST_OLD_BINDIR", service->old->bindir},
+        {"PG_HOIST_NEW_BINDIR", service->new->bindir},
+        {"PG_HOIST_OLD_DATADIR", service->old->directory},
+        {"PG_HOIST_NEW_DATADIR", service->new->directory},
+        {"PG_HOIST_OLD_VERSION", old.text},
+        {"PG_HOIST_NEW_VERSION", new.text},
+        {"PG_HOIST_SERVING", service->serving == service->old ? "old" : "new"},
+        {"PG_HOIST_HOST", service->endpoint.host},
+        {"PG_HOIST_PORT", service->endpoint.port}};
+
+    for (size_t i = 0; i < lengthof(facts); i++)
+        process_set_variable(environment, facts[i][0], facts[i][1]);
+}
+
+/*
+ * Its output goes to a file: a server that it starts would hold a pipe open, and a terminal that
+ * has hung up would fail it.  Its text is never shown, because it may hold a password.
+ */
+static bool run_command(Service *service, const char *name, const char *command,
+                        CaptureOptions options, Error *error)
+{
+    char *path = arena_format(&service->arena, "%s/%s.out", service->private_directory, name);
+    Args environment = {0};
+    Buf output = {0};
+
+    set_facts(service, &environment);
+    options.environment = environment.items;
+    options.own_session = true;
+    options.name = arena_format(&service->arena, "the %s command", name);
+
+    bool ok = process_run((char *[]){"/bin/sh", "-c", "exec /bin/sh -c \"$0\" >\"$1\" 2>&1",
+                                     arena_strdup(&service->arena, command), path, NULL},
+                          options, &output, error);
+    if (file_read(path, &output) && output.length > 0 && !ok)
+        error_detail(error, "%s", output.data);
+    else if (output.length > 0)
+        log_line("%s command: %s", name, output.data);
+    args_free(&environment);
+    buf_free(&output);
+    return ok;
+}
+
+bool service_pause(Service *service, Error *error)
+{
+    const Settings *settings = service->settings;
+
+    return settings->pause_command == NULL ||
+           run_command(service, "pause", settings->pause_command,
+                       (CaptureOptions){.interruptible = true, .seconds = settings->timeout},
+                       error);
+}
+
+bool service_resume(Service *service, Error *error)
+{
+    const char *command = service->settings->resume_command;
+
+    return command == NULL || run_command(service, "resume", command, (CaptureOptions){0}, error);
+}
+
+static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *words,
+                       CaptureTick tick, Error *error)
+{
+    Args command = {0};
+    Buf output = {0};
+
+    args_add_all(&command, (char *[]){path_join(&service->arena, cluster->bindir, "pg_ctl"), "-w",
+                                      "-t", PATIENCE, "-D", (char *)cluster->directory, NULL});
+    args_add_all(&command, words);
+
+    bool ok = process_run(command.items, (CaptureOptions){.own_session = true, .tick = tick},
+                          &output, error);
+    args_free(&command);
+    buf_free(&output);
+    return ok;
+}
+
+/* A command may return before the server has done what it was told. */
+static bool has_stopped(const Service *service, CaptureTick tick)
+{
+    double limit = clock_now() + (double)service->settings->timeout;
+
+    for (; postmaster_is_running(service->old->datadir); clock_sleep(POLL_SECONDS)) {
+        if (clock_now() > limit && !postmaster_is_stopping(service->old->datadir))
+            return false;
+        tick.call(tick.context);
+    }
+    return true;
+}
+
+bool service_stop(Service *service, CaptureTick tick, Error *error)
+{
+    const char *command = service->settings->stop_command;
+    const Cluster *old = service->old;
+    Control control = {0};
+    bool ok =
+        (command ? run_command(service, "stop", command, (CaptureOptions){.tick = tick}, error)
+                 : run_pg_ctl(service, old, (char *[]){"-m", "fast", "stop", NULL}, tick, error)) &&
+        (has_stopped(service, tick) ||
+         error_set(error, "the stop command has left the old server running")) &&
+        control_read(&control, old->bindir, old->datadir, error) &&
+        (control.shut_down || error_set(error, "the old server did not shut down cleanly"));
+
+    /* Whatever follows must not meet a server that is half-way down. */
+    while (!ok && postmaster_is_stopping(old->datadir))
+        clock_sleep(POLL_SECONDS);
+    control_free(&control);
+    return ok;
+}
+
+static bool start_by_pg_ctl(Service *service, const Cluster *cluster, Error *error)
+{
+    Arena *arena = &service->arena;
+    bool is_old = cluster == service->old;
+    bool in_old =
+        service->log && path_below(service->log, path_resolve(arena, service->old->datadir));
+    char *log = service->log && (is_old || !in_old)
+                    ? arena_strdup(arena, service->log)
+                    : path_join(arena, cluster->datadir, "pg_hoist.log");
+    char *options =
+        arena_strdup(arena, buf_text(is_old ? &service->options.old : &service->options.new));
+    uint64_t earlier = file_size(log);
+    Buf text = {0};
+    bool ok = run_pg_ctl(service, cluster, (char *[]){"-l", log, "-o", options, "start", NULL},
+                         (CaptureTick){0}, error);
+
+    if (!ok && file_read_from(log, earlier, &text))
+        server_log_explain(buf_span(&text), error);
+    log_line("the %s server's output goes to \"%s\"", is_old ? "old" : "new", log);
+    buf_free(&text);
+    return ok;
+}
+
+/* One that recovers, or whose start command has not waited for it, may take any time. */
+bool service_await(Service *service, const Cluster *cluster, Error *error)
+{
+    double limit = clock_now() + (double)service->settings->timeout;
+    Endpoint found = {.user = service->endpoint.user};
+
+    while (!postmaster_is_running(cluster->datadir) ||
+           !postmaster_find_endpoint(&service->arena, cluster->datadir, &found) ||
+           !query_is_accepted(&found)) {
+        if (clock_now() > limit && !postmaster_is_starting(cluster->datadir))
+            return error_set(error, "no server in \"%s\" has answered within %" PRIu64 " s",
+                             cluster->datadir, service->settings->timeout);
+        found.host = found.port = NULL;
+        clock_sleep(POLL_SECONDS);
+    }
+    service->serving = cluster;
+    service->endpoint = found;
+    return true;
+}
+
+bool service_start(Service *service, const Cluster *cluster, Error *error)
+{
+    bool is_old = cluster == service->old;
+    const char *command =
+        is_old ? service->settings->restart_old_command : service->settings->start_command;
+
+    return (command ? run_command(service, is_old ? "restart-old" : "start", command,
+                                  (CaptureOptions){0}, error)
+                    : start_by_pg_ctl(service, cluster, error)) &&
+           service_await(service, cluster, error);
+}
+
+void service_free(Service *service)
+{
+    start_options_free(&service->options);
+    arena_free(&service->arena);
+}

@@ -1,0 +1,78 @@
+#include "cutover/standby_config.h"
+
+#include <unistd.h>
+
+#include "base/file.h"
+#include "cluster/config_copy.h"
+#include "cluster/config_store.h"
+#include "cluster/control.h"
+#include "cluster/datadir.h"
+#include "cluster/trial.h"
+
+/* The standby would recover if it were started, so an empty cluster reads its files. */
+static bool make_reader(Cluster *reader, const Cluster *old, uint64_t segment_bytes,
+                        const char *private_directory, Arena *arena, Error *error)
+{
+    *reader = (Cluster){.bindir = old->bindir};
+    if (!trial_create(reader, segment_bytes, private_directory, arena, error))
+        return false;
+
+    const char *automatic = path_join(arena, reader->datadir, CONFIG_AUTOMATIC);
+    reader->directory = old->directory;
+    reader->options = arena_format(
+        arena, "%s -c data_directory=%s -c shared_preload_libraries= -c archive_mode=off%s",
+        old->options, reader->datadir,
+        major_has(datadir_major(old->datadir), FEATURE_ARCHIVE_LIBRARY)
+            ? ""
+            : " -c stats_temp_directory=pg_stat_tmp");
+    return (unlink(automatic) == 0 &&
+            symlink(path_join(arena, old->datadir, CONFIG_AUTOMATIC), automatic) == 0) ||
+           error_file(error, "create symbolic link", automatic);
+}
+
+static void warn_if_alone(const Config *config, Report *report)
+{
+    Error warning = {0};
+
+    if (config_find(config, "primary_conninfo") != NULL ||
+        config_find(config, "restore_command") != NULL)
+        return;
+    error_set(&warning, "the standby's configuration files have no primary_conninfo");
+    error_hint(&warning, "Start it with the options that it had on its command line.");
+    report_warn(report, NULL, &warning);
+    error_clear(&warning);
+}
+
+static bool check_settings(const Cluster *new, Error *error)
+{
+    if (datadir_check_settings(new->bindir, new->datadir, "", error))
+        return true;
+    error_prefix(error, "the new version does not take the standby's configuration: ");
+    return error_hint(error, "Mend that in the old standby's files, and run this command again.");
+}
+
+bool standby_config_copy(const Cluster *old, const Cluster *new, const char *private_directory,
+                         Report *report, Error *error)
+{
+    Control control = {0};
+    Config config = {0};
+    Cluster reader;
+    bool ok = control_read(&control, old->bindir, old->datadir, error) &&
+              make_reader(&reader, old, control.wal_segment_bytes, private_directory,
+                          &control.arena, error) &&
+              config_read(&config, &reader, old->datadir, error) &&
+              config_add_recovery(&config, error);
+
+    Identity identity = {.wal_segment_mb = control.wal_segment_bytes >> 20};
+    ok = ok &&
+         config_copy_translate(&(ConfigCopy){old, new, &identity, private_directory, report, false},
+                               &config, error) &&
+         config_store(&config.tree, new->datadir, report, error) && check_settings(new, error) &&
+         file_replace(path_join(&control.arena, new->datadir, "standby.signal"), span_of(""),
+                      file_mode(new->datadir) & 0640, error);
+    if (ok)
+        warn_if_alone(&config, report);
+    config_free(&config);
+    control_free(&control);
+    return ok;
+}

@@ -1,0 +1,87 @@
+#include "kit/kit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "cluster/datadir.h"
+
+#define FIRST_LINE "pg_hoist kit\t1"
+
+void kit_format_manifest(const KitManifest *manifest, Buf *out)
+{
+    Span rest = buf_span(&manifest->relations);
+    Span line;
+
+    buf_format(
+        out, FIRST_LINE "\nold_system\t%s\nold_checkpoint\t%s\nold_timeline\t%s\nnew_version\t%s\n",
+        manifest->old_system, manifest->old_checkpoint, manifest->old_timeline,
+        manifest->new_version);
+    while (span_split(&rest, '\n', &line) && line.length > 0)
+        buf_format(out, "relation\t%.*s\n", SPAN_ARGS(line));
+}
+
+bool kit_parse_manifest(KitManifest *manifest, Span text, Arena *arena, Error *error)
+{
+    const struct {
+        const char *key;
+        const char **value;
+    } fields[] = {{"old_system", &manifest->old_system},
+                  {"old_checkpoint", &manifest->old_checkpoint},
+                  {"old_timeline", &manifest->old_timeline},
+                  {"new_version", &manifest->new_version}};
+    Span line;
+    Span key;
+    bool known = span_split(&text, '\n', &line) && span_is(line, FIRST_LINE);
+
+    while (known && span_split(&text, '\n', &line)) {
+        if (!span_split(&line, '\t', &key) || line.start == NULL)
+            continue;
+        if (span_is(key, "relation"))
+            buf_format(&manifest->relations, "%.*s\n", SPAN_ARGS(line));
+        for (size_t i = 0; i < lengthof(fields); i++)
+            if (span_is(key, fields[i].key))
+                *fields[i].value = arena_strndup(arena, line.start, line.length);
+    }
+    for (size_t i = 0; i < lengthof(fields); i++)
+        known = known && *fields[i].value != NULL;
+    return known ||
+           error_set(error, "the kit's manifest is damaged, or was written by a later pg_hoist");
+}
+
+void kit_add_checksum(Buf *checksums, uint32_t sum, uint64_t size, const char *member)
+{
+    buf_format(checksums, "%08" PRIx32 " %" PRIu64 " %s\n", sum, size, member);
+}
+
+static bool take_number(Span *path, uint32_t *number)
+{
+    Span part;
+    uint64_t value = 0;
+    bool ok = span_split(path, '/', &part) && span_to_uint(part, UINT32_MAX, &value);
+
+    *number = (uint32_t)value;
+    return ok;
+}
+
+bool kit_parse_database(const char *path, KitDatabase *database)
+{
+    Span rest = span_of(path);
+    Span part;
+
+    database->tablespace = DEFAULT_TABLESPACE;
+    return span_split(&rest, '/', &part) &&
+           (span_is(part, "base") ||
+            (span_is(part, "pg_tblspc") && take_number(&rest, &database->tablespace) &&
+             span_split(&rest, '/', &part))) &&
+           take_number(&rest, &database->oid) && rest.start == NULL;
+}
+
+bool kit_relation_key(KitDatabase database, const char *name, Buf *key)
+{
+    size_t digits = strspn(name, "0123456789");
+
+    buf_truncate(key, 0);
+    buf_format(key, "%" PRIu32 "\t%" PRIu32 "\t%.*s", database.tablespace, database.oid,
+               (int)digits, name);
+    return digits > 0;
+}
