@@ -18,6 +18,9 @@ bool file_replace(const char *path, Span content, unsigned mode, Error *error) M
 bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
 bool file_rename_durably(const char *from, const char *to, Error *error) MUST_CHECK;
 
+/* Waits until a file or a directory is on the disk. */
+bool file_sync(const char *path, Error *error) MUST_CHECK;
+
 /* Appends to a log.  A log that cannot be written is not worth failing for. */
 void file_append(const char *path, Span content);
 

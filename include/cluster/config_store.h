@@ -20,6 +20,9 @@ bool config_store(const ConfigTree *tree, const char *datadir, Report *report,
 
 bool config_store_is_present(const char *datadir);
 
+/* Whether there is a copy, and it is as it was written. */
+bool config_store_is_unedited(const char *datadir);
+
 /* Whether that name in the data directory is this module's work. */
 bool config_store_has_made(const char *datadir, const char *name);
 

@@ -37,6 +37,9 @@ char *datadir_of_wal(Arena *arena, const char *datadir) NEVER_NULL;
 /* Adds the directories that a cluster of this major has in the tablespaces of "datadir". */
 void datadir_list_tablespaces(const char *datadir, Major major, Args *out);
 
+/* Only those that this very cluster has made: a later one may have taken a removed one's name. */
+void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out);
+
 /* Where the cluster keeps a database's files in a tablespace. */
 char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace,
                           uint32_t database) NEVER_NULL;

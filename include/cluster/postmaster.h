@@ -21,6 +21,9 @@ bool postmaster_is_stopping(const char *datadir);
 /* Whether the options of the last start have that text in them. */
 bool postmaster_has_option(const char *datadir, const char *text);
 
+/* Whether its last start was in upgrade mode. */
+bool postmaster_was_upgrading(const char *datadir);
+
 /* Adds the arguments of the server's last start. */
 void postmaster_arguments(const char *datadir, Args *out);
 

@@ -36,6 +36,7 @@ typedef struct Record {
     const char *old_system;  /* its identifier */
     const char *mark;        /* an option of each of this upgrade's starts of the new server */
     const char *old_start;   /* postmaster.opts, before pg_upgrade replaced it; or NULL */
+    const char *kit;         /* a standby's: the old checkpoint that its kit names */
     const char *old_control; /* pg_control in hexadecimal, from RECORD_RESTORED on */
     const char *new_control; /* the same, from RECORD_UPGRADED on */
 } Record;

@@ -9,6 +9,7 @@
 void afterwards_analyze(const Endpoint *new, Major major, Report *report);
 
 /* Prints what is left to the operator. */
-void afterwards_list(const Followers *followers, Transfer transfer, const Report *report);
+void afterwards_list(const Followers *followers, const char *new_datadir, Transfer transfer,
+                     const Report *report);
 
 #endif

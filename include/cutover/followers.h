@@ -24,6 +24,9 @@ typedef struct Followers {
 /* Says beforehand what synchronous replication will mean. */
 void followers_explain(const Cluster *new, const char *options, Report *report);
 
+/* Refuses, before the outage, a logical slot that the upgrade would lose and nobody reads. */
+bool followers_check(const Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
+
 /*
  * Waits until all have what the old server has written, but no longer than the time limit.  A
  * logical slot that is behind, or a prepared transaction, is then a failure; a standby is named.

@@ -24,8 +24,9 @@ typedef struct KitManifest {
     const char *old_system;     /* as pg_controldata shows these three */
     const char *old_checkpoint; /* the last that was sent to the standbys */
     const char *old_timeline;
-    const char *new_version; /* such as "18.1" */
-    Buf relations;           /* whose files a standby has itself: a line with the key of each */
+    const char *old_checksums; /* "on" or "off" */
+    const char *new_version;   /* such as "18.1" */
+    Buf relations;             /* whose files a standby has itself: a line with the key of each */
 } KitManifest;
 
 void kit_format_manifest(const KitManifest *manifest, Buf *out);

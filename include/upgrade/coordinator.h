@@ -58,6 +58,7 @@ typedef struct Coordinator {
     size_t restores_asked;
     size_t restores_finished;
     OldServer old_server;
+    const char *stopped_control; /* its control file, when it had stopped */
     Args stop_arguments;
     Process *stopper;
     Buf stopper_output;

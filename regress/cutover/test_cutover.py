@@ -12,7 +12,7 @@ from cutting import cutover_rig, rollback, serving, status
 from harness import majors
 from harness.cluster import PORT
 from harness.cutover import Writer
-from harness.process import CHECKOUT, Command
+from harness.process import CHECKOUT, Command, make_dir
 from harness.upgrade import Outcome
 from rig import WITH_TABLESPACES, MakeRig, Rig, configure, last_lines, needs_major, slow, wait_until
 from staging import UNQUALIFIED_CALL, assert_adopted, check_stage
@@ -89,6 +89,9 @@ FAULTS: dict[str, Callable[[Rig], None]] = {
     "dump": lambda rig: rig.bin.before("pg_dump", "exit 1"),
     "restore": lambda rig: rig.bin.edit_dump("app", HOOK, "SELECT 1 / 0;"),
     "transfer": lambda rig: rig.bin.before("pg_resetwal", "exit 1", "-o*"),
+    "old is restarted": lambda rig: rig.bin.before(
+        "pg_resetwal", f"for step in start stop; do {quote(rig.old.major.bindir / 'pg_ctl')} $step -l /dev/null"
+        f" -D {quote(rig.old.data)} -o '-c listen_addresses= -k {rig.root}'; done", "-m*"),
     "start": failing("start"),
     "start does nothing": lambda rig: rig.add("--start-command", "true", "--timeout", "1"),
 }
@@ -242,3 +245,28 @@ def test_logical_slot(make_rig: MakeRig, stalled: bool) -> None:
     assert serving(rig) == (rig.old if stalled else rig.new).data
     assert ('slot "feed" has not caught up' in outcome.output) == stalled
     assert rig.old.psql("SELECT slot_name FROM pg_replication_slots") == "feed"
+
+
+@pytest.mark.slow
+def test_idle_logical_slot_that_would_be_lost(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK, settings={"wal_level": "logical"})
+    notes = note_commands(rig)
+    rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
+    assert 'slot "feed" has no consumer' in last_lines(rig.run(check=False).output)
+    assert (serving(rig), notes()) == (rig.old.data, [])
+
+
+@pytest.mark.slow
+def test_old_directory_that_holds_a_tablespace_is_not_to_be_removed(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK)
+    rig.old.psql(f"CREATE TABLESPACE inside LOCATION '{make_dir(rig.old.data / 'inside')}'")
+    output = rig.run().output
+    assert "do not remove" in last_lines(output) and "remove the old cluster" not in output
+
+
+@pytest.mark.slow
+def test_edited_configuration_is_not_dropped_in_silence(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--start-command", "false")
+    assert check_stage(rig).status == 0
+    configure(rig.new, {"temp_buffers": "11MB"})
+    assert "prepare the new cluster again" in last_lines(rig.run(check=False).output)

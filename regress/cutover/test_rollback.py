@@ -7,11 +7,11 @@ import signal
 import pytest
 
 from cutting import on_clusters, rollback, shown, status
-from harness.cluster import Cluster
+from harness.cluster import Cluster, discard
 from harness.process import make_dir
 from harness.upgrade import Upgrade
-from rig import (WITH_TABLESPACES, MakeRig, Rig, assert_replayed, assert_rows, processes_in, slow,
-                 wait_until)
+from rig import (WITH_TABLESPACES, MakeRig, Rig, assert_replayed, assert_rows, needs_major,
+                 processes_in, slow, wait_until)
 
 
 def stands(rig: Rig, **clusters: Cluster) -> tuple[str, str, bool]:
@@ -102,6 +102,42 @@ def test_another_upgrade_has_disabled_the_old_cluster(make_rig: MakeRig) -> None
     assert_rows(second)
     assert_refused(rig)
     assert_refused(rig, new=Cluster.at(rig.new.major, rig.root / "absent"))
+
+
+@pytest.mark.slow
+def test_new_cluster_that_is_not_mounted(make_rig: MakeRig) -> None:
+    rig = make_rig(args=["--copy"])
+    rig.run()
+    assert_rows(rig.new)
+    rig.new.data.rename(rig.root / "elsewhere")
+    assert stands(rig) == ("unknown", "unknown", False)
+    assert_refused(rig)
+
+
+@pytest.mark.slow
+def test_tablespaces_of_a_later_attempt_stay(make_rig: MakeRig) -> None:
+    rig = make_rig(WITH_TABLESPACES, ["--copy"])
+    rig.bin.before("pg_resetwal", "exit 1", "-o*")
+    assert rig.run(check=False).status != 0
+    for link in rig.new.tablespace_links():
+        discard(next(link.glob(f"PG_{rig.new.major.number}_*")))
+    second = Cluster.at(rig.new.major, make_dir(rig.root / "second"))
+    Upgrade(rig.old, second, rig.root, "hoist", rig.upgrade.pg_hoist, ["--initdb"]).run()
+    rollback(rig)
+    assert_rows(second)
+
+
+@pytest.mark.slow
+def test_swap_that_outlives_pg_hoist(make_rig: MakeRig) -> None:
+    needs_major(18, "--swap")
+    rig = make_rig(args=["--swap"])
+    running, gate = rig.start_until("transferred")
+    running.process.kill()
+    running.process.wait()
+    gate.open()
+    wait_until(lambda: not status(rig)["busy"], "the guardian")
+    assert stands(rig) == ("new", "ready", False)
+    assert_rows(rig.new)
 
 
 def test_without_a_usable_record(make_rig: MakeRig) -> None:

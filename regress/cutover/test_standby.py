@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import subprocess
 import tarfile
@@ -203,6 +204,43 @@ def test_standby_that_has_followed_a_restart(make_rig: MakeRig) -> None:
     wait_until(lambda: standby.old.psql("SELECT count(*) FROM items", "app") == "0", "the deletion")
     standby.old.stop()
     standby.assert_refused("has replayed more")
+
+
+@pytest.mark.slow
+def test_standby_without_the_primarys_checksums(make_rig: MakeRig) -> None:
+    standby = upgraded_with_standby(make_rig, lambda standby: None)
+    checksums = standby.old.command("pg_checksums", "-N", "-D", standby.old.data, "--disable")
+    checksums.run()
+    standby.assert_refused("no data checksums")
+    standby.old.command("pg_checksums", "-N", "-D", standby.old.data, "--enable").run()
+    assert standby.upgrade().returncode == 0
+
+    other = standby.rig.root / "other"
+    other.write_bytes(re.sub(rb"(old_checkpoint\t)0", rb"\g<1>9",
+                             (standby.rig.root / "kit").read_bytes(), count=1))
+    assert "the kit of another upgrade" in standby.upgrade(kit=other).stderr
+
+    control = standby.new.data / "global" / "pg_control"
+    control.rename(control.with_suffix(".old"))
+    assert status(standby.rig, old=standby.old, new=standby.new)["new"] == "used"
+
+
+@pytest.mark.slow
+def test_standby_that_reads_the_archive(make_rig: MakeRig) -> None:
+    rig = make_rig(SAMPLE, ["--standby-kit", "kit"])
+    archive = make_dir(rig.root / "archive")
+    configure(rig.old, {"archive_mode": "on", "archive_command": f"cp %p {archive}/%f"})
+    with rig.old.running():
+        standby = Standby.of(rig, rig.old, "standby")
+        standby.old.psql(f"ALTER SYSTEM SET restore_command = 'cp {archive}/%f %p; : a..b';"
+                         "SELECT pg_reload_conf()")
+    archived = listing(archive)
+    rig.run()
+    assert listing(archive) == archived
+    standby.stop_in_step()
+    result = standby.upgrade()
+    assert result.returncode == 0 and "the old one's restore_command" in result.stderr
+    assert ": a..b'" in (standby.new.data / "postgresql.auto.conf").read_text()
 
 
 def with_member(kit: Path, name: str, kind: bytes = tarfile.REGTYPE) -> Path:

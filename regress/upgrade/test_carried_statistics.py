@@ -29,6 +29,7 @@ VARIED = Source("varied", r"""
     CREATE INDEX ON t ((n % 10), lower(word));
     CREATE INDEX ON t USING gin (to_tsvector('simple', word));
     CREATE INDEX ON t USING hash (upper(word));
+    CREATE INDEX ON t USING hash ((n::int8 % 7));
     CREATE TABLE heir () INHERITS (t); INSERT INTO heir (n) VALUES (1), (1);
     CREATE MATERIALIZED VIEW m AS SELECT n % 3 AS k FROM t;
     ALTER DOMAIN small ADD CHECK (VALUE < 0) NOT VALID;

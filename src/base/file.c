@@ -67,19 +67,24 @@ bool file_read_in(const char *directory, const char *name, Buf *out)
 }
 
 /* Both names are in one directory. */
+bool file_sync(const char *path, Error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) || error_file(error, "sync", path);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
 bool file_rename_durably(const char *from, const char *to, Error *error)
 {
     if (rename(from, to) != 0)
         return error_file(error, "rename", from);
 
     Arena arena = {0};
-    const char *directory = path_directory(&arena, to);
-    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
-              error_file(error, "sync directory", directory);
+    bool ok = file_sync(path_directory(&arena, to), error);
 
-    if (fd >= 0)
-        close(fd);
     arena_free(&arena);
     return ok;
 }

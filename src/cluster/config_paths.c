@@ -119,7 +119,7 @@ static bool move_path(Move *move, const char *value, bool take, const char **mov
             *moved = path;
         return true;
     }
-    if (value[0] == '/' || strstr(value, "..") != NULL)
+    if (value[0] == '/' || text_starts_with(value, "../") || strstr(value, "/../") != NULL)
         *moved = path_from(move->arena, move->new_datadir, below);
     return !take || take_from_datadir(move, below);
 }

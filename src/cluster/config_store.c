@@ -174,6 +174,22 @@ bool config_store_is_present(const char *datadir)
     return file_exists_in(datadir, LIST_FILE);
 }
 
+bool config_store_is_unedited(const char *datadir)
+{
+    Store store = {.datadir = datadir};
+    Error unreadable = {0};
+    bool unedited = read_list(&store, &unreadable) && store.earlier.count > 0;
+
+    vec_each (target, &store.earlier) {
+        uint32_t sum = map_get(&store.sums, span_of(*target));
+
+        unedited &= sum == 0 || has_sum(path_join(&store.arena, datadir, *target), sum);
+    }
+    error_clear(&unreadable);
+    free_store(&store);
+    return unedited;
+}
+
 bool config_store_has_made(const char *datadir, const char *name)
 {
     Store store = {.datadir = datadir};

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -126,7 +128,8 @@ static void list_versions(const char *link, Major major, Arena *arena, Args *out
 
     if (location != NULL && file_list(location, &names))
         vec_each (name, &names)
-            if (text_starts_with(*name, prefix))
+            if (text_starts_with(*name, prefix) &&
+                (*name)[strlen(prefix) + strspn(*name + strlen(prefix), "0123456789")] == '\0')
                 args_add(out, path_join(arena, location, *name));
     args_free(&names);
 }
@@ -140,6 +143,38 @@ void datadir_list_tablespaces(const char *datadir, Major major, Args *out)
     (void)!file_list(parent, &links);
     vec_each (link, &links)
         list_versions(path_join(&arena, parent, *link), major, &arena, out);
+    args_free(&links);
+    arena_free(&arena);
+}
+
+/* Whoever makes the one makes the other in the same breath.  An unknown birth reads as zero. */
+static bool was_made_with(const char *directory, const char *link)
+{
+    struct statx born = {0};
+    struct stat linked;
+
+    return lstat(link, &linked) == 0 && S_ISLNK(linked.st_mode) &&
+           statx(AT_FDCWD, directory, 0, STATX_BTIME, &born) == 0 &&
+           born.stx_btime.tv_sec <= linked.st_mtime + 1;
+}
+
+void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out)
+{
+    Arena arena = {0};
+    Args links = {0};
+    const char *parent = path_join(&arena, datadir, "pg_tblspc");
+
+    (void)!file_list(parent, &links);
+    vec_each (name, &links) {
+        const char *link = path_join(&arena, parent, *name);
+        Args found = {0};
+
+        list_versions(link, major, &arena, &found);
+        vec_each (directory, &found)
+            if (was_made_with(*directory, link))
+                args_add(out, *directory);
+        args_free(&found);
+    }
     args_free(&links);
     arena_free(&arena);
 }

@@ -142,6 +142,11 @@ bool postmaster_has_option(const char *datadir, const char *text)
     return found;
 }
 
+bool postmaster_was_upgrading(const char *datadir)
+{
+    return postmaster_has_option(datadir, " \"-b\"");
+}
+
 static bool has_status(const char *datadir, const char *status)
 {
     Buf text = {0};
@@ -188,7 +193,8 @@ static pid_t find_postmaster(const char *datadir, time_t since)
     uint64_t started;
     pid_t pid = read_lock_file(datadir, &text, lines);
     bool ours = pid != 0 && span_to_uint(lines[LOCK_STARTED], INT64_MAX, &started) &&
-                (time_t)started >= since && is_in_upgrade_mode(pid, datadir);
+                (time_t)started >= since && is_in_upgrade_mode(pid, datadir) &&
+                pid == postmaster_process(datadir);
 
     buf_free(&text);
     return ours ? pid : 0;

@@ -28,6 +28,7 @@ static const struct {
              {"old_system", offsetof(Record, old_system)},
              {"mark", offsetof(Record, mark)},
              {"old_start", offsetof(Record, old_start)},
+             {"kit", offsetof(Record, kit)},
              {"old_control", offsetof(Record, old_control)},
              {"new_control", offsetof(Record, new_control)}};
 
@@ -84,6 +85,10 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
 {
     Buf text = {0};
 
+    /* pg_upgrade's last start comes after its sync, and has fsync off. */
+    if (step == RECORD_UPGRADED && !record->standby &&
+        !file_sync(path_join(arena, new_datadir, "global/pg_control"), error))
+        return false;
     record->new_datadir = path_resolve(arena, new_datadir);
     if (step == RECORD_RESTORED)
         record->old_control = record_control(arena, old_datadir, "global/pg_control");

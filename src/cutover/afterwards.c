@@ -1,7 +1,9 @@
 #include "cutover/afterwards.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/sql.h"
+#include "cluster/datadir.h"
 
 /*
  * A table that is known to be empty has no statistics to get.  Extended ones are carried over only
@@ -56,10 +58,44 @@ void afterwards_analyze(const Endpoint *new, Major major, Report *report)
     rows_free(&databases);
 }
 
-void afterwards_list(const Followers *followers, Transfer transfer, const Report *report)
+/* Returns a directory of the new cluster that lies in the old one's, or NULL. */
+static const char *find_guest(Arena *arena, const char *old, const char *new)
+{
+    const char *guest = NULL;
+    Args places = {0};
+
+    datadir_list_tablespaces(new, datadir_major(new), &places);
+    args_add_all(&places, (char *[]){path_join(arena, new, "pg_wal"), (char *)new, NULL});
+    old = path_resolve(arena, old);
+    vec_each (place, &places) {
+        const char *resolved = path_resolve(arena, *place);
+
+        if (old != NULL && resolved != NULL && path_below(resolved, old) != NULL)
+            guest = resolved;
+    }
+    args_free(&places);
+    return guest;
+}
+
+static void tell_of_old_cluster(const char *old, const char *new, Transfer transfer)
+{
+    Arena arena = {0};
+    const char *guest = find_guest(&arena, old, new);
+
+    if (guest != NULL)
+        log_line("warning: do not remove \"%s\": the new cluster's directory \"%s\" lies in it",
+                 old, guest);
+    else
+        log_line("to do: when you are satisfied, remove the old cluster in \"%s\"; %s", old,
+                 transfer >= TRANSFER_LINK ? "it can never be started again"
+                                           : "it lacks what is written from now on");
+    arena_free(&arena);
+}
+
+void afterwards_list(const Followers *followers, const char *new_datadir, Transfer transfer,
+                     const Report *report)
 {
     const char *kit = report->settings->standby_kit;
-    const char *old = followers->old->datadir;
 
     vec_each (warning, &report->warnings)
         if (warning->afterwards)
@@ -79,7 +115,5 @@ void afterwards_list(const Followers *followers, Transfer transfer, const Report
                 : "to do: drop slot \"%s\" if its standby will not return, or it will fill the disk",
             *slot);
     log_line("to do: take a new base backup, since the old ones cannot replay the new WAL");
-    log_line("to do: when you are satisfied, remove the old cluster in \"%s\"; %s", old,
-             transfer >= TRANSFER_LINK ? "it can never be started again"
-                                       : "it lacks what is written from now on");
+    tell_of_old_cluster(followers->old->datadir, new_datadir, transfer);
 }

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "base/tree.h"
+#include "cluster/config_store.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 #include "cutover/afterwards.h"
@@ -30,6 +31,8 @@ typedef struct Cutover {
     time_t started;
     int lock;
     bool paused; /* the pause command has been tried, or would have been */
+    bool upgraded;
+    bool own_configuration; /* the operator has made or edited the new cluster's */
     int signal_number;
     Error error;
     Arena arena;
@@ -80,7 +83,8 @@ static bool checkpoint(Cutover *cutover)
 
     record_prepare(&context->record, context->old.datadir, context->transfer, &cutover->arena);
     context->record.paused = cutover->report.settings->pause_command != NULL;
-    return record_write(&context->record, RECORD_BEGUN, context->old.datadir, context->new.datadir,
+    return followers_check(&cutover->followers, &cutover->service.endpoint, &cutover->error) &&
+           record_write(&context->record, RECORD_BEGUN, context->old.datadir, context->new.datadir,
                         &cutover->arena, &cutover->error) &&
            query_one(&cutover->service.endpoint, "template1", "CHECKPOINT", NULL, &cutover->error);
 }
@@ -118,7 +122,20 @@ static bool upgrade(Cutover *cutover)
     RunSpec spec = cutover->preparation.upgrade;
 
     spec.initdb = false;
-    return run_upgrade_within(&spec, &cutover->report, &cutover->error);
+    cutover->own_configuration = !config_store_is_unedited(spec.context.new.datadir);
+    cutover->upgraded = run_upgrade_within(&spec, &cutover->report, &cutover->error);
+    return cutover->upgraded;
+}
+
+static bool has_old_stayed_down(Cutover *cutover)
+{
+    Situation situation;
+
+    situation_read(&situation, cutover->service.old, cutover->service.new);
+
+    bool ok = situation.old_state != OLD_IS_RUNNING && !situation.old_has_run;
+    situation_free(&situation);
+    return ok || error_set(&cutover->error, "the old server has been started during the upgrade");
 }
 
 /* From here on no signal may cut anything short, since each step brings a server back. */
@@ -140,18 +157,23 @@ static bool may_go_on(Cutover *cutover)
 }
 
 /* A start command may fail although its server has come up. */
-static bool start_new(Cutover *cutover)
+static bool start_server(Cutover *cutover, const Cluster *cluster, Error *error)
 {
     Service *service = &cutover->service;
 
-    if (service_start(service, service->new, &cutover->error))
+    if (service_start(service, cluster, error))
         return true;
-    if (!postmaster_is_running(service->new->datadir) ||
-        !service_await(service, service->new, &cutover->error))
-        return error_prefix(&cutover->error, "could not start the new server: ");
-    report_warn(&cutover->report, NULL, &cutover->error);
-    error_clear(&cutover->error);
+    if (!postmaster_is_running(cluster->datadir) || !service_await(service, cluster, error))
+        return false;
+    report_warn(&cutover->report, NULL, error);
+    error_clear(error);
     return true;
+}
+
+static bool start_new(Cutover *cutover)
+{
+    return start_server(cutover, cutover->service.new, &cutover->error) ||
+           error_prefix(&cutover->error, "could not start the new server: ");
 }
 
 static bool resume_clients(Cutover *cutover)
@@ -202,12 +224,18 @@ static bool restart_old(Cutover *cutover, Situation *situation, Error *trouble)
 {
     Service *service = &cutover->service;
 
-    if (!rollback_enable_old(situation, trouble))
-        return false;
+    /* An upgrade that has neither finished nor disabled the old cluster has no claim on it. */
+    if (!rollback_enable_old(situation, trouble)) {
+        if (cutover->upgraded || situation->old_state > OLD_IS_STOPPED)
+            return false;
+        error_prefix(trouble, "the new cluster is of no use, and is not disabled: ");
+        report_warn(&cutover->report, NULL, trouble);
+        error_clear(trouble);
+    }
     if (postmaster_is_running(service->old->datadir))
         return service_await(service, service->old, trouble);
     log_line("going back to the old server");
-    return service_start(service, service->old, trouble) ||
+    return start_server(cutover, service->old, trouble) ||
            error_prefix(trouble, "could not start the old server again: ");
 }
 
@@ -226,8 +254,11 @@ static void go_back(Cutover *cutover)
         if (!rollback_set_aside(&situation, &trouble))
             report_warn(&cutover->report, NULL, &trouble);
         error_hint(error,
-                   "The old server is in service again, with every commit. Mend the cause, and "
-                   "run the same command again.");
+                   "The old server is in service again, with every commit. Mend the cause, and %s",
+                   cutover->own_configuration && situation_is_unstarted(&situation)
+                       ? "prepare the new cluster again as you did before: your configuration "
+                         "has been set aside with it. Only then repeat the command."
+                       : "run the same command again.");
     } else {
         cutover->report.serving = NULL;
         buf_free(&error->hint);
@@ -261,7 +292,8 @@ static void finish(Cutover *cutover)
         report_add_phase(report, "analyze", start);
     }
     advice_summarize_times(report);
-    afterwards_list(&cutover->followers, cutover->context->transfer, report);
+    afterwards_list(&cutover->followers, cutover->service.new->datadir, cutover->context->transfer,
+                    report);
     if (report->outage.end == 0)
         error_detail(&cutover->error,
                      "The new server is running, and is the live one. Do not start the old one.");
@@ -286,7 +318,8 @@ static void cut_over(Cutover *cutover, bool check_only)
     /* The outage. */
     if (!timed(cutover, "pause", pause_clients) || !timed(cutover, "catch up", catch_up) ||
         !timed(cutover, "stop", stop_old) || !timed(cutover, "upgrade", upgrade) ||
-        !may_go_on(cutover) || !timed(cutover, "start", start_new)) {
+        !may_go_on(cutover) || !has_old_stayed_down(cutover) ||
+        !timed(cutover, "start", start_new)) {
         note_signal(cutover);
         go_back(cutover);
         return;

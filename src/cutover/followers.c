@@ -22,24 +22,26 @@ enum {
 
 /* Columns that some versions lack, or name differently, are read through JSON. */
 #define FIELD(row, name) "row_to_json(" row ")->>'" name "'"
+#define IS_LASTING "coalesce(" FIELD("s", "temporary") ", '') <> 'true'"
 #define POSITION(text) "pg_lsn_in(textout(" text "))"
 
 /* clang-format off */
 #define STANDBYS_QUERY \
-    "SELECT pid, concat(application_name, ' at ' || host(client_addr)), slot_name, coalesce(" \
+    "SELECT pid, concat(application_name, ' at ' || host(client_addr))," \
+    " CASE WHEN " IS_LASTING " THEN slot_name END, coalesce(" \
     POSITION("coalesce(" FIELD("r", "flush_lsn") ", " FIELD("r", "flush_location") ")") " < '%s', true)" \
-    " FROM pg_stat_replication r LEFT JOIN pg_replication_slots ON active_pid = pid" \
+    " FROM pg_stat_replication r LEFT JOIN pg_replication_slots s ON active_pid = pid" \
     " WHERE state <> 'backup' AND slot_type IS DISTINCT FROM 'logical'"
 
 #define OBSTACLES_QUERY \
     "SELECT concat('logical replication slot \"', slot_name, '\" has not caught up') FROM pg_replication_slots s" \
-    " WHERE slot_type = 'logical' AND active AND " POSITION(FIELD("s", "confirmed_flush_lsn")) " < '%s'" \
+    " WHERE slot_type = 'logical' AND (active OR %s) AND " POSITION(FIELD("s", "confirmed_flush_lsn")) " < '%s'" \
     " UNION ALL SELECT concat('prepared transaction \"', gid, '\" has not ended') FROM pg_prepared_xacts"
 
 static const char slots_query[] =
     "SELECT slot_name, restart_lsn IS NOT NULL, active FROM pg_replication_slots s"
     " WHERE slot_type = 'physical'"
-    " AND coalesce(" FIELD("s", "temporary") ", '') <> 'true' ORDER BY 1";
+    " AND " IS_LASTING " ORDER BY 1";
 /* clang-format on */
 
 void followers_explain(const Cluster *new, const char *options, Report *report)
@@ -59,6 +61,33 @@ void followers_explain(const Cluster *new, const char *options, Report *report)
     }
     error_clear(&warning);
     arena_free(&arena);
+}
+
+/* Otherwise pg_upgrade itself refuses a slot that has anything left to decode. */
+static bool loses_slots(const Followers *followers)
+{
+    return !major_has(datadir_major(followers->old->datadir), FEATURE_SLOT_TRANSFER);
+}
+
+bool followers_check(const Followers *followers, const Endpoint *old, Error *error)
+{
+    Rows idle = {0};
+    bool ok =
+        !loses_slots(followers) ||
+        query_one(
+            old, "template1",
+            "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT active",
+            &idle, error);
+
+    if (ok && idle.count > 0) {
+        error_set(error, "logical replication slot \"%s\" has no consumer, so it cannot catch up",
+                  rows_text(&idle, 0, 0));
+        error_detail(error, "The changes that it holds would be lost with it.");
+        ok = error_hint(error,
+                        "Start its consumer, or drop the slot if nobody needs those changes.");
+    }
+    rows_free(&idle);
+    return ok;
 }
 
 static void name_standby(const Followers *followers, const char *kind, const char *name)
@@ -82,7 +111,9 @@ static bool look(Followers *followers, const Endpoint *old, const char *position
     Arena arena = {0};
     bool ok = query_one(old, "template1", arena_format(&arena, STANDBYS_QUERY, position),
                         &followers->standbys, error) &&
-              query_one(old, "template1", arena_format(&arena, OBSTACLES_QUERY, position),
+              query_one(old, "template1",
+                        arena_format(&arena, OBSTACLES_QUERY,
+                                     loses_slots(followers) ? "true" : "false", position),
                         obstacles, error);
 
     *waiting = obstacles->count > 0;

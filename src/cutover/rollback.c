@@ -27,9 +27,13 @@ static void restore_old_start(Situation *situation)
     const char *path = path_join(&situation->arena, situation->old->datadir, "postmaster.opts");
     Error harmless = {0};
 
-    if (situation->record.old_start != NULL && situation->old_state != OLD_IS_RUNNING &&
-        !situation->old_has_run)
+    if (situation->old_state == OLD_IS_RUNNING || situation->old_has_run ||
+        situation->record.step == RECORD_NONE || !postmaster_was_upgrading(situation->old->datadir))
+        return;
+    if (situation->record.old_start != NULL)
         (void)!file_replace(path, span_of(situation->record.old_start), 0600, &harmless);
+    else
+        unlink(path);
     error_clear(&harmless);
 }
 
@@ -93,7 +97,7 @@ bool rollback_set_aside(Situation *situation, Error *error)
     if (!situation_is_unstarted(situation))
         return true;
     if (situation->record.step >= RECORD_ACCEPTED && major > datadir_major(old))
-        datadir_list_tablespaces(old, major, &tablespaces);
+        datadir_list_own_tablespaces(datadir, major, &tablespaces);
     vec_each (tablespace, &tablespaces)
         ok = ok && move_aside(arena, *tablespace, false, error);
 

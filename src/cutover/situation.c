@@ -23,12 +23,15 @@ static const char *old_control(Situation *situation)
                           situation->old_state == OLD_IS_DISABLED ? CONTROL ".old" : CONTROL);
 }
 
-static bool is_pristine(const Cluster *cluster)
+static bool is_pristine(const Cluster *cluster, bool may_have_crashed)
 {
     Control control = {0};
     Error unreadable = {0};
-    bool pristine = control_read(&control, cluster->bindir, cluster->datadir, &unreadable) &&
-                    control_is_pristine(&control);
+    bool readable = control_read(&control, cluster->bindir, cluster->datadir, &unreadable);
+
+    control.shut_down |= may_have_crashed;
+
+    bool pristine = readable && control_is_pristine(&control);
 
     error_clear(&unreadable);
     control_free(&control);
@@ -54,13 +57,17 @@ static NewState judge_recorded(Situation *situation)
 
     if (control == NULL && file_exists_in(datadir, RECORD_ABANDONED_CONTROL))
         return NEW_IS_ABANDONED;
+
+    /* A later upgrade of the new cluster has disabled it in turn. */
+    if (file_exists_in(datadir, CONTROL ".old"))
+        return NEW_HAS_RUN;
     if (control == NULL && record->standby)
         return NEW_IS_UNFINISHED;
     if (situation->new_running)
         return NEW_HAS_RUN;
     if (record->step == RECORD_UPGRADED)
         return control && text_is(control, record->new_control) ? NEW_IS_READY : NEW_HAS_RUN;
-    if (record->step == RECORD_BEGUN && is_pristine(situation->new))
+    if (record->step == RECORD_BEGUN && is_pristine(situation->new, false))
         return NEW_IS_UNUSED;
 
     /* A power cut may leave the file empty.  Before the transfer nothing depends on it. */
@@ -85,9 +92,18 @@ static NewState read_new(Situation *situation)
         return NEW_IS_UNKNOWN;
     }
     if (record->step == RECORD_NONE && !file_exists_in(datadir, "PG_VERSION"))
-        return NEW_IS_ABSENT;
+        return situation->old_state == OLD_IS_STOPPED &&
+                       postmaster_was_upgrading(situation->old->datadir)
+                   ? in_doubt(
+                         situation,
+                         "pg_upgrade was the last to start the old server, so there may be an "
+                         "upgraded cluster elsewhere, or on a file system that is not mounted.")
+                   : NEW_IS_ABSENT;
+
+    /* A power cut may have come during the checks, which have no record. */
     if (record->step == RECORD_NONE)
-        return !situation->new_running && is_pristine(situation->new)
+        return !situation->new_running &&
+                       is_pristine(situation->new, postmaster_was_upgrading(datadir))
                    ? NEW_IS_UNUSED
                    : in_doubt(situation, "The new cluster has been used, and has no record of an "
                                          "upgrade by pg_hoist.");

@@ -60,18 +60,34 @@ static bool remove_unfinished(Standby *standby, RecordStep step, Error *error)
 {
     Arena *arena = &standby->arena;
     const char *wal = path_resolve(arena, path_join(arena, standby->new, "pg_wal"));
-    Major major = datadir_major(standby->new);
+    Major major = bindir_major(standby->spec->new.bindir);
     Args tablespaces = {0};
     bool ok = wal == NULL || empty_directory(arena, wal, NULL);
 
     if (step >= RECORD_ACCEPTED && major > datadir_major(standby->old))
-        datadir_list_tablespaces(standby->new, major, &tablespaces);
+        datadir_list_own_tablespaces(standby->new, major, &tablespaces);
     vec_each (tablespace, &tablespaces)
         ok = ok && tree_remove(*tablespace);
     args_free(&tablespaces);
     return (ok && empty_directory(arena, standby->new, RECORD_FILE) &&
             empty_directory(arena, standby->new, NULL)) ||
            error_file(error, "empty directory", standby->new);
+}
+
+/* A kit that is gone, or cannot be read, is no reason to doubt what has been done. */
+static bool is_same_kit(Standby *standby, const Record *record)
+{
+    Error unreadable = {0};
+    bool same = !kit_reader_open(&standby->kit, standby->spec->kit, &unreadable) ||
+                text_is(record->kit, standby->kit.manifest.old_checkpoint);
+
+    error_clear(&unreadable);
+    if (same)
+        return true;
+    error_set(&standby->error, "\"%s\" was made from the kit of another upgrade", standby->new);
+    return error_hint(&standby->error,
+                      "\"pg_hoist status\" with the same -b, -B, -d and -D says whether there is a "
+                      "way back. If not, rebuild the standby with pg_basebackup.");
 }
 
 static bool look_at_earlier_run(Standby *standby)
@@ -84,10 +100,12 @@ static bool look_at_earlier_run(Standby *standby)
     bool ok = true;
     standby->done_before =
         own && (situation.new_state == NEW_IS_READY || situation.new_state == NEW_HAS_RUN);
-    if (own && situation.new_state == NEW_IS_UNFINISHED)
+    if (standby->done_before)
+        ok = is_same_kit(standby, &situation.record);
+    else if (own && situation.new_state == NEW_IS_UNFINISHED)
         ok = rollback_enable_old(&situation, &standby->error) &&
              remove_unfinished(standby, situation.record.step, &standby->error);
-    else if (!standby->done_before && situation.old_state == OLD_IS_DISABLED) {
+    else if (situation.old_state == OLD_IS_DISABLED) {
         error_set(&standby->error, "the cluster in \"%s\" has been disabled by an earlier upgrade",
                   standby->old);
         ok = error_hint(&standby->error,
@@ -97,10 +115,12 @@ static bool look_at_earlier_run(Standby *standby)
     return ok;
 }
 
+/* A run that was killed while it wrote its first record has left the beginning of that. */
 static bool is_empty(const char *directory, Error *error)
 {
     Args names = {0};
-    bool empty = !file_list(directory, &names) || names.count == 0;
+    bool empty = !file_list(directory, &names) || names.count == 0 ||
+                 (names.count == 1 && text_starts_with(names.items[0], RECORD_FILE "."));
 
     args_free(&names);
     if (empty)
@@ -154,6 +174,7 @@ static bool make_directories(Standby *standby)
     standby->made_directory = !file_exists(standby->new);
     record_prepare(&standby->record, standby->old, standby->spec->transfer, &standby->arena);
     standby->record.standby = true;
+    standby->record.kit = standby->kit.manifest.old_checkpoint;
     return file_make_directories(standby->new, mode, error) &&
            (chmod(standby->new, mode) == 0 ||
             error_file(error, "change the mode of", standby->new)) &&

@@ -43,6 +43,28 @@ static void warn_if_alone(const Config *config, Report *report)
     error_clear(&warning);
 }
 
+/* The new cluster begins on timeline 1, and its segments have names that the old one has used. */
+static void warn_of_archive(const Config *config, Report *report)
+{
+    static const char *const names[] = {"restore_command", "archive_cleanup_command",
+                                        "archive_command", "recovery_target_timeline"};
+
+    for (size_t i = 0; i < lengthof(names); i++) {
+        const ConfigLine *line = config_find(config, names[i]);
+        Error warning = {0};
+
+        if (line == NULL || text_is_empty(line->value) || text_is(line->value, "latest") ||
+            text_is(line->value, "current"))
+            continue;
+        error_set(&warning, "the new standby has the old one's %s, in \"%s\"", names[i],
+                  line->file->target);
+        error_hint(&warning,
+                   "Before it starts, see that this refers to the new cluster's own WAL.");
+        report_warn(report, NULL, &warning);
+        error_clear(&warning);
+    }
+}
+
 static bool check_settings(const Cluster *new, Error *error)
 {
     if (datadir_check_settings(new->bindir, new->datadir, "", error))
@@ -70,8 +92,10 @@ bool standby_config_copy(const Cluster *old, const Cluster *new, const char *pri
          config_store(&config.tree, new->datadir, report, error) && check_settings(new, error) &&
          file_replace(path_join(&control.arena, new->datadir, "standby.signal"), span_of(""),
                       file_mode(new->datadir) & 0640, error);
-    if (ok)
+    if (ok) {
         warn_if_alone(&config, report);
+        warn_of_archive(&config, report);
+    }
     config_free(&config);
     control_free(&control);
     return ok;

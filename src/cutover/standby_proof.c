@@ -61,6 +61,10 @@ static void compare(const Cluster *old, Control *control, const KitManifest *kit
     } else if (has_gone_further(control)) {
         error_set(error, "the standby has replayed more than the old primary's last checkpoint");
         error_hint(error, "See that the kit is of the latest upgrade. " REBUILD);
+    } else if (text_is(kit->old_checksums, "on") && !control->data_checksums) {
+        error_set(error, "the standby has no data checksums, and the primary has");
+        error_hint(error, "Run the old version's pg_checksums --enable on the standby, and then "
+                          "this command again.");
     }
 }
 

@@ -13,9 +13,11 @@ void kit_format_manifest(const KitManifest *manifest, Buf *out)
     Span line;
 
     buf_format(
-        out, FIRST_LINE "\nold_system\t%s\nold_checkpoint\t%s\nold_timeline\t%s\nnew_version\t%s\n",
+        out,
+        FIRST_LINE
+        "\nold_system\t%s\nold_checkpoint\t%s\nold_timeline\t%s\nold_checksums\t%s\nnew_version\t%s\n",
         manifest->old_system, manifest->old_checkpoint, manifest->old_timeline,
-        manifest->new_version);
+        manifest->old_checksums, manifest->new_version);
     while (span_split(&rest, '\n', &line) && line.length > 0)
         buf_format(out, "relation\t%.*s\n", SPAN_ARGS(line));
 }
@@ -28,6 +30,7 @@ bool kit_parse_manifest(KitManifest *manifest, Span text, Arena *arena, Error *e
     } fields[] = {{"old_system", &manifest->old_system},
                   {"old_checkpoint", &manifest->old_checkpoint},
                   {"old_timeline", &manifest->old_timeline},
+                  {"old_checksums", &manifest->old_checksums},
                   {"new_version", &manifest->new_version}};
     Span line;
     Span key;

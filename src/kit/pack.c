@@ -115,6 +115,7 @@ bool pack_note_checkpoint(KitManifest *manifest, const Cluster *old, Arena *aren
         manifest->old_system = control_value(&control, CONTROL_SYSTEM, arena);
         manifest->old_checkpoint = control_value(&control, CONTROL_CHECKPOINT, arena);
         manifest->old_timeline = control_value(&control, CONTROL_TIMELINE, arena);
+        manifest->old_checksums = control.data_checksums ? "on" : "off";
     }
     control_free(&control);
     return ok;

@@ -6,6 +6,9 @@
 #define SLOTS 5
 #define DEFAULT_COLLATION "'100'::oid"
 
+/* A hash index stores its codes, though its operator class does not say so. */
+#define STORES_OTHER_TYPE "coalesce(opckeytype <> '0' OR opcmethod = '405', false)"
+
 static const char *const head_types[] = {"oid", "int2", "bool", "float4", "int4", "float4"};
 
 enum {
@@ -34,7 +37,8 @@ static const char base_types[] =
  */
 static void add_type(Major old_major, int slot, Buf *out)
 {
-    buf_format(out, "CASE WHEN stavalues%d IS NULL THEN NULL WHEN opckeytype <> '0' THEN (", slot);
+    buf_format(out, "CASE WHEN stavalues%d IS NULL THEN NULL WHEN " STORES_OTHER_TYPE " THEN (",
+               slot);
     for (int byte = 0; byte < 4; byte++)
         buf_format(out, "%sget_byte(array_send(stavalues%d), %d)::int8 * %d", byte ? " + " : "",
                    slot, 8 + byte, 1 << (24 - 8 * byte));
@@ -81,8 +85,10 @@ void carried_statistics_export(Major old_major, const char *dumped, Buf *out)
         " LEFT JOIN pg_opclass o ON o.oid = indclass[staattnum - 1]"
         " LEFT JOIN pg_type indexed ON indexed.oid = opcintype"
         " WHERE starelid >= " SQL_FIRST_USER_OID " AND attrelid >= " SQL_FIRST_USER_OID
-        " AND NOT attisdropped AND starelid IN (%s) AND (coalesce(opckeytype, '0') = '0'"
-        " OR indexed.typsend::oid <> '0' OR indexed.typtype = 'p') ORDER BY 1, 2) TO STDOUT;\n",
+        " AND NOT attisdropped AND starelid IN (%s) AND (NOT " STORES_OTHER_TYPE
+        " OR (indexed.typsend::oid <> '0' OR indexed.typtype = 'p') AND NOT EXISTS (SELECT FROM pg_type unsent"
+        " WHERE unsent.typtype = 'b' AND unsent.typsend::oid = '0' AND unsent.typarray <> '0' AND indexprs::text"
+        " ~ concat('(type|typeid) (', unsent.oid, '|', unsent.typarray, ') '))) ORDER BY 1, 2) TO STDOUT;\n",
         major_has(old_major, FEATURE_MULTIRANGES) ? "LEFT JOIN pg_range ON rngmultitypid = t.oid"
                                                   : "",
         dumped);

@@ -12,6 +12,7 @@
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "cluster/locks.h"
+#include "cluster/postmaster.h"
 #include "engine/dump.h"
 #include "engine/restore_database.h"
 #include "engine/server_settings.h"
@@ -54,6 +55,22 @@ static bool is_all_done(const Coordinator *coordinator)
            coordinator->old_server == OLD_STOPPED;
 }
 
+static const char *old_control_file(Coordinator *coordinator)
+{
+    return record_control(&coordinator->engine.arena, coordinator->context->old.datadir,
+                          "global/pg_control");
+}
+
+/* A supervisor that has not been told of the upgrade may start it at any moment. */
+static bool has_old_stayed_down(Coordinator *coordinator, Error *error)
+{
+    if (!postmaster_is_running(coordinator->context->old.datadir) &&
+        text_is(old_control_file(coordinator), coordinator->stopped_control))
+        return true;
+    error_set(error, "the old server has been started during the upgrade");
+    return error_detail(error, "The new cluster would lack what it has done since.");
+}
+
 /* The checks that must pass before pg_upgrade may go on to transfer files. */
 static bool pass_point_of_no_return(Coordinator *coordinator)
 {
@@ -61,6 +78,7 @@ static bool pass_point_of_no_return(Coordinator *coordinator)
     Error error = {0};
 
     coordinator->restored =
+        has_old_stayed_down(coordinator, &error) &&
         counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
         run_context_record(context, RECORD_RESTORED, &error) &&
         channel_retire(context->run_directory, &error);
@@ -120,6 +138,7 @@ static void on_stopper_exit(void *context, int status)
         fail(coordinator, &error);
     } else {
         coordinator->old_server = OLD_STOPPED;
+        coordinator->stopped_control = old_control_file(coordinator);
         answer_waiters(coordinator);
     }
 }

@@ -29,6 +29,9 @@
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
 #define PATIENCE_MS 3000
 
+/* In the private directory: a --swap has succeeded. */
+#define FINISHED_MARK "finished"
+
 typedef struct Run {
     RunSpec *spec;
     uv_loop_t loop;
@@ -175,8 +178,9 @@ static void build_command(const Run *run, Args *command)
 
     /* If this process is killed, --swap is left to finish, and must survive losing its output. */
     if (context->transfer == TRANSFER_SWAP)
-        args_add_all(command,
-                     (char *[]){"/bin/sh", "-c", "trap '' PIPE; exec \"$0\" \"$@\"", NULL});
+        args_add_all(command, (char *[]){"/bin/sh", "-c",
+                                         "trap '' PIPE; \"$@\" && : >\"$0/" FINISHED_MARK "\"",
+                                         (char *)context->run_directory, NULL});
     args_add(command, spec->arguments.items[0]);
 
     /* It joins the values of -o and of -O, so the caller's come later and win. */
@@ -233,6 +237,13 @@ static bool start_pg_upgrade(Run *run)
         signals_check(&run->error) && pool_open_loop(&run->loop, &run->error) && watch_signals(run);
     if (!run->looping)
         return false;
+
+    /* A standby would restore the segment that has the kit's checkpoint, and replay past it. */
+    if (spec->settings.standby_kit != NULL && !spec->untouched)
+        buf_format(&run->old_options, " -c archive_command=%s",
+                   major_has(datadir_major(spec->context.old.datadir), FEATURE_ARCHIVE_LIBRARY)
+                       ? " -c archive_library="
+                       : "");
     report_enter_phase(run->report, spec->untouched ? NULL : "checks");
     uv_timer_init(&run->loop, &run->patience);
     run->patience.data = run;
@@ -392,8 +403,21 @@ static void hide_paths(const RunContext *context, Buf *text)
     *text = hidden;
 }
 
-static bool clean_up(const void *context)
+/* Nobody else would record the end of a --swap that has outlived this process. */
+static bool clean_up(const void *opaque)
 {
+    const RunContext *context = opaque;
+    Arena arena = {0};
+    Error unheard = {0};
+    Record record;
+
+    if (file_exists_in(context->run_directory, FINISHED_MARK) &&
+        record_read(&record, context->new.datadir, &arena, &unheard) &&
+        record.step == RECORD_RESTORED && record_has_last_start(&record, context->new.datadir))
+        (void)!record_write(&record, RECORD_UPGRADED, context->old.datadir, context->new.datadir,
+                            &arena, &unheard);
+    error_clear(&unheard);
+    arena_free(&arena);
     return run_context_clean_up(context);
 }
 
