@@ -16,6 +16,9 @@ void quote_literal(Buf *out, Span text);
 /* A word for a POSIX shell, quoted only where it must be. */
 void quote_shell(Buf *out, const char *text);
 
+/* Shell text that pg_upgrade will put between double quotes, as it does with -o and -O. */
+void quote_within_double_quotes(Buf *out, const char *text);
+
 /* A value in a libpq connection string. */
 void quote_conninfo(Buf *out, const char *text);
 

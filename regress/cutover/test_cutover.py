@@ -41,6 +41,7 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
                  "CREATE TABLE fresh AS SELECT 1 AS a", "app")
     with Writer(rig.old).writing() as writer:
         checked = check_stage(rig)
+        print(checked.output)
         assert checked.status == 0 and "expected outage" in checked.output
         assert ("no way back" in checked.output) == (mode == "--swap")
         assert (rig.old.postmaster_pid(), notes()) == (process, [])

@@ -1,5 +1,7 @@
 """--carry-statistics: pg_stats and the plans come out as they were."""
 
+import re
+
 import pytest
 
 from harness import majors
@@ -19,12 +21,12 @@ VARIED = Source("varied", r"""
     CREATE DOMAIN small AS int; CREATE DOMAIN smaller AS small;
     CREATE TABLE t (gone int, n int, word text COLLATE own, name citext, feeling mood, both_ pair,
                     list int[], words text[] COLLATE own, doc tsvector, during span, few smaller,
-                    at timestamptz, price money, shape box, rights aclitem, body jsonb);
+                    at timestamptz, price money, shape box, rights xid, body jsonb);
     ALTER TABLE t DROP gone;
     INSERT INTO t SELECT i, 'w' || i % 50, E'N\t\\"' || i % 9, (enum_range(NULL::mood))[i % 2 + 1],
         ROW(i % 3, 'x')::pair, ARRAY[i % 7, i % 11], ARRAY['a' || i % 5],
         to_tsvector('simple', 'a b' || i % 13), span(i, i + i % 5 + 0.1), i % 4,
-        '2020-01-01'::timestamptz + i * interval '1 h', i % 6, box(point(i, i)), '=r/postgres',
+        '2020-01-01'::timestamptz + i * interval '1 h', i % 6, box(point(i, i)), '7',
         jsonb_build_object('k', i % 3) FROM generate_series(1, 2000) i;
     CREATE INDEX ON t ((n % 10), lower(word));
     CREATE INDEX ON t USING gin (to_tsvector('simple', word));
@@ -54,7 +56,8 @@ PLANS = "".join(f"EXPLAIN SELECT 1 FROM t WHERE {condition};" for condition in (
 
 def read(cluster: Cluster, plans: bool) -> str:
     with cluster.running():
-        return cluster.psql(STATISTICS + PLANS * plans, "app")
+        # The cost of an index scan depends on the major, and the rows that it expects do not.
+        return re.sub(r"cost=\S+", "", cluster.psql(STATISTICS + PLANS * plans, "app"))
 
 
 @pytest.mark.parametrize("old, new", [pytest.param(15, 17, marks=pytest.mark.sanitize),

@@ -53,6 +53,15 @@ void quote_shell(Buf *out, const char *text)
     buf_add_char(out, '\'');
 }
 
+void quote_within_double_quotes(Buf *out, const char *text)
+{
+    for (; *text != '\0'; text++) {
+        if (strchr("\\\"$`", *text) != NULL)
+            buf_add_char(out, '\\');
+        buf_add_char(out, *text);
+    }
+}
+
 void quote_conninfo(Buf *out, const char *text)
 {
     buf_add_char(out, '\'');

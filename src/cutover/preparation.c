@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/quote.h"
 #include "base/signals.h"
 #include "cluster/config_store.h"
 #include "cluster/trial.h"
@@ -54,11 +55,7 @@ static void add_server_options(Preparation *preparation, Cluster *cluster, const
 
     if (options->length == 0)
         return;
-    for (const char *c = options->data; *c != '\0'; c++) {
-        if (strchr("\\\"$`", *c) != NULL)
-            buf_add_char(&escaped, '\\');
-        buf_add_char(&escaped, *c);
-    }
+    quote_within_double_quotes(&escaped, options->data);
     args_add_all(arguments, (char *[]){(char *)option, escaped.data, NULL});
     cluster->options = arena_format(&preparation->arena, "%s %s", options->data, cluster->options);
     buf_free(&escaped);

@@ -10,6 +10,7 @@
 #include "base/quote.h"
 #include "cluster/bindir.h"
 #include "cluster/relation_count.h"
+#include "cluster/server_log.h"
 #include "cluster/sync.h"
 #include "engine/server_settings.h"
 
@@ -137,6 +138,7 @@ static void add_findings(Scratch *scratch, Error *error)
     const char *root = path_join(arena, scratch->datadir, "pg_upgrade_output.d");
     Args runs = {0};
     Args names = {0};
+    Buf log = {0};
 
     const char *run =
         file_list(root, &runs) && runs.count > 0 ? path_join(arena, root, runs.items[0]) : root;
@@ -148,6 +150,10 @@ static void add_findings(Scratch *scratch, Error *error)
             error_detail(error, "%s:\n%s", *name, buf_text(&text));
         buf_free(&text);
     }
+    if (strstr(buf_text(&error->detail), "could not connect to target postmaster") != NULL &&
+        file_read_in(run, "log/pg_upgrade_server.log", &log))
+        server_log_explain(buf_span(&log), error);
+    buf_free(&log);
     args_free(&names);
     args_free(&runs);
 }
@@ -157,6 +163,9 @@ bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *ol
 {
     const Live *live = scratch->live;
     Endpoint both = live->endpoint;
+    Buf options = {0};
+
+    quote_within_double_quotes(&options, scratch->server_options);
 
     /* The real run has JIT off, and this one is timed for the estimate. */
     if (major_has(live->major, FEATURE_JIT))
@@ -182,13 +191,14 @@ bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *ol
                                    "-U",
                                    live->identity.superuser,
                                    "-O",
-                                   scratch->server_options,
+                                   options.data,
                                    "-j",
                                    arena_format(&scratch->arena, "%zu", jobs),
                                    NULL},
                   error);
     if (!ok)
         add_findings(scratch, error);
+    buf_free(&options);
     return ok;
 }
 
