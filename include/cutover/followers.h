@@ -2,6 +2,7 @@
 #ifndef CUTOVER_FOLLOWERS_H
 #define CUTOVER_FOLLOWERS_H
 
+#include "base/map.h"
 #include "cluster/cluster.h"
 #include "report/report.h"
 
@@ -16,6 +17,7 @@ typedef struct Followers {
     Rows standbys; /* that were connected just before the stop */
     Rows slots;    /* the physical ones */
     Args kept;     /* the slots that have been created in the new cluster */
+    Map ended;     /* the senders that have been told to end, by process */
     double next_look;
     double stopped_at; /* when the last checkpoint was seen to be written */
     double patience;   /* for a standby to receive it */

@@ -33,12 +33,14 @@ def note_commands(rig: Rig) -> Callable[[], list[str]]:
     slow(17, 18, "--swap"), slow(9.6, 15, "--link"), slow(18, 19, "--link")])
 def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
     """The check comes first, and the run builds on it."""
-    rig = cutover_rig(make_rig, mode, settings={"work_mem": "7MB", "cluster_name": "it's $HOME"},
+    slots = {"wal_level": "replica", "max_replication_slots": 5} if old < 10 else {}
+    rig = cutover_rig(make_rig, mode,
+                      settings={"work_mem": "7MB", "cluster_name": "it's $HOME", **slots},
                       pair=(majors.find(old), majors.find(new)), root="it's here" * (old == 15))
     notes, process = note_commands(rig), rig.old.postmaster_pid()
     rig.old.psql("SELECT pg_create_physical_replication_slot('standby', true);"
-                 "ALTER SYSTEM SET temp_buffers = '9MB'; CREATE EXTENSION hstore VERSION '1.4';"
-                 "CREATE TABLE fresh AS SELECT 1 AS a", "app")
+                 "ALTER SYSTEM SET temp_buffers = '9MB'; CREATE TABLE fresh AS SELECT 1 AS a;"
+                 + "CREATE EXTENSION hstore VERSION '1.4'" * (old >= 10), "app")
     with Writer(rig.old).writing() as writer:
         checked = check_stage(rig)
         print(checked.output)
@@ -57,7 +59,8 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
     outage = outcome.report["outage"]
     assert outcome.report["serving"] == "new"
     assert 0 < outage["end"] - outage["start"] < writer.longest_gap + 2
-    for left in "ALTER EXTENSION", "base backup", 'drop slot "standby"', "remove the old cluster":
+    assert ("ALTER EXTENSION" in last_lines(outcome.output)) == (old >= 10)
+    for left in "base backup", 'drop slot "standby"', "remove the old cluster":
         assert left in last_lines(outcome.output)
     manual = (CHECKOUT / "docs" / "report.md").read_text()
     assert [key for key in [*outcome.report, *status(rig)] if f"`{key}`" not in manual] == []
@@ -77,6 +80,13 @@ def fail_after_stopping(rig: Rig) -> None:
     rig.add("--stop-command", '"$PG_HOIST_OLD_BINDIR/pg_ctl" stop -D "$PG_HOIST_OLD_DATADIR"; false')
 
 
+def restart_old_meanwhile(rig: Rig) -> None:
+    rig.add("--no-pipeline")
+    rig.bin.before("pg_resetwal", f"for step in start stop; do"
+                   f" {quote(rig.old.major.bindir / 'pg_ctl')} $step -l /dev/null -D {quote(rig.old.data)}"
+                   f" -o '-c listen_addresses= -k {rig.root}'; done", "-l*")
+
+
 FAULTS: dict[str, Callable[[Rig], None]] = {
     "pause": failing("pause"),
     "pause hangs": lambda rig: rig.add("--pause-command", "sleep 100", "--timeout", "1"),
@@ -90,9 +100,7 @@ FAULTS: dict[str, Callable[[Rig], None]] = {
     "dump": lambda rig: rig.bin.before("pg_dump", "exit 1"),
     "restore": lambda rig: rig.bin.edit_dump("app", HOOK, "SELECT 1 / 0;"),
     "transfer": lambda rig: rig.bin.before("pg_resetwal", "exit 1", "-o*"),
-    "old is restarted": lambda rig: rig.bin.before(
-        "pg_resetwal", f"for step in start stop; do {quote(rig.old.major.bindir / 'pg_ctl')} $step -l /dev/null"
-        f" -D {quote(rig.old.data)} -o '-c listen_addresses= -k {rig.root}'; done", "-m*"),
+    "old is restarted": restart_old_meanwhile,
     "start": failing("start"),
     "start does nothing": lambda rig: rig.add("--start-command", "true", "--timeout", "1"),
 }

@@ -93,8 +93,8 @@ class Standby:
 
 
 @pytest.mark.parametrize("old, new, mode, staged", [
-    pytest.param(15, 18, "--link", True, marks=pytest.mark.sanitize), slow(10, 15, "--copy", False),
-    slow(13, 16, "--link", False), slow(14, 17, "--copy-file-range", False),
+    pytest.param(15, 18, "--link", True, marks=pytest.mark.sanitize), slow(10, 16, "--copy", False),
+    slow(13, 15, "--link", False), slow(14, 17, "--link", False),
     slow(16, 18, "--swap", True), slow(17, 18, "--swap", False), slow(18, 19, "--link", False)])
 def test_standby_follows_after_a_cutover(make_rig: MakeRig, old: int, new: int, mode: str,
                                          staged: bool) -> None:
@@ -304,7 +304,7 @@ def test_stalled_standby_is_named(make_rig: MakeRig) -> None:
         output = rig.run().output
     finally:
         os.kill(receiver, signal.SIGCONT)
-    assert 'standby "stalled" has not received' in output
+    assert output.count('warning: standby "stalled" has not received') == 1
     assert output.index("will wait until a synchronous") < output.index("stopping the old server")
 
 

@@ -50,7 +50,10 @@ void server_log_explain(Span log, Error *error)
     }
 }
 
-/* pg_upgrade's message follows the word that ends a failed check, or else is the last paragraph. */
+/*
+ * pg_upgrade's message follows the word that ends a failed check, or else is what the last
+ * paragraph holds after the checks that passed.
+ */
 void server_log_add_upgrade_complaint(Span log, Buf *message)
 {
     Span rest = span_after(log, "fatal\n");
@@ -58,7 +61,7 @@ void server_log_add_upgrade_complaint(Span log, Buf *message)
     if (rest.start == NULL && (rest = span_after(log, "failed check: ")).start != NULL)
         rest = span_after(rest, "\n");
     if (rest.start == NULL)
-        rest = span_after_last(span_without_newlines(log), "\n\n");
+        rest = span_after_last(span_after_last(span_without_newlines(log), "\n\n"), " ok\n");
     if (rest.start == log.start)
         return;
 

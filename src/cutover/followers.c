@@ -9,6 +9,7 @@
 #include "base/sql.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
+#include "cluster/postmaster.h"
 #include "io/process.h"
 
 #define POLL_SECONDS 0.02
@@ -171,11 +172,12 @@ static bool has_written_checkpoint(const Cluster *old)
 
 /*
  * A sender ends by itself when its standby has flushed the last checkpoint.  One that was behind
- * has had its time already.
+ * has had its time already, and with a full socket would keep that checkpoint from beginning.
  */
 void followers_watch_shutdown(void *context)
 {
     Followers *followers = context;
+    const char *datadir = followers->old->datadir;
     double now = clock_now();
 
     if (followers->standbys.count == 0 || now < followers->next_look)
@@ -183,12 +185,19 @@ void followers_watch_shutdown(void *context)
     followers->next_look = now + 0.5;
     if (followers->stopped_at == 0 && has_written_checkpoint(followers->old))
         followers->stopped_at = now;
-    for (size_t i = 0; i < followers->standbys.count && followers->stopped_at > 0; i++) {
-        int sender = (int)rows_number(&followers->standbys, i, STANDBY_PROCESS);
 
-        if ((is_behind(followers, i) || now >= followers->stopped_at + followers->patience) &&
-            process_works_in(sender, followers->old->datadir) && kill(sender, SIGTERM) == 0)
+    bool overdue = followers->stopped_at > 0 && now >= followers->stopped_at + followers->patience;
+    bool stopping = followers->stopped_at > 0 || postmaster_is_stopping(datadir);
+    for (size_t i = 0; stopping && i < followers->standbys.count; i++) {
+        uint32_t sender = (uint32_t)rows_number(&followers->standbys, i, STANDBY_PROCESS);
+
+        /* It may take a second signal, because the first makes it send a farewell. */
+        if ((overdue || is_behind(followers, i)) && process_works_in((int)sender, datadir) &&
+            kill((int)sender, SIGTERM) == 0 &&
+            map_get(&followers->ended, map_key(&sender)) == MAP_NONE) {
+            *map_slot(&followers->ended, map_key(&sender)) = 1;
             name_standby(followers, "standby", rows_text(&followers->standbys, i, STANDBY_NAME));
+        }
     }
 }
 
@@ -236,4 +245,5 @@ void followers_free(Followers *followers)
     rows_free(&followers->standbys);
     rows_free(&followers->slots);
     args_free(&followers->kept);
+    map_free(&followers->ended);
 }

@@ -112,8 +112,8 @@ bool run_context_server_options(const RunContext *context, Buf *old, Buf *new, E
     bool ok = file_replace(rules, span_of("local all all trust\n"), 0600, error);
 
     buf_format(old, "-c hba_file=%s", rules);
-    buf_format(new, SERVER_NO_ARCHIVING " %s -c external_pid_file=%s/new.pid -c %s ", old->data,
-               context->run_directory, context->record.mark);
+    buf_format(new, SERVER_NO_ARCHIVING " %s -c external_pid_file=%s/external.pid -c %s ",
+               old->data, context->run_directory, context->record.mark);
     server_settings_undo_production(context->major, new);
     if ((context->copy_config || context->supervised) &&
         postmaster_is_running(context->old.datadir))
