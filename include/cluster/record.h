@@ -3,7 +3,8 @@
  * what "status" and "rollback" rest on.
  *
  * Format 1: the line "pg_hoist record<TAB>1", then lines of a key, a tab and a value as COPY text,
- * and last the line "end".  A reader ignores keys that it does not know.
+ * and the line "end".  A reader ignores keys that it does not know.  The line "concluded" may
+ * follow.
  */
 #ifndef CLUSTER_RECORD_H
 #define CLUSTER_RECORD_H
@@ -32,6 +33,10 @@ typedef struct Record {
     Transfer transfer;
     bool standby;
     bool paused;             /* a cutover has run its pause command */
+    bool concluded;          /* a cutover has done all that follows the new server's start */
+    const char *slots;       /* the physical ones that a cutover is to create, as a list; or NULL */
+    const char *script;      /* where pg_upgrade writes the script that deletes the old cluster */
+    const char *kit_file;    /* where this upgrade writes a standby kit; or NULL */
     const char *new_datadir; /* with symbolic links resolved */
     const char *old_system;  /* its identifier */
     const char *mark;        /* an option of each of this upgrade's starts of the new server */
@@ -47,6 +52,9 @@ void record_prepare(Record *record, const char *old_datadir, Transfer transfer, 
 /* Writes it with that step, and waits for the disk. */
 bool record_write(Record *record, RecordStep step, const char *old_datadir, const char *new_datadir,
                   Arena *arena, Error *error) MUST_CHECK;
+
+/* Adds the last line.  If that fails, "status" only reminds of steps that have been taken. */
+void record_conclude(const char *new_datadir, Arena *arena);
 
 /* Without a file the step is RECORD_NONE, which is no error. */
 bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *error) MUST_CHECK;

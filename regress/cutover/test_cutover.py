@@ -69,6 +69,7 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
     again = rig.run(check=False)
     assert again.status == 1 and "pg_hoist status" in again.output
     assert (status(rig)["live"], rollback(rig).returncode) == ("new", 1)
+    assert "slots" not in status(rig)["next"]
     assert serving(rig) == rig.new.data
 
 
@@ -177,6 +178,21 @@ def test_sigkill_then_rollback(make_rig: MakeRig, moment: str) -> None:
         advice = result.stderr.partition("or with: ")[2].partition("\n")[0]
         Command(["sh", "-c", advice], rig.root).run()
     assert (serving(rig), rig.old.psql("SHOW work_mem")) == (rig.old.data, "7MB")
+
+
+@pytest.mark.slow
+def test_status_names_what_a_killed_cutover_has_left_undone(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--pause-command", "true")
+    rig.old.psql("SELECT pg_create_physical_replication_slot('standby', true)")
+    gate = rig.bin.gate("start")
+    rig.add("--start-command", gate.shell)
+    running = rig.start()
+    gate.wait(running)
+    running.process.kill()
+    running.process.wait()
+    gate.open()
+    wait_until(lambda: not status(rig)["busy"], "the guardian")
+    assert "reserved: standby. If the clients are still paused" in status(rig)["next"]
 
 
 @pytest.mark.slow

@@ -149,3 +149,12 @@ def test_without_a_usable_record(make_rig: MakeRig) -> None:
     assert_refused(rig)
     swapped = shown(on_clusters(rig, "rollback", old=rig.new, new=rig.old))
     assert swapped.returncode == 1 and "-b and -d are for the old cluster" in swapped.stderr
+
+
+def test_going_back_leaves_nothing_that_harms_the_old_cluster(make_rig: MakeRig) -> None:
+    rig = make_rig(args=["--link", "--standby-kit", "kit"])
+    rig.run()
+    left = [rig.root / "delete_old_cluster.sh", rig.root / "kit"]
+    assert all(path.exists() for path in left)
+    assert rollback(rig).returncode == 0
+    assert not any(path.exists() for path in left)

@@ -10,6 +10,7 @@
 #include "cluster/postmaster.h"
 
 #define FIRST_LINE "pg_hoist record\t1"
+#define CONCLUDED "concluded\n"
 
 /* A control file begins with the system identifier. */
 #define SYSTEM_DIGITS 16
@@ -28,6 +29,9 @@ static const struct {
              {"old_system", offsetof(Record, old_system)},
              {"mark", offsetof(Record, mark)},
              {"old_start", offsetof(Record, old_start)},
+             {"slots", offsetof(Record, slots)},
+             {"script", offsetof(Record, script)},
+             {"kit_file", offsetof(Record, kit_file)},
              {"kit", offsetof(Record, kit)},
              {"old_control", offsetof(Record, old_control)},
              {"new_control", offsetof(Record, new_control)}};
@@ -71,6 +75,7 @@ void record_prepare(Record *record, const char *old_datadir, Transfer transfer, 
     Buf start = {0};
 
     *record = (Record){.transfer = transfer,
+                       .script = path_absolute(arena, "delete_old_cluster.sh"),
                        .old_system = control ? arena_strndup(arena, control, SYSTEM_DIGITS) : NULL,
                        .mark = arena_format(arena, "pg_hoist.run=%lld.%ld.", (long long)time(NULL),
                                             (long)getpid())};
@@ -114,6 +119,11 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
         record->step = step;
     buf_free(&text);
     return ok;
+}
+
+void record_conclude(const char *new_datadir, Arena *arena)
+{
+    file_append(path_join(arena, new_datadir, RECORD_FILE), span_of(CONCLUDED));
 }
 
 static size_t position_of(Span word, const char *const *list, size_t count)
@@ -163,6 +173,7 @@ bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *e
         if (span_split(&line, '\t', &key) && line.start != NULL)
             ok = read_line(record, key, line, arena);
     }
+    record->concluded = span_is(rest, CONCLUDED);
     buf_free(&text);
     if (ok && complete && record->mark != NULL)
         return true;

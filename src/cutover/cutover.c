@@ -105,7 +105,14 @@ static bool pause_clients(Cutover *cutover)
 
 static bool catch_up(Cutover *cutover)
 {
-    return followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error);
+    const Rows *slots = &cutover->followers.slots;
+    const char **list = &cutover->context->record.slots;
+    bool ok = followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error);
+
+    for (size_t i = 0; i < slots->count; i++)
+        *list = arena_format(&cutover->arena, "%s%s%s", *list ? *list : "", *list ? ", " : "",
+                             rows_text(slots, i, 0));
+    return ok;
 }
 
 static bool stop_old(Cutover *cutover)
@@ -328,7 +335,8 @@ static void cut_over(Cutover *cutover, bool check_only)
     /* The point of no return: the new cluster has run. */
     cutover->report.serving = "new";
     timed(cutover, "slots", check_answer);
-    timed(cutover, "resume", resume_clients);
+    if (timed(cutover, "resume", resume_clients))
+        record_conclude(cutover->context->new.datadir, &cutover->arena);
     finish(cutover);
 }
 

@@ -1,6 +1,7 @@
 #include "cutover/rollback.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -35,6 +36,28 @@ static void restore_old_start(Situation *situation)
     else
         unlink(path);
     error_clear(&harmless);
+}
+
+/* The cluster that it would delete is the live one again. */
+static bool remove_script(const Situation *situation, Error *error)
+{
+    const char *script = situation->record.script;
+    const char *name = path_name(situation->old->datadir);
+    Buf text = {0};
+
+    /* Another upgrade from the same working directory may have replaced it. */
+    bool ours = script != NULL && !situation->record.standby &&
+                situation->record.step >= RECORD_RESTORED && file_read(script, &text) &&
+                memmem(text.data, text.length, name, strlen(name));
+    buf_free(&text);
+    if (!ours)
+        return true;
+    if (unlink(script) != 0) {
+        error_file(error, "remove file", script);
+        return error_hint(error, "Remove it by hand: it would delete the cluster that is live.");
+    }
+    log_line("removed \"%s\", which would have deleted the old cluster", script);
+    return true;
 }
 
 /* The new cluster is disabled first, so that at no moment both can be started on shared files. */
@@ -89,6 +112,7 @@ bool rollback_set_aside(Situation *situation, Error *error)
     Arena *arena = &situation->arena;
     const char *old = situation->old->datadir;
     const char *datadir = situation->record.new_datadir;
+    const char *kit = situation->record.kit_file;
     Major major = bindir_major(situation->new->bindir);
     Args tablespaces = {0};
     Args segments = {0};
@@ -96,6 +120,13 @@ bool rollback_set_aside(Situation *situation, Error *error)
 
     if (!situation_is_unstarted(situation))
         return true;
+    ok = remove_script(situation, error);
+
+    /* A standby that took it would follow no primary. */
+    if (ok && situation->record.step >= RECORD_RESTORED && kit != NULL && file_size(kit) > 0) {
+        log_line("the standby kit of this attempt is void, and so is any copy of it");
+        ok = move_aside(arena, kit, false, error);
+    }
     if (situation->record.step >= RECORD_ACCEPTED && major > datadir_major(old))
         datadir_list_own_tablespaces(datadir, major, &tablespaces);
     vec_each (tablespace, &tablespaces)
@@ -124,7 +155,9 @@ static void tell_next_step(Situation *situation)
     buf_add_text(&command, " -l LOGFILE");
     if (situation_is_unstarted(situation))
         log_line("the new cluster has never run; remove it when you need neither its logs nor its "
-                 "configuration, and use --initdb or \"pg_hoist cutover\" for another attempt");
+                 "configuration, and use %s for another attempt",
+                 situation->record.standby ? "\"pg_hoist standby\""
+                                           : "--initdb or \"pg_hoist cutover\"");
     else
         log_line("there was nothing to set aside");
     if (situation->old_state == OLD_IS_RUNNING)

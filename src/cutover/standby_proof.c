@@ -56,8 +56,8 @@ static void compare(const Cluster *old, Control *control, const KitManifest *kit
                      "Its own is at %s on timeline %s, and the primary's was at %s on timeline %s.",
                      checkpoint, timeline, kit->old_checkpoint, kit->old_timeline);
         error_hint(error,
-                   "If it has received more than it has replayed, start it, let it replay that, "
-                   "and stop it again. " REBUILD);
+                   "If its own is the later one, the kit may be of an earlier attempt. Otherwise "
+                   "start it, let it replay what it has received, and stop it again. " REBUILD);
     } else if (has_gone_further(control)) {
         error_set(error, "the standby has replayed more than the old primary's last checkpoint");
         error_hint(error, "See that the kit is of the latest upgrade. " REBUILD);

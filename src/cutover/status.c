@@ -58,7 +58,8 @@ static const char *advise_on_old(const Situation *situation)
 static const char *advise(const Situation *situation, const char *live, bool busy)
 {
     if (busy)
-        return "A pg_hoist is working on these clusters. Wait for it to end.";
+        return "A pg_hoist is working on these clusters. Wait for it to end. If it was killed, "
+               "its servers stop within seconds.";
     if (text_is(live, "old"))
         return advise_on_old(situation);
     if (text_is(live, "new"))
@@ -68,6 +69,25 @@ static const char *advise(const Situation *situation, const char *live, bool bus
         return "Remove nothing from either cluster. Restore a backup, or fail over to a standby.";
     return "See that -d and -D are the upgrade's own. Touch nothing, and start no server, until "
            "you know which cluster has the latest commits.";
+}
+
+/* For a cutover that was cut off, and may still be carried on by hand. */
+static const char *add_steps_left(Situation *situation, const char *advice)
+{
+    const Record *record = &situation->record;
+
+    if (record->concluded || record->step != RECORD_UPGRADED || situation->old_has_run)
+        return advice;
+    if (record->slots != NULL)
+        advice = arena_format(&situation->arena,
+                              "%s As soon as the new server runs, create those of these physical "
+                              "slots that it lacks, with WAL reserved: %s.",
+                              advice, record->slots);
+    if (record->paused)
+        advice = arena_format(&situation->arena,
+                              "%s If the clients are still paused, run your resume command last.",
+                              advice);
+    return advice;
 }
 
 static void add_line(Buf *out, const char *label, const char *directory, const char *text)
@@ -93,6 +113,8 @@ bool status_describe(const Cluster *old, const Cluster *new, const char *report,
     const char *live = situation_live(&situation);
     const char *obstacle = situation_obstacle(&situation);
     const char *next = advise(&situation, live, busy);
+    if (!busy && (text_is(live, "new") || situation.new_state == NEW_IS_READY))
+        next = add_steps_left(&situation, next);
     add_line(out, "Live cluster: ", NULL, live);
     add_line(out, "Old cluster:  ", old->datadir, old_states[situation.old_state].text);
     add_line(out, "New cluster:  ", new->datadir,

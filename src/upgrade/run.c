@@ -229,6 +229,7 @@ static bool start_pg_upgrade(Run *run)
     Args environment = {0};
 
     advice_read_prior(&spec->context, &run->prior);
+    spec->context.record.kit_file = spec->settings.standby_kit;
     run->looping =
         (!spec->accelerate || !run->prior.new_pristine ||
          run_context_record(&spec->context, RECORD_BEGUN, &run->error)) &&
