@@ -45,7 +45,8 @@ typedef struct ArchiveEntry {
     uint8_t section;
     char relkind; /* 0 before format 1.16 */
     bool has_data;
-    uint64_t data_offset; /* 0 if unknown */
+    bool inherits_directly; /* from the tables that it depends on, without locking them */
+    uint64_t data_offset;   /* 0 if unknown */
 } ArchiveEntry;
 
 typedef struct Archive {
@@ -95,6 +96,9 @@ uint32_t archive_index(Archive *archive);
 
 /* Inserts entries before a position, which moves all entries, and fills by_id again. */
 void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entries, size_t count);
+
+/* Gives an entry that was read another definition, in the old one's memory if it fits there. */
+void archive_redefine(Archive *archive, uint32_t position, Span definition);
 
 /* An archive with the same header and no entries.  It borrows the strings of the header. */
 Archive *archive_derive(const Archive *archive) NEVER_NULL;

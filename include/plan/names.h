@@ -20,6 +20,7 @@ typedef struct Names {
     VEC(Claim) claims;
     Map type_stems; /* how many types have each stem */
     Buf key;
+    bool *order_dependent; /* by step; optional */
 } Names;
 
 void names_init(Names *names, const Archive *archive, Graph *graph);
@@ -27,6 +28,16 @@ void names_free(Names *names);
 
 /* One flag for each entry, for the caller to free: whether it competes for a NOT NULL's name. */
 bool *names_find_contested_not_null(const Archive *archive) NEVER_NULL;
+
+/*
+ * The same, without those whose rivals only come later and spell the name out, as a partition does
+ * with its parent's.  The others get the same names whenever they are made.
+ */
+bool *names_find_order_dependent(const Archive *archive) NEVER_NULL;
+
+/* The most bytes that the text may take in the server's encoding, which need not be the archive's.
+ */
+size_t names_longest_length(Span text);
 
 /*
  * A key that is equal for entries whose array types may compete for a name.  It has no start if

@@ -8,6 +8,7 @@ typedef struct ForeignKey {
     Relation *table;
     Relation *referenced;
     Span name;
+    Span columns;     /* of the referencing table, in their parentheses */
     bool partitioned; /* the referencing table is */
     bool validated;   /* neither NOT VALID nor NOT ENFORCED */
 } ForeignKey;

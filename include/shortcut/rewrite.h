@@ -52,6 +52,12 @@ bool rewrite_is_table(const Rewrite *rewrite);
 /* Relations are found by OID where it is known, which spares the server a look-up by name. */
 void rewrite_add_relation(Rewrite *rewrite, Span regclass_literal, Buf *out);
 
+/* The parent of parked rows of pg_inherits.  It is not 0, which the server takes for invalid. */
+#define REWRITE_PARKING_OID "1"
+
+/* The OIDs of a partition tree, or only of its members that have partitions, as an SQL array. */
+const char *rewrite_tree_oids(Arena *arena, const Relation *top, bool only_parents) NEVER_NULL;
+
 /*
  * Appends an update that changes nothing but makes every backend reload these relations.
  * Updates of pg_inherits and pg_trigger send no invalidation of their own.
@@ -66,6 +72,7 @@ extern const Shortcut shortcut_columns;
 extern const Shortcut shortcut_checks;
 extern const Shortcut shortcut_attach;
 extern const Shortcut shortcut_validation;
+extern const Shortcut shortcut_derived_keys;
 extern const Shortcut shortcut_hub;
 extern const Shortcut shortcut_large_objects;
 

@@ -22,6 +22,12 @@ FIXTURES = ["everything", "hostile", "hazards"]
 # Large enough for several batches, and for the shortcuts that wait for a number of objects.
 SMALL_SHAPES = {
     "blobs": shape("blobs", 3000),
+    "chunks": shape("chunks", 120),
+    "events": shape("events", 120),
+    "functions": shape("functions", 600),
+    "policies": shape("policies", 200),
+    "referenced": shape("referenced", 80),
+    "views": shape("views", 300),
     "databases": shape("databases", 4),
     "hub": shape("hub", 200),
     "inherit": shape("inherit", 200),
@@ -113,6 +119,23 @@ def test_fixture(compare: Compare, name: str, jobs: int) -> None:
 ])
 def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, jobs: int) -> None:
     compare(fixture(name, majors.find(new)), (majors.find(old), majors.find(new)), jobs)
+
+
+@pytest.mark.parametrize("old, new", [
+    pytest.param(15, 18, marks=pytest.mark.sanitize), (13, 15), (18, 18), slow(14, 16), slow(16, 17),
+    slow(17, 18), slow(15, 19), slow(18, 19)])
+def test_trees(store: Store, workdir: Path, old: int, new: int) -> None:
+    """Equal to stock's, and by way of the shortcuts that the fixture is for."""
+    pair = majors.find(old), majors.find(new)
+    source = fixture("trees", pair[1])
+    upgrade = store.prepare(source, *pair, workdir, args=["--retain", "-O", "-c log_statement=all"],
+                            jobs=8)
+    assert_replayed(upgrade.run())
+    verify(upgrade.new, store.stock_snapshot(source, *pair))
+    log = "".join(upgrade.logs().values())
+    assert log.count('CREATE TRIGGER "pg_hoist order') == 4
+    assert log.count("INSERT INTO pg_catalog.pg_inherits VALUES") >= 50
+    assert 'ALTER TABLE ONLY "public"."sale1" ADD CONSTRAINT' in log
 
 
 def test_every_shape_has_a_small_size() -> None:

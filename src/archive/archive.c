@@ -94,6 +94,19 @@ void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entri
     archive_index(archive);
 }
 
+void archive_redefine(Archive *archive, uint32_t position, Span definition)
+{
+    ArchiveEntry *entry = &archive->entries.items[position];
+
+    if (definition.length == 0 || definition.length > strlen(entry->defn)) {
+        entry->defn = arena_strndup(&archive->strings, definition.start, definition.length);
+    } else {
+        char *text = memcpy((char *)entry->defn, definition.start, definition.length);
+
+        text[definition.length] = '\0';
+    }
+}
+
 Archive *archive_derive(const Archive *archive)
 {
     Archive *derived = mem_alloc(1, sizeof(*derived));

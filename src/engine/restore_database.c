@@ -10,7 +10,7 @@
 #include "engine/stock_restore.h"
 #include "plan/session.h"
 #include "replay/replay.h"
-#include "shortcut/not_null.h"
+#include "shortcut/edit.h"
 #include "stage/install.h"
 
 typedef enum RestorePhase {
@@ -221,7 +221,7 @@ static void begin_replay(Restore *restore, Archive *archive)
     Error error = {0};
 
     if (shortcuts)
-        not_null_defer(archive, engine->major);
+        edit_archive(archive, engine->major);
     if (!catalog_data_open(&restore->data, archive, restore->database->archive_path, engine->loop,
                            engine->pool, &error)) {
         fail(restore, &error);

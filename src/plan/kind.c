@@ -43,8 +43,11 @@ static const Kind kinds[] = {
     {"DATABASE", LANE_DATABASE, OWNER_BY_NAME, 0, 0, 0},
     {"DATABASE PROPERTIES", LANE_DATABASE, OWNER_NONE, 0, 0, 0},
 
-    /* Not pg_dump's: see shortcut/not_null.h. */
-    {"NOT NULL COLUMNS", LANE_PART, OWNER_NONE, KIND_FOLLOWS_ALL, 1, 1},
+    /* Not pg_dump's: see shortcut/edit.h. */
+    {"CHECKS OF TABLE", LANE_PART, OWNER_NONE, 0, 30, 1},
+    {"PARTITION CONSTRAINTS", LANE_PART, OWNER_NONE, 0, 1, 1},
+    {"INHERITANCE", LANE_PART, OWNER_NONE, 0, 5000, 1},
+    {"BARRIER", LANE_SERIAL, OWNER_NONE, 0, 1, 0},
 
     /* Not pg_dump's: these bring a staged database up to date. */
     {"STAGED CATALOGS", LANE_ALONE, OWNER_NONE, 0, 100, 1},

@@ -9,6 +9,17 @@
 /* A clash adds a counter to a name.  This many digits are provided for. */
 #define COUNTER_DIGITS 4
 
+#define LONGEST_CHARACTER 4
+
+size_t names_longest_length(Span text)
+{
+    size_t length = 0;
+
+    for (size_t i = 0; i < text.length; i++)
+        length += (text.start[i] & 0x80) ? LONGEST_CHARACTER : 1;
+    return length;
+}
+
 static Span make_key(Names *names, char space, const char *schema, Span name)
 {
     buf_truncate(&names->key, 0);
@@ -19,6 +30,21 @@ static Span make_key(Names *names, char space, const char *schema, Span name)
     return buf_span(&names->key);
 }
 
+/* A generated name depends on all who have claimed it before, and on its own table's checks. */
+static void note_dependence(Names *names, const Claim *claim, bool exclusive)
+{
+    const Graph *graph = names->graph;
+    size_t step = graph->steps.count - 1;
+
+    if (exclusive ? claim->writer == 0 && claim->readers == 0 : claim->writer != step + 1)
+        return;
+    names->order_dependent[step] = true;
+    if (claim->writer != 0)
+        names->order_dependent[claim->writer - 1] = true;
+    for (uint32_t i = claim->readers; i != 0; i = graph->readers.items[i - 1].to)
+        names->order_dependent[graph->readers.items[i - 1].from] = true;
+}
+
 static void claim_key(Names *names, Span key, bool exclusive)
 {
     uint32_t *index = map_slot(&names->claim_by_key, key);
@@ -27,6 +53,8 @@ static void claim_key(Names *names, Span key, bool exclusive)
         *index = (uint32_t)names->claims.count;
         vec_push(&names->claims, (Claim){0});
     }
+    if (names->order_dependent != NULL)
+        note_dependence(names, &names->claims.items[*index], exclusive);
     (exclusive ? graph_own : graph_share)(names->graph, &names->claims.items[*index]);
 }
 
@@ -98,7 +126,8 @@ void names_claim_array_type(Names *names, const ArchiveEntry *entry)
  * Claims BASE_not_null with any counter.  The server cuts long names at character boundaries.
  * Leaving the non-ASCII bytes out of a long key gives equal names equal keys in any encoding.
  */
-static void claim_not_null_base(Names *names, const char *schema, Span base, size_t uncut_length)
+static void claim_not_null_base(Names *names, const char *schema, Span base, size_t uncut_length,
+                                bool generated)
 {
     bool is_long = uncut_length + strlen(NOT_NULL_SUFFIX) + COUNTER_DIGITS + 6 > NAME_LIMIT;
 
@@ -106,7 +135,7 @@ static void claim_not_null_base(Names *names, const char *schema, Span base, siz
     for (size_t i = 0; i < base.length; i++)
         if (!is_long || (base.start[i] & 0x80) == 0)
             buf_add_char(&names->key, base.start[i]);
-    claim_key(names, buf_span(&names->key), true);
+    claim_key(names, buf_span(&names->key), generated);
 }
 
 /* A name that is too long loses bytes from whichever of its two parts is longer. */
@@ -127,11 +156,12 @@ static void claim_generated(Names *names, const char *schema, Span table, Span c
         buf_add_span(&base, table);
         buf_add(&base, "_", separator);
         buf_add_span(&base, column);
-        claim_not_null_base(names, schema, buf_span(&base), uncut_length);
+        claim_not_null_base(names, schema, buf_span(&base), uncut_length, true);
     }
     buf_free(&base);
 }
 
+/* Any number of tables may spell out the same name. */
 static void claim_explicit(Names *names, const char *schema, Span name)
 {
     size_t suffix = strlen(NOT_NULL_SUFFIX);
@@ -140,7 +170,7 @@ static void claim_explicit(Names *names, const char *schema, Span name)
     if (name.length >= suffix &&
         span_is((Span){name.start + name.length - suffix, suffix}, NOT_NULL_SUFFIX)) {
         name.length -= suffix;
-        claim_not_null_base(names, schema, name, name.length);
+        claim_not_null_base(names, schema, name, name.length, false);
     }
 }
 
@@ -174,7 +204,7 @@ void names_claim_not_null(Names *names, const ArchiveEntry *entry, const Script 
             claim_explicit(names, entry->schema,
                            decoded(&name, token + (token_is(token + 1, "TRIGGER") ? 2 : 1)));
         } else if (depth <= 1 && column != NULL && token_is(token, "NOT") &&
-                   token_is(token + 1, "NULL")) {
+                   token_is(token + 1, "NULL") && (i < 2 || !token_is(token - 2, "CONSTRAINT"))) {
             claim_generated(names, entry->schema, owner,
                             decoded(&name, column == token ? token + 2 : column));
         }
@@ -182,26 +212,41 @@ void names_claim_not_null(Names *names, const ArchiveEntry *entry, const Script 
     buf_free(&name);
 }
 
+static void claim_every_not_null(Names *names, const Archive *archive)
+{
+    Script script = {0};
+
+    vec_each (entry, &archive->entries) {
+        graph_add(names->graph, (Step){0});
+        if ((kind_of(entry)->flags & KIND_CONSTRAINS) &&
+            script_parse(&script, entry->defn, archive->standard_strings))
+            names_claim_not_null(names, entry, &script);
+    }
+    script_free(&script);
+    names_free(names);
+}
+
 /* In a graph that has only these claims, every edge joins two competitors. */
 bool *names_find_contested_not_null(const Archive *archive)
 {
     bool *contested = mem_alloc(archive->entries.count, sizeof(bool));
     Graph graph = {0};
-    Names names = {.graph = &graph};
-    Script script = {0};
 
-    vec_each (entry, &archive->entries) {
-        graph_add(&graph, (Step){0});
-        if ((kind_of(entry)->flags & KIND_CONSTRAINS) &&
-            script_parse(&script, entry->defn, archive->standard_strings))
-            names_claim_not_null(&names, entry, &script);
-    }
+    claim_every_not_null(&(Names){.graph = &graph}, archive);
     vec_each (edge, &graph.edges)
         contested[edge->from] = contested[edge->to] = true;
-    script_free(&script);
-    names_free(&names);
     graph_free(&graph);
     return contested;
+}
+
+bool *names_find_order_dependent(const Archive *archive)
+{
+    bool *dependent = mem_alloc(archive->entries.count, sizeof(bool));
+    Graph graph = {0};
+
+    claim_every_not_null(&(Names){.graph = &graph, .order_dependent = dependent}, archive);
+    graph_free(&graph);
+    return dependent;
 }
 
 void names_init(Names *names, const Archive *archive, Graph *graph)

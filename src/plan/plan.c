@@ -105,7 +105,7 @@ static bool alters(const ArchiveEntry *entry, const Kind *kind, const Relation *
         return !text_is(other->entry->desc, "SEQUENCE");
 
     /* INHERIT holds a self-conflicting lock on the parent. */
-    return (kind->flags & KIND_CONSTRAINS) && other->inherited_from;
+    return (kind->flags & KIND_CONSTRAINS) && other->inherited_from && !entry->inherits_directly;
 }
 
 static bool is_above(const Relation *ancestor, const Relation *relation)

@@ -141,7 +141,14 @@ void relations_build(Relations *relations, const Archive *archive)
     vec_each (entry, &archive->entries) {
         Relation *relation = relations_of_entry(relations, entry);
 
-        if (relation != NULL && strstr(entry->defn, "INHERIT") != NULL) {
+        if (entry->inherits_directly) {
+            for (uint32_t i = 0; i < entry->dependency_count; i++) {
+                const ArchiveEntry *needed = archive_dependency(archive, entry, i);
+
+                if (needed != NULL && (kind_of(needed)->flags & KIND_CONSTRAINS))
+                    link_heir(relations_of_entry(relations, needed), relation);
+            }
+        } else if (relation != NULL && strstr(entry->defn, "INHERIT") != NULL) {
             script_parse(&script, entry->defn, archive->standard_strings);
             find_parents(relations, relation, &script);
         } else if (text_is(entry->desc, "TABLE ATTACH")) {

@@ -20,9 +20,6 @@
 
 #define PARK_EVERY 24
 
-/* No relation has this OID.  It is not 0, because the server checks that a parent is valid. */
-#define PARKING_OID "1"
-
 typedef struct Attach {
     uint32_t step;
     uint32_t parent; /* indexes of nodes */
@@ -127,7 +124,7 @@ static const char *move_rows(Extras *state, const Forest *forest, const Node *pa
     add_oid(&parent_oid, parent);
     buf_format(&sql,
                "UPDATE pg_catalog.pg_inherits SET inhparent = %s WHERE inhrelid = ANY (ARRAY[",
-               park ? PARKING_OID : parent_oid.data);
+               park ? REWRITE_PARKING_OID : parent_oid.data);
     for (size_t i = 0; i < count; i++) {
         buf_add_text(&sql, i > 0 ? "," : "");
         add_oid(&sql, &forest->nodes.items[children[i]]);

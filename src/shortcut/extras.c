@@ -2,16 +2,11 @@
 
 #include <stdlib.h>
 
-static Span step_key(const uint32_t *step)
-{
-    return (Span){(const char *)step, sizeof(*step)};
-}
-
 void extras_set(Extras *extras, uint32_t step, Extra extra)
 {
     if (extra.before == NULL && extra.after == NULL)
         return;
-    *map_slot(&extras->by_step, step_key(&step)) = (uint32_t)extras->all.count;
+    *map_slot(&extras->by_step, map_key(&step)) = (uint32_t)extras->all.count;
     vec_push(&extras->all, extra);
 }
 
@@ -19,7 +14,7 @@ void extras_apply(void *state, Rewrite *rewrite)
 {
     const Extras *extras = state;
     uint32_t step = (uint32_t)(rewrite->step - rewrite->plan->graph.steps.items);
-    uint32_t index = map_get(&extras->by_step, step_key(&step));
+    uint32_t index = map_get(&extras->by_step, map_key(&step));
 
     if (index == MAP_NONE)
         return;

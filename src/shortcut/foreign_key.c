@@ -18,6 +18,7 @@ bool foreign_key_match(Relations *relations, const ArchiveEntry *entry, const Sc
         return false;
     key->table = relations_named(relations, captures[0]);
     key->name = captures[1];
+    key->columns = captures[2];
     key->referenced = relations_named(relations, captures[3]);
     key->validated = !sql_seek(&cursor, "NOT", NULL);
     return key->table != NULL && key->referenced != NULL;

@@ -39,14 +39,10 @@ static const char *oid_array(Arena *arena, const uint32_t *oids, size_t count)
  */
 static const char *move_triggers(Extras *extras, const Relation *relation, Hub *hub, bool park)
 {
-    IndexVec members = {0};
     Arena scratch = {0};
+    const char *hubs = rewrite_tree_oids(&scratch, relation, false);
     Buf sql = {0};
 
-    for (const Relation *member = relation; member; member = relations_next_below(relation, member))
-        vec_push(&members, member->entry->oid);
-
-    const char *hubs = oid_array(&scratch, members.items, members.count);
     if (park) {
         buf_format(
             &sql,
@@ -70,7 +66,6 @@ static const char *move_triggers(Extras *extras, const Relation *relation, Hub *
     const char *text = arena_strdup(&extras->text, sql.data);
     buf_free(&sql);
     arena_free(&scratch);
-    free(members.items);
     return text;
 }
 

@@ -41,6 +41,22 @@ void rewrite_add_relation(Rewrite *rewrite, Span regclass_literal, Buf *out)
     buf_free(&own_name);
 }
 
+const char *rewrite_tree_oids(Arena *arena, const Relation *top, bool only_parents)
+{
+    Buf list = {0};
+
+    for (const Relation *member = top; member; member = relations_next_below(top, member)) {
+        if (only_parents && member->first_child == NULL)
+            continue;
+        buf_separate(&list, ",");
+        buf_format(&list, "%" PRIu32, member->entry->oid);
+    }
+
+    const char *text = arena_format(arena, "'{%s}'::oid[]", buf_text(&list));
+    buf_free(&list);
+    return text;
+}
+
 void rewrite_invalidate(const char *oid_array, Buf *out)
 {
     buf_format(out, "UPDATE pg_catalog.pg_class SET relkind = relkind WHERE oid = ANY (%s);\n",

@@ -8,9 +8,9 @@
 #define LIGHTEST_MARKED 60
 
 static const Shortcut *const shortcuts[] = {
-    &shortcut_large_objects, &shortcut_setters, &shortcut_frozen, &shortcut_owner,
-    &shortcut_sequence,      &shortcut_columns, &shortcut_checks, &shortcut_attach,
-    &shortcut_validation,    &shortcut_hub,
+    &shortcut_large_objects, &shortcut_setters,      &shortcut_frozen, &shortcut_owner,
+    &shortcut_sequence,      &shortcut_columns,      &shortcut_checks, &shortcut_attach,
+    &shortcut_validation,    &shortcut_derived_keys, &shortcut_hub,
 };
 
 struct Renderer {

@@ -1,0 +1,79 @@
+#include "shortcut/edit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void edit_replace(Edit *edit, const Relation *table, Span part, const char *text)
+{
+    const char *rest = table->entry->defn + edit->consumed;
+
+    buf_add(&edit->text, rest, (size_t)(part.start - rest));
+    buf_add_text(&edit->text, text);
+    edit->consumed = (size_t)(part.start - table->entry->defn) + part.length;
+}
+
+void edit_end(Edit *edit, const Relation *table, const char *text)
+{
+    buf_add_text(&edit->text, table->entry->defn + edit->consumed);
+    buf_add_text(&edit->text, text);
+    archive_redefine(edit->archive, archive_position(edit->archive, table->entry),
+                     buf_span(&edit->text));
+    buf_truncate(&edit->text, 0);
+    edit->consumed = 0;
+}
+
+ArchiveEntry *edit_add_entry(Edit *edit, const char *desc, const char *sql, const uint32_t *tables,
+                             size_t count)
+{
+    Archive *archive = edit->archive;
+    size_t bytes = count * sizeof(*tables);
+    ArchiveEntry entry = {
+        .desc = desc,
+        .tag = archive->database,
+        .defn = arena_strdup(&archive->strings, sql),
+        .dependencies = count ? memcpy(arena_alloc(&archive->strings, bytes), tables, bytes) : NULL,
+        .dependency_count = (uint32_t)count,
+        .id = ARCHIVE_FIRST_OWN_ID + (uint32_t)(archive->entries.count + edit->added.count),
+        .section = SECTION_PRE_DATA,
+    };
+
+    vec_push(&edit->added, entry);
+    return &edit->added.items[edit->added.count - 1];
+}
+
+/* Returns 0 if a table or an attachment comes after something that is not pre-data. */
+static size_t find_place(const Archive *archive)
+{
+    size_t place = 0;
+
+    while (place < archive->entries.count &&
+           archive->entries.items[place].section <= SECTION_PRE_DATA)
+        place++;
+    for (size_t i = place; i < archive->entries.count; i++)
+        if (text_is(archive->entries.items[i].desc, "TABLE") ||
+            text_is(archive->entries.items[i].desc, "TABLE ATTACH"))
+            return 0;
+    return place;
+}
+
+/*
+ * Whatever was put off in a batch is done before a serial step, so the added entries find the
+ * tables complete, and no later entry meets a table that is not.
+ */
+void edit_archive(Archive *archive, Major major)
+{
+    Edit edit = {.archive = archive, .major = major, .place = find_place(archive)};
+
+    if (edit.place == 0)
+        return;
+    relations_build(&edit.relations, archive);
+    edit_add_entry(&edit, "BARRIER", "", NULL, 0);
+    edit_siblings(&edit);
+    edit_partition_constraints(&edit);
+    edit_add_entry(&edit, "BARRIER", "", NULL, 0);
+    relations_free(&edit.relations);
+    if (edit.added.count > 2)
+        archive_insert(archive, edit.place, edit.added.items, edit.added.count);
+    free(edit.added.items);
+    buf_free(&edit.text);
+}
