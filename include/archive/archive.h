@@ -1,4 +1,4 @@
-/* The header and table of contents of a custom-format archive, in memory. */
+/* The header and table of contents of a custom-format or directory archive, in memory. */
 #ifndef ARCHIVE_ARCHIVE_H
 #define ARCHIVE_ARCHIVE_H
 
@@ -46,7 +46,10 @@ typedef struct ArchiveEntry {
     char relkind; /* 0 before format 1.16 */
     bool has_data;
     bool inherits_directly; /* from the tables that it depends on, without locking them */
-    uint64_t data_offset;   /* 0 if unknown */
+    union {
+        uint64_t data_offset;  /* in a custom-format archive; 0 if unknown */
+        const char *data_file; /* in a directory, with "has_data"; without a compression's suffix */
+    };
 } ArchiveEntry;
 
 typedef struct Archive {
@@ -54,6 +57,7 @@ typedef struct Archive {
     int int_size;
     int offset_size;
     ArchiveCompression compression;
+    const char *directory; /* its path; NULL for the custom format */
     const char *database;
     const char *server_version;
     const char *dump_version;
@@ -96,6 +100,9 @@ uint32_t archive_index(Archive *archive);
 
 /* Inserts entries before a position, which moves all entries, and fills by_id again. */
 void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entries, size_t count);
+
+/* Puts the entries in this order, which has every position once, and fills by_id again. */
+void archive_reorder(Archive *archive, const IndexVec *order);
 
 /* Gives an entry that was read another definition, in the old one's memory if it fits there. */
 void archive_redefine(Archive *archive, uint32_t position, Span definition);

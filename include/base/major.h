@@ -62,11 +62,13 @@ typedef enum Feature {
     FEATURE_TRANSACTION_TIMEOUT,
     FEATURE_XACT_DIRECTORY, /* pg_xact and pg_wal, where pg_clog and pg_xlog were */
 
-    /* Of its initdb and its pg_upgrade. */
+    /* Of its programs. */
     FEATURE_CHECKSUMS_BY_DEFAULT,
     FEATURE_COPIES_LOCALE,        /* the new templates get the old encoding and locale */
     FEATURE_COPIES_LARGE_OBJECTS, /* their metadata comes by COPY or as files, not by commands */
     FEATURE_EXTENDED_TRANSFER,    /* extended statistics come along, and print as they are read */
+    FEATURE_RESTORE_FILTER,       /* pg_restore --filter */
+    FEATURE_RESTORE_PARTS, /* pg_restore --no-data, --no-policies, --statistics and the like */
     FEATURE_SLOT_TRANSFER, /* from it, logical slots and the state of subscriptions come along */
     FEATURE_STATISTICS_TRANSFER, /* planner statistics come along */
 } Feature;

@@ -52,6 +52,14 @@ typedef enum OptionId {
     OPTION_NO_PRIVILEGES,
     OPTION_NO_COMMENTS,
     OPTION_NO_TABLESPACES,
+    OPTION_NO_ACCESS_METHODS,
+    OPTION_SELECTION, /* one that only pg_restore's listing needs to understand */
+    OPTION_FILTER,
+    OPTION_NO_SCHEMA,
+    OPTION_PARTS, /* another of those that came with --no-schema */
+    OPTION_DISABLE_TRIGGERS,
+    OPTION_SKIP_FAILED_TABLES,
+    OPTION_NOT_ACCELERATED,
     OPTION_EXIT_ON_ERROR,
     OPTION_VERBOSE,
     OPTION_JOBS,
@@ -89,19 +97,24 @@ typedef struct Option {
     const char *argument; /* its name in the help; NULL if the option takes none */
     const char *variable; /* the stock program's variable for it, or NULL */
     unsigned commands;
-    bool own; /* pg_hoist's: never abbreviated, and never passed on */
-    const char *help;
+    bool own;         /* pg_hoist's: never abbreviated, and never passed on */
+    const char *help; /* NULL keeps it out of the help */
 } Option;
+
+typedef struct GivenOption {
+    const Option *option;
+    const char *value;
+} GivenOption;
 
 /* Strings point into the argument vector or the environment. */
 typedef struct Options {
     const char *values[OPTION_COUNT]; /* the last given; the option's name if it takes no value */
     Args passed;                      /* every word but pg_hoist's own options */
     Args operands;
-    Args sections;   /* every --section */
-    Buf old_options; /* every -o, as pg_upgrade joins them */
-    Buf new_options; /* every -O */
-    Error problem;   /* the first option that is unknown or lacks its value */
+    VEC(GivenOption) given; /* all that are known, in their order */
+    Buf old_options;        /* every -o, as pg_upgrade joins them */
+    Buf new_options;        /* every -O */
+    Error problem;          /* the first option that is unknown or lacks its value */
 } Options;
 
 /* "arguments" starts after the command and ends with NULL. */

@@ -40,6 +40,10 @@ const char *bindir_search_path(Arena *arena);
 
 /* Such as "18.1", in the arena; empty if the programs do not tell. */
 const char *bindir_version(Arena *arena, const char *directory) NEVER_NULL;
+const char *bindir_program_version(Arena *arena, const char *program) NEVER_NULL;
+
+/* Adds the directories of PATH. */
+void bindir_list_path(Arena *arena, Args *directories);
 
 /* The major of the directory's programs, or 0. */
 Major bindir_major(const char *directory);

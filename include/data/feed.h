@@ -20,6 +20,7 @@ typedef struct Feeds {
     Spool *spool;      /* NULL for a file */
     Feed *streaming;   /* the feed, if any, of the extent that is still arriving */
     bool bulk_objects; /* feeds_trial() has succeeded */
+    Losses losses;     /* added to as large objects are loaded, for the caller to take */
 } Feeds;
 
 typedef enum FeedFlag {

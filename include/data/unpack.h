@@ -2,7 +2,7 @@
 #ifndef DATA_UNPACK_H
 #define DATA_UNPACK_H
 
-#include "archive/decompress.h"
+#include "archive/member.h"
 #include "data/blocks.h"
 
 /* A run of a parcel's bytes that belongs to one table or one large object. */
@@ -18,13 +18,16 @@ typedef struct Portion {
 typedef struct Parcel {
     Buf bytes;
     VEC(Portion) portions;
+    Losses losses;    /* large objects whose files could not be read */
+    IndexVec spoiled; /* the OIDs of those among them that earlier parcels had a part of */
 } Parcel;
 
 typedef struct UnpackItem {
     uint32_t position; /* of the entry */
     uint32_t id;
     bool holds_objects;
-    Extent extent; /* a copy, which the caller renews between calls while it is incomplete */
+    const char *file; /* of a table in a directory archive */
+    Extent extent;    /* a copy, which the caller renews between calls while it is incomplete */
 } UnpackItem;
 
 typedef struct Unpacker {
@@ -43,6 +46,11 @@ typedef struct Unpacker {
     bool output_pending;
     uint32_t oid;
     uint64_t position;
+
+    const char *directory; /* NULL for the custom format */
+    const ObjectFile *object_files;
+    uint32_t files_begun; /* of the current item */
+    Member member;
 } Unpacker;
 
 void unpacker_init(Unpacker *unpacker, const Blocks *blocks);
@@ -52,7 +60,10 @@ void unpacker_free(Unpacker *unpacker);
 /* Whether unpacker_fill() would get anywhere. */
 bool unpacker_can_go_on(const Unpacker *unpacker);
 
-/* Replaces the parcel's contents.  It touches nothing else, so it can run on another thread. */
+/*
+ * Replaces the parcel's contents, whose losses the caller must have taken.  It touches nothing
+ * else, so it can run on another thread.
+ */
 void unpacker_fill(Unpacker *unpacker, Parcel *parcel);
 
 void parcel_free(Parcel *parcel);

@@ -28,7 +28,8 @@ typedef struct ProcessSpec {
 
     /* If not NULL, the child leads a session of its own, and is signalled as a group. */
     const Watcher *watcher;
-    bool own_session; /* even without a watcher */
+    bool own_session;  /* even without a watcher */
+    bool shares_stdio; /* its stdin and stderr are this process's */
 } ProcessSpec;
 
 /* NULL on failure, and then no callback follows.  The handle is invalid after "exited". */
@@ -64,6 +65,7 @@ typedef struct CaptureOptions {
     char *const *environment;
     const char *name; /* in messages, if not the program's own */
     bool own_session;
+    bool shares_stdio;
     CaptureTick tick;
 
     /* Reasons to send it SIGTERM.  Only the last is no failure. */

@@ -35,6 +35,7 @@ typedef struct PlanData {
     const uint64_t *sizes; /* by entry, as stored; 0 where unknown */
     bool held;             /* the data is yet to arrive */
     bool in_order;         /* load it in archive order */
+    bool reordered;        /* by the user, who may know of needs that no entry records */
     const Map *existing;   /* as for effects_find() */
 } PlanData;
 

@@ -14,6 +14,9 @@
 /* A SELECT without its semicolon, to which more columns may be added.  STEP_NONE marks the end. */
 void render_mark(uint32_t step, Buf *out);
 
+/* Whether a step is worth a mark. */
+bool render_is_marked(const Step *step);
+
 /* The step of a mark, or NULL. */
 const Step *render_find_mark(const Plan *plan, const char *mark);
 

@@ -14,6 +14,12 @@ bool report_open(Report *report, const Settings *settings, Error *error) MUST_CH
 /* "failure" is NULL for a run that succeeded. */
 bool report_write(Report *report, const Error *failure, Error *error) MUST_CHECK;
 
+/* For a run whose exit status must tell of its work, and not of its report. */
+void report_write_or_warn(Report *report, const Error *failure);
+
+/* For a command that may wait long before it opens its report. */
+bool report_mark_unfinished(const Settings *settings, Error *error) MUST_CHECK;
+
 /* For a command that fails before it has begun, so that no earlier "ok" survives it. */
 void report_refusal(const Settings *settings, const Error *failure);
 

@@ -5,9 +5,19 @@
 #include "data/feed.h"
 #include "plan/plan.h"
 
+typedef struct ComposerOptions {
+    bool minimal_wal;
+    bool may_ask; /* freezes_trial() has succeeded; otherwise no table is truncated */
+    bool marks;
+    bool disable_triggers;
+    bool skip_failed_tables;
+} ComposerOptions;
+
 typedef struct Composer {
     Plan *plan;
     Feeds *feeds;
+    ComposerOptions options;
+    bool *failed;              /* by relation */
     uint32_t lightest_emptied; /* from this weight of data, a table is truncated as it is loaded */
     bool *may_empty; /* by relation: this run creates it, and nothing is loaded through its root */
     Args parts;      /* of the step that is being replayed in parts */
@@ -15,8 +25,7 @@ typedef struct Composer {
     bool has_method;    /* and that has not failed */
 } Composer;
 
-/* Without "may_ask", which is whether freezes_trial() succeeded, no table is truncated. */
-void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal, bool may_ask);
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, ComposerOptions options);
 void composer_free(Composer *composer);
 
 /* Says that an entry has failed, so that whatever has its name may not be ours. */

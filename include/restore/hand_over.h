@@ -2,10 +2,23 @@
 #ifndef RESTORE_HAND_OVER_H
 #define RESTORE_HAND_OVER_H
 
+#include "base/settings.h"
 #include "restore/input.h"
 
-/* Becomes pg_restore with these arguments, or returns with an error.  "reason" is a clause. */
-void hand_over_to_stock(const Input *input, const Args *passed, bool has_jobs, const char *reason,
-                        Error *error);
+typedef struct HandOver {
+    const char *program;
+    const Input *input;
+    const Args *passed;
+    bool has_jobs;
+    const char *reason;   /* a clause */
+    const char *database; /* for the report; empty if it is not known */
+    const Settings *settings;
+} HandOver;
+
+/*
+ * Becomes pg_restore, or fails with an error.  If there is a report to write, it waits for
+ * pg_restore instead, and returns its exit status.
+ */
+int hand_over_to_stock(const HandOver *spec, Error *error);
 
 #endif

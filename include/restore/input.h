@@ -1,4 +1,4 @@
-/* The file or the pipe that an ordinary archive comes from. */
+/* The file, the directory or the pipe that an ordinary archive comes from. */
 #ifndef RESTORE_INPUT_H
 #define RESTORE_INPUT_H
 
@@ -8,7 +8,8 @@ typedef struct Input {
     const char *path; /* NULL for standard input */
     int fd;
     bool seekable;
-    Buf consumed; /* from a pipe, for pg_restore to get if the archive goes to it */
+    Buf consumed;     /* of what has no name to be read by again, for pg_restore */
+    Major dump_major; /* as reader_dump_major() gives it, but also of a tar archive */
 } Input;
 
 /* Opens the input, and feeds the reader up to the end of the table of contents. */

@@ -11,7 +11,7 @@ typedef struct Inventory {
 } Inventory;
 
 /* For a session with an empty search path.  It fails if a catalog may not be read. */
-extern const char inventory_sql[];
+void inventory_render(bool triggers_disabled, Buf *out);
 
 /* Takes a line of that query's output. */
 void inventory_add(Inventory *inventory, Span line);

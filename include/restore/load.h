@@ -1,4 +1,4 @@
-/* An ordinary restore: a custom-format archive, with its data, into a running server. */
+/* An ordinary restore: an archive, with its data, into a running server. */
 #ifndef RESTORE_LOAD_H
 #define RESTORE_LOAD_H
 
@@ -17,6 +17,9 @@ typedef struct LoadSpec {
     const char *role; /* or NULL */
     const Settings *settings;
     bool exit_on_error;
+    bool no_schema;        /* the options ask for none */
+    bool disable_triggers; /* which holds only if no schema is restored */
+    bool skip_failed_tables;
     bool verbose;
 } LoadSpec;
 

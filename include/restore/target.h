@@ -17,6 +17,7 @@ typedef struct Target {
     const char *database;
     Major major;
     bool minimal_wal;
+    bool is_superuser; /* the user who logs in */
     size_t free_connections;
     uint64_t free_locks;
     Map tablespaces; /* 1 for those of the archive's that exist, and 0 for the others */

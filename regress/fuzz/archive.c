@@ -214,8 +214,6 @@ static void read_data(Archive *of_file, Archive *of_pipe, const uint8_t *data, s
     assert(written == (ssize_t)size);
     blocks_init(&file, of_file, fd, 1 + choice % WIDTH);
     blocks_init(&piped, of_pipe, fd, 1 + choice % WIDTH);
-    blocks_count_wanted(&file);
-    blocks_count_wanted(&piped);
 
     bool found = blocks_find_in_file(&file, &error);
     if (found)

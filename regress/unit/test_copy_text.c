@@ -29,7 +29,8 @@ static void test_value_from_a_file_stays_in_its_literal(void **state)
 {
     Buf sql = {0};
 
-    statistics_import(150000, STATISTICS_OF_RELATIONS, span_of("R\tQ\\'); DROP\ta\\\n"), &sql);
+    statistics_import(150000, 180000, STATISTICS_OF_RELATIONS, span_of("R\tQ\\'); DROP\ta\\\n"),
+                      &sql);
     assert_non_null(strstr(sql.data, "(VALUES ('Q''); DROP'::oid,'a'::int4))"));
     buf_free(&sql);
 }

@@ -154,7 +154,7 @@ static void a_wrong_value_names_its_cause_and_field(void **state)
         {"major", 0, 2, READ_UNSUPPORTED, "unsupported archive version 2.16"},
         {"major", 1, 13, READ_UNSUPPORTED, "unsupported archive version 1.13"},
         {"major", 1, 17, READ_UNSUPPORTED, "unsupported archive version 1.17"},
-        {"format", 0, 3, READ_UNSUPPORTED, "not a custom-format archive: another format code"},
+        {"format", 0, 3, READ_UNSUPPORTED, "the format code of another kind of archive"},
         {"compression", 0, 4, READ_UNSUPPORTED, "unknown compression method"},
         {"int size", 0, 0, READ_DAMAGED, "invalid integer size"},
         {"int size", 0, 9, READ_DAMAGED, "invalid integer size"},

@@ -94,6 +94,18 @@ void archive_insert(Archive *archive, size_t position, const ArchiveEntry *entri
     archive_index(archive);
 }
 
+void archive_reorder(Archive *archive, const IndexVec *order)
+{
+    ArchiveEntry *entries = mem_alloc(order->count, sizeof(*entries));
+
+    for (size_t i = 0; i < order->count; i++)
+        entries[i] = archive->entries.items[order->items[i]];
+    free(archive->entries.items);
+    archive->entries.items = entries;
+    archive->entries.capacity = order->count;
+    archive_index(archive);
+}
+
 void archive_redefine(Archive *archive, uint32_t position, Span definition)
 {
     ArchiveEntry *entry = &archive->entries.items[position];

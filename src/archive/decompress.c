@@ -93,6 +93,8 @@ Decompressor *decompressor_create(ArchiveCompression method)
 
 void decompressor_free(Decompressor *decompressor)
 {
+    if (decompressor == NULL)
+        return;
     if (decompressor->method == COMPRESSION_GZIP && decompressor->ready)
         inflateEnd(&decompressor->zlib);
     LZ4F_freeDecompressionContext(decompressor->lz4);

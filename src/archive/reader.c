@@ -7,13 +7,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "archive/member.h"
 #include "base/lexer.h"
+#include <limits.h>
 
 #define OLDEST_MINOR 14
 #define NEWEST_MINOR 16
 #define FORMAT_CUSTOM 1
+#define FORMAT_TAR 3 /* a directory's toc.dat says so too, since it is what a tar holds */
 #define OFFSET_KNOWN 2
 #define OFFSET_NO_DATA 3
+#define READ_BYTES ((size_t)256 * 1024)
 
 /*
  * One attempt to parse a record, the header or an entry, from the pending bytes.  After the
@@ -131,7 +135,9 @@ static void parse_format(Input *in, Archive *archive)
     for (const char *magic = "PGDMP"; *magic != '\0'; magic++) {
         if (take_byte(in) != *magic) {
             in->field = 0;
-            reject(in, READ_UNSUPPORTED, "not a custom-format archive: no \"PGDMP\" signature");
+            reject(in, READ_UNSUPPORTED,
+                   in->reader->directory ? "no \"PGDMP\" signature in toc.dat"
+                                         : "not a custom-format archive: no \"PGDMP\" signature");
         }
     }
 
@@ -153,8 +159,8 @@ static void parse_format(Input *in, Archive *archive)
     archive->offset_size = take_byte(in);
     if (archive->offset_size < 4 || archive->offset_size > 8)
         reject(in, READ_DAMAGED, "invalid offset size");
-    if (take_byte(in) != FORMAT_CUSTOM)
-        reject(in, READ_UNSUPPORTED, "not a custom-format archive: another format code");
+    if (take_byte(in) != (in->reader->directory ? FORMAT_TAR : FORMAT_CUSTOM))
+        reject(in, READ_UNSUPPORTED, "the format code of another kind of archive");
 }
 
 static void parse_header(Input *in, Archive *archive)
@@ -176,6 +182,8 @@ static void parse_header(Input *in, Archive *archive)
     if (in->stopped)
         return;
     archive->compression = (ArchiveCompression)compression;
+    archive->directory =
+        in->reader->directory ? keep(archive, span_of(in->reader->directory)) : NULL;
     archive->database = database.start ? keep(archive, database) : "";
     archive->server_version = server_version.start ? keep(archive, server_version) : "";
     archive->dump_version = dump_version.start ? keep(archive, dump_version) : "";
@@ -228,6 +236,17 @@ static void parse_dependencies(Input *in)
         vec_push(dependencies, to_number(in, text, "invalid dependency"));
 }
 
+static uint64_t take_offset(Input *in)
+{
+    int state = take_byte(in);
+
+    if (state < 1 || state > OFFSET_NO_DATA)
+        reject(in, READ_DAMAGED, "invalid data offset flag");
+
+    uint64_t offset = take_magnitude(in, in->reader->archive->offset_size);
+    return state == OFFSET_KNOWN ? offset : 0;
+}
+
 static void parse_entry(Input *in, Archive *archive)
 {
     size_t start = in->position;
@@ -253,14 +272,16 @@ static void parse_entry(Input *in, Archive *archive)
     take_string(in); /* WITH OIDS, which no supported server has */
     parse_dependencies(in);
 
-    int offset_state = take_byte(in);
-    if (offset_state < 1 || offset_state > OFFSET_NO_DATA)
-        reject(in, READ_DAMAGED, "invalid data offset flag");
-    uint64_t offset = take_magnitude(in, archive->offset_size);
+    Span file = {0};
+    if (archive->directory != NULL)
+        file = take_string(in);
+    else
+        entry.data_offset = take_offset(in);
     if (in->stopped)
         return;
 
-    entry.data_offset = offset_state == OFFSET_KNOWN ? offset : 0;
+    if (archive->directory != NULL)
+        entry.data_file = file.start ? keep(archive, file) : "";
     entry.tag = keep(archive, tag);
     entry.desc = share(archive, desc);
     entry.defn = defn.start ? keep(archive, defn) : "";
@@ -346,14 +367,11 @@ ReadStatus reader_finish(ArchiveReader *reader)
 
 ReadStatus reader_read_file(ArchiveReader *reader, const char *path)
 {
-    enum {
-        CHUNK = 256 * 1024
-    };
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    char *chunk = mem_alloc(CHUNK, 1);
+    char *chunk = mem_alloc(READ_BYTES, 1);
     ssize_t length = -1;
 
-    while (fd >= 0 && reader->status == READ_MORE && (length = read(fd, chunk, CHUNK)) > 0)
+    while (fd >= 0 && reader->status == READ_MORE && (length = read(fd, chunk, READ_BYTES)) > 0)
         reader_feed(reader, chunk, (size_t)length);
     if (length < 0) {
         error_set(&reader->error, "%s", strerror(errno));
@@ -363,6 +381,39 @@ ReadStatus reader_read_file(ArchiveReader *reader, const char *path)
         close(fd);
     free(chunk);
     return reader_finish(reader);
+}
+
+/* The file is read to its end, where a compressed one has its checksum. */
+ReadStatus reader_read_directory(ArchiveReader *reader, const char *path)
+{
+    Member member = {0};
+    Error error = {0};
+    Buf chunk = {0};
+    bool ok = member_open(&member, path, "toc.dat", &error);
+
+    reader->directory = path;
+    while (ok && member.is_open && (reader->status == READ_MORE || reader->status == READ_DONE)) {
+        buf_truncate(&chunk, 0);
+        ok = member_read(&member, &chunk, READ_BYTES, &error);
+        reader_feed(reader, buf_text(&chunk), chunk.length);
+    }
+    if (!ok) {
+        error_copy(&reader->error, &error);
+        reader->status = READ_DAMAGED;
+    } else if (reader_finish(reader) == READ_DAMAGED) {
+        buf_format(&reader->error.message, " of file \"%s\"", member.path.data);
+    }
+    member_free(&member);
+    error_clear(&error);
+    buf_free(&chunk);
+    return reader->status;
+}
+
+Major reader_dump_major(const ArchiveReader *reader)
+{
+    if (reader->archive != NULL && reader->archive->minor_version > NEWEST_MINOR)
+        return INT_MAX;
+    return reader->has_header ? major_parse(reader->archive->dump_version) : 0;
 }
 
 Archive *reader_take(ArchiveReader *reader)

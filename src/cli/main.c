@@ -41,7 +41,7 @@ static const CommandEntry commands[] = {
     {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
      "write a bin directory that accelerates an unchanged pg_upgrade"},
     {"restore", COMMAND_RESTORE, command_restore, "[OPTION]... [ARCHIVE]",
-     "restore a custom-format archive from a file or a pipe; takes pg_restore's options"},
+     "restore a directory or custom-format archive; takes pg_restore's options"},
     {"plan", COMMAND_PLAN, command_plan, "ARCHIVE", "show how an archive would be restored"},
 };
 

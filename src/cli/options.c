@@ -77,6 +77,34 @@ static const Option table[] = {
     {OPTION_DATA_ONLY, 'a', "data-only", NULL, NULL, RESTORE, false, "restore no schema"},
     {OPTION_SECTION, 0, "section", "SECTION", NULL, RESTORE, false,
      "restore pre-data, data or post-data"},
+    {OPTION_SELECTION, 'n', "schema", "NAME", NULL, RESTORE, false,
+     "restore only what is in this schema"},
+    {OPTION_SELECTION, 'N', "exclude-schema", "NAME", NULL, RESTORE, false,
+     "restore nothing in this schema"},
+    {OPTION_SELECTION, 't', "table", "NAME", NULL, RESTORE, false,
+     "restore this table, view or sequence"},
+    {OPTION_SELECTION, 'I', "index", "NAME", NULL, RESTORE, false, "restore this index"},
+    {OPTION_SELECTION, 'P', "function", "NAME", NULL, RESTORE, false,
+     "restore this function, named with its arguments"},
+    {OPTION_SELECTION, 'T', "trigger", "NAME", NULL, RESTORE, false,
+     "restore this trigger, named after its table"},
+    {OPTION_SELECTION, 'L', "use-list", "FILE", NULL, RESTORE, false,
+     "restore the listed entries, in that order"},
+    {OPTION_FILTER, 0, "filter", "FILE", NULL, RESTORE, false, "select by the lines of this file"},
+    {OPTION_SELECTION, 0, "strict-names", NULL, NULL, RESTORE, false,
+     "fail if a name selects nothing"},
+    {OPTION_PARTS, 0, "no-data", NULL, NULL, RESTORE, false, "restore no data"},
+    {OPTION_NO_SCHEMA, 0, "no-schema", NULL, NULL, RESTORE, false, "restore no schema"},
+    {OPTION_PARTS, 0, "statistics", NULL, NULL, RESTORE, false,
+     "restore planner statistics (default)"},
+    {OPTION_NO_SCHEMA, 0, "statistics-only", NULL, NULL, RESTORE, false, "restore only those"},
+    {OPTION_PARTS, 0, "no-statistics", NULL, NULL, RESTORE, false, "restore no planner statistics"},
+    {OPTION_PARTS, 0, "no-policies", NULL, NULL, RESTORE, false, "restore no row security"},
+    {OPTION_SELECTION, 0, "no-publications", NULL, NULL, RESTORE, false, "restore no publications"},
+    {OPTION_SELECTION, 0, "no-subscriptions", NULL, NULL, RESTORE, false,
+     "restore no subscriptions"},
+    {OPTION_SELECTION, 0, "no-security-labels", NULL, NULL, RESTORE, false,
+     "restore no security labels"},
     {OPTION_NO_OWNER, 'O', "no-owner", NULL, NULL, RESTORE, false,
      "leave objects to the restoring user"},
     {OPTION_NO_PRIVILEGES, 'x', "no-privileges", NULL, NULL, RESTORE, false,
@@ -85,6 +113,21 @@ static const Option table[] = {
     {OPTION_NO_COMMENTS, 0, "no-comments", NULL, NULL, RESTORE, false, "restore no comments"},
     {OPTION_NO_TABLESPACES, 0, "no-tablespaces", NULL, NULL, RESTORE, false,
      "use the default tablespace"},
+    {OPTION_NO_ACCESS_METHODS, 0, "no-table-access-method", NULL, NULL, RESTORE, false,
+     "use the default access method"},
+    {OPTION_DISABLE_TRIGGERS, 0, "disable-triggers", NULL, NULL, RESTORE, false,
+     "fire none while restoring only data"},
+    {OPTION_SKIP_FAILED_TABLES, 0, "no-data-for-failed-tables", NULL, NULL, RESTORE, false,
+     "load no table that could not be created"},
+    {OPTION_OTHER, 'R', "no-reconnect", NULL, NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, '1', "single-transaction", NULL, NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 'f', "file", "FILE", NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 'l', "list", NULL, NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 'S', "superuser", "NAME", NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 0, "enable-row-security", NULL, NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 0, "restrict-key", "KEY", NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 0, "transaction-size", "NUM", NULL, RESTORE, false, NULL},
+    {OPTION_NOT_ACCELERATED, 0, "use-set-session-authorization", NULL, NULL, RESTORE, false, NULL},
     {OPTION_EXIT_ON_ERROR, 'e', "exit-on-error", NULL, NULL, RESTORE, false,
      "stop at the first error"},
     {OPTION_VERBOSE, 'v', "verbose", NULL, NULL, RESTORE, false, "name each object"},
@@ -123,7 +166,8 @@ static const Option table[] = {
      "\"auto\", \"plain\" or \"off\""},
     {OPTION_TRACE, 0, "trace", "FILE", NULL, COMMANDS_CONFIGURED, true,
      "write a timeline for Perfetto"},
-    {OPTION_REPORT, 0, "report", "FILE", NULL, BOTH, true, "write a JSON report, also on failure"},
+    {OPTION_REPORT, 0, "report", "FILE", NULL, BOTH | RESTORE, true,
+     "write a JSON report, also on failure"},
     {OPTION_REPORT, 0, "report", "FILE", NULL, COMMAND_STATUS | STANDBY, true,
      "write the result as JSON too"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_UPGRADE, true,
@@ -146,10 +190,7 @@ static const Option table[] = {
     for (const Option *(option) = table; (option) < table + lengthof(table); (option)++)           \
         if ((option)->commands & (command))
 
-/*
- * The stock programs take any unambiguous abbreviation, and ours must not spoil one.  The table
- * lacks many of pg_restore's options, so there only pg_restore can tell what one means.
- */
+/* The stock programs take any unambiguous abbreviation, and ours must not spoil one. */
 static const Option *find_long(Command command, Span name)
 {
     const Option *found = NULL;
@@ -158,8 +199,7 @@ static const Option *find_long(Command command, Span name)
     each_option (option, command) {
         if (span_is(name, option->name))
             return option;
-        if (!option->own && command != RESTORE &&
-            strncmp(option->name, name.start, name.length) == 0) {
+        if (!option->own && strncmp(option->name, name.start, name.length) == 0) {
             found = option;
             matches++;
         }
@@ -183,8 +223,8 @@ static void accept(Options *options, const Option *option, const char *attached,
 
     if (option != NULL && value == NULL && (*word)[1] != NULL)
         value = *++*word;
-    if (value != NULL && option->id == OPTION_SECTION)
-        args_add(&options->sections, value);
+    if (value != NULL)
+        vec_push(&options->given, ((GivenOption){option, value}));
     if (value != NULL && option->id == OPTION_OLD_OPTIONS)
         buf_format(&options->old_options, " %s", value);
     if (value != NULL && option->id == OPTION_NEW_OPTIONS)
@@ -267,7 +307,7 @@ void options_free(Options *options)
 {
     args_free(&options->passed);
     args_free(&options->operands);
-    args_free(&options->sections);
+    free(options->given.items);
     buf_free(&options->old_options);
     buf_free(&options->new_options);
     error_clear(&options->problem);
@@ -285,6 +325,9 @@ const char *options_name(OptionId id)
 void options_describe(Command command, Buf *out)
 {
     each_option (option, command) {
+        if (option->help == NULL)
+            continue;
+
         char *forms = mem_format("%c%c%c --%s%s%s", option->letter ? '-' : ' ',
                                  option->letter ? option->letter : ' ', option->letter ? ',' : ' ',
                                  option->name, option->argument ? "=" : "",

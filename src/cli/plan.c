@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "archive/reader.h"
+#include "base/file.h"
 #include "base/quote.h"
 #include "plan/schedule.h"
 
@@ -118,7 +119,8 @@ int command_plan(Invocation *invocation)
     }
 
     const char *path = operands->items[0];
-    if (reader_read_file(&reader, text_is(path, "-") ? "/dev/stdin" : path) == READ_DONE) {
+    if ((file_exists_in(path, ".") ? reader_read_directory : reader_read_file)(
+            &reader, text_is(path, "-") ? "/dev/stdin" : path) == READ_DONE) {
         describe(reader.archive, &out);
         status = command_print(invocation, &out);
     } else {
@@ -127,10 +129,9 @@ int command_plan(Invocation *invocation)
         if (reader.error.detail.length > 0)
             error_detail(&invocation->error, "%s", reader.error.detail.data);
         if (reader.status == READ_UNSUPPORTED)
-            error_hint(
-                &invocation->error,
-                "pg_hoist reads what \"pg_dump --format=custom\" of PostgreSQL 12 to %s writes.",
-                major_name(major_newest_accelerated()).text);
+            error_hint(&invocation->error,
+                       "pg_hoist reads the custom and directory formats of pg_dump 12 to %s.",
+                       major_name(major_newest_accelerated()).text);
     }
     reader_free(&reader);
     return status;

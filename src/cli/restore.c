@@ -1,78 +1,78 @@
 #include "cli/commands.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "archive/reader.h"
-#include "base/major.h"
+#include "base/file.h"
 #include "base/terminal.h"
 #include "cli/configure.h"
+#include "cli/restore_options.h"
+#include "report/report_file.h"
 #include "restore/hand_over.h"
-#include "restore/load.h"
+#include "restore/listing.h"
+#include "restore/stock.h"
 
-static int hand_over(Invocation *invocation, const Input *input, const char *reason)
+typedef struct Restore {
+    Invocation *invocation;
+    RestoreOptions options;
+    Input input;
+    ArchiveReader reader;
+    Target target;
+    IndexVec listed;
+} Restore;
+
+static const char *find_stock(Restore *restore)
 {
-    const Options *options = &invocation->options;
-
-    hand_over_to_stock(input, &options->passed,
-                       options->values[OPTION_JOBS] != NULL && options->operands.count <= 1, reason,
-                       &invocation->error);
-    return EXIT_FAILURE;
+    return stock_find_pg_restore(&restore->invocation->arena, restore->input.dump_major,
+                                 restore->options.feature, &restore->invocation->error);
 }
 
-/* Returns why the options are for pg_restore to act on, or to complain of; or NULL. */
-static const char *read_options(Invocation *invocation, LoadSpec *spec)
+static int hand_over(Restore *restore, const char *reason)
 {
-    static const char *const sections[] = {[SECTION_PRE_DATA] = "pre-data",
-                                           [SECTION_DATA] = "data",
-                                           [SECTION_POST_DATA] = "post-data"};
+    Invocation *invocation = restore->invocation;
     const Options *options = &invocation->options;
-    const char *const *values = options->values;
-    Selection *selection = &spec->selection;
-    const char *format = values[OPTION_FORMAT];
-    uint64_t jobs = 1;
+    HandOver spec = {.program = find_stock(restore),
+                     .input = &restore->input,
+                     .passed = &options->passed,
+                     .has_jobs =
+                         options->values[OPTION_JOBS] != NULL && options->operands.count <= 1,
+                     .reason = reason,
+                     .database = restore->target.database ? restore->target.database : "",
+                     .settings = &invocation->settings};
 
-    *selection = (Selection){.create = values[OPTION_CREATE],
-                             .clean = values[OPTION_CLEAN],
-                             .if_exists = values[OPTION_IF_EXISTS],
-                             .schema_only = values[OPTION_SCHEMA_ONLY],
-                             .data_only = values[OPTION_DATA_ONLY],
-                             .no_owner = values[OPTION_NO_OWNER],
-                             .no_privileges = values[OPTION_NO_PRIVILEGES],
-                             .no_comments = values[OPTION_NO_COMMENTS],
-                             .no_tablespaces = values[OPTION_NO_TABLESPACES]};
-    spec->role = values[OPTION_ROLE];
-    spec->exit_on_error = values[OPTION_EXIT_ON_ERROR];
-    spec->verbose = values[OPTION_VERBOSE];
-    if (error_is_set(&options->problem))
-        return arena_format(&invocation->arena, "of its options: %s",
-                            options->problem.message.data);
-    vec_each (name, &options->sections) {
-        unsigned section = SECTION_PRE_DATA;
+    return spec.program ? hand_over_to_stock(&spec, &invocation->error) : EXIT_FAILURE;
+}
 
-        while (section <= SECTION_POST_DATA && !text_is(*name, sections[section]))
-            section++;
-        if (section > SECTION_POST_DATA)
-            return "a section is unknown";
-        selection->sections |= 1U << section;
-    }
-    if (values[OPTION_DBNAME] == NULL)
-        return "no database is given";
-    if (format != NULL && format[0] != 'c' && format[0] != 'C')
-        return "the format is not the custom one";
-    if (options->operands.count > 1 ||
-        (selection->data_only && (selection->schema_only || selection->clean)) ||
-        (selection->if_exists && !selection->clean) ||
-        (values[OPTION_JOBS] &&
-         (!span_to_uint(span_of(values[OPTION_JOBS]), INT32_MAX, &jobs) || jobs == 0)))
-        return "its options do not fit together";
+/* Returns why the server is for pg_restore, as a clause; or NULL. */
+static const char *refuse_target(const LoadSpec *spec)
+{
+    if (!major_is_accelerated(spec->target->major))
+        return "the server's version is not one that is accelerated";
+
+    /* There pg_restore loads a table even if it may not disable its triggers, and drops the role.
+     */
+    if (spec->disable_triggers && (!spec->target->is_superuser || spec->role != NULL))
+        return "option \"--disable-triggers\" is not accelerated with a role, or for a user who is no superuser";
     return NULL;
 }
 
-static int restore_archive(Invocation *invocation, Input *input, LoadSpec spec)
+static bool list_entries(Restore *restore)
 {
-    const char *const *values = invocation->options.values;
-    const char *refusal = load_refusal(spec.archive);
+    if (!restore->options.needs_listing)
+        return true;
+
+    const char *program = find_stock(restore);
+    restore->options.spec.selection.listed = &restore->listed;
+    return program != NULL && listing_run(program, &restore->options.selecting, &restore->input,
+                                          &restore->listed, &restore->invocation->error);
+}
+
+static int restore_archive(Restore *restore)
+{
+    const char *const *values = restore->invocation->options.values;
+    LoadSpec *spec = &restore->options.spec;
+    const char *refusal = load_refusal(spec->archive);
     Endpoint endpoint = {.host = values[OPTION_HOST],
                          .port = values[OPTION_PORT],
                          .user = values[OPTION_USERNAME],
@@ -80,69 +80,100 @@ static int restore_archive(Invocation *invocation, Input *input, LoadSpec spec)
     Prompt prompt = values[OPTION_PROMPT] == NULL                ? PROMPT_IF_NEEDED
                     : text_is(values[OPTION_PROMPT], "password") ? PROMPT_ALWAYS
                                                                  : PROMPT_NEVER;
-    Target target;
-    int status = EXIT_FAILURE;
 
+    if (!text_is_empty(values[OPTION_FORMAT]) &&
+        tolower((unsigned char)values[OPTION_FORMAT][0]) != (spec->archive->directory ? 'd' : 'c'))
+        refusal = "the archive is not in the format that is given";
     if (refusal != NULL)
-        return hand_over(invocation, input, refusal);
-    if (!target_open(&target, endpoint, prompt, spec.role, spec.archive, &invocation->error)) {
-        status = EXIT_FAILURE;
-    } else if (!major_is_accelerated(target.major)) {
-        status =
-            hand_over(invocation, input, "the server's version is not one that is accelerated");
-    } else {
-        buf_free(&input->consumed);
-        spec.target = &target;
-        spec.input = input->fd;
-        spec.seekable = input->seekable;
-        status = load_run(&spec);
-    }
-    target_free(&target);
-    return status;
+        return hand_over(restore, refusal);
+    if (!target_open(&restore->target, endpoint, prompt, spec->role, spec->archive,
+                     &restore->invocation->error))
+        return EXIT_FAILURE;
+    spec->target = &restore->target;
+    if ((refusal = refuse_target(spec)) != NULL)
+        return hand_over(restore, refusal);
+    if (!list_entries(restore))
+        return EXIT_FAILURE;
+    buf_free(&restore->input.consumed);
+    spec->input = restore->input.fd;
+    spec->seekable = restore->input.seekable;
+    return load_run(spec);
 }
 
-int command_restore(Invocation *invocation)
+static bool read_settings(Invocation *invocation, LoadSpec *spec)
 {
-    const Options *options = &invocation->options;
-    Input input = {.path = options->operands.count > 0 ? options->operands.items[0] : NULL};
-    ArchiveReader reader = {0};
-    LoadSpec spec = {0};
     Settings *settings = &invocation->settings;
-    int status = EXIT_FAILURE;
-
-    const char *refusal = read_options(invocation, &spec);
-    if (refusal != NULL)
-        return hand_over(invocation, &input, refusal);
-    if (!configure(settings, options, &invocation->arena, &invocation->error))
-        return EXIT_FAILURE;
+    const char *report = settings->report;
+    unsigned sections = spec->selection.sections;
+    bool ok = configure(settings, &invocation->options, &invocation->arena, &invocation->error);
 
     /* Tables that exist may have foreign keys, which pg_restore satisfies by its order alone. */
-    bool adds_rows =
-        spec.selection.data_only ||
-        (spec.selection.sections != 0 && !(spec.selection.sections & 1U << SECTION_PRE_DATA));
-    if (adds_rows && options->values[OPTION_JOBS] == NULL)
+    if ((spec->no_schema || (sections != 0 && !(sections & 1U << SECTION_PRE_DATA))) &&
+        invocation->options.values[OPTION_JOBS] == NULL)
         settings->jobs = 1;
 
     /* pg_restore is silent, and scripts may take any output for trouble. */
     if (settings->progress == PROGRESS_AUTO && !terminal_is_capable(STDERR_FILENO))
         settings->progress = PROGRESS_OFF;
-    settings->report = NULL;
-    spec.settings = settings;
 
-    ReadStatus result = input_read_contents(&input, &reader);
-    if (result == READ_UNSUPPORTED) {
-        status = hand_over(
-            invocation, &input,
-            arena_format(&invocation->arena, "of its archive: %s", reader.error.message.data));
-    } else if (result == READ_DAMAGED) {
+    /* The file that a setting names is an upgrade's report, which must not be overwritten. */
+    settings->report = report;
+    spec->settings = settings;
+    return ok;
+}
+
+static int run(Restore *restore)
+{
+    Invocation *invocation = restore->invocation;
+    RestoreOptions *options = &restore->options;
+    ArchiveReader *reader = &restore->reader;
+
+    if (options->wrong)
+        return hand_over(restore, options->refusal);
+    if (options->refusal == NULL && !read_settings(invocation, &options->spec))
+        return EXIT_FAILURE;
+
+    /* Even a hand-over needs to know the archive's version. */
+    ReadStatus result = input_read_contents(&restore->input, reader);
+    if (options->refusal != NULL)
+        return hand_over(restore, options->refusal);
+    if (result == READ_UNSUPPORTED)
+        return hand_over(restore, arena_format(&invocation->arena, "of its archive: %s",
+                                               reader->error.message.data));
+    if (result == READ_DAMAGED) {
         error_set(&invocation->error, "could not read archive \"%s\": %s",
-                  input.path ? input.path : "(standard input)", reader.error.message.data);
-    } else {
-        spec.archive = reader.archive;
-        spec.first_data = buf_span(&reader.pending);
-        status = restore_archive(invocation, &input, spec);
+                  restore->input.path ? restore->input.path : "(standard input)",
+                  reader->error.message.data);
+        return EXIT_FAILURE;
     }
-    buf_free(&input.consumed);
-    reader_free(&reader);
+    options->spec.archive = reader->archive;
+    options->spec.first_data = buf_span(&reader->pending);
+    return restore_archive(restore);
+}
+
+int command_restore(Invocation *invocation)
+{
+    const Options *options = &invocation->options;
+    const char *report = options->values[OPTION_REPORT];
+    Restore restore = {.invocation = invocation,
+                       .input.path =
+                           options->operands.count > 0 ? options->operands.items[0] : NULL};
+
+    invocation->settings.report =
+        text_is_empty(report) ? NULL : path_absolute(&invocation->arena, report);
+    restore_options_read(&restore.options, options, &invocation->arena);
+
+    /* No earlier "ok" may outlast a wait for the archive or for a password. */
+    int status = EXIT_FAILURE;
+    if (report_mark_unfinished(&invocation->settings, &invocation->error)) {
+        status = run(&restore);
+        if (error_is_set(&invocation->error))
+            report_refusal(&invocation->settings, &invocation->error);
+    }
+    args_free(&restore.options.selecting);
+    buf_free(&restore.input.consumed);
+    reader_free(&restore.reader);
+    target_free(&restore.target);
+    free(restore.listed.items);
     return status;
 }

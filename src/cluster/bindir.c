@@ -233,9 +233,23 @@ const char *bindir_search_path(Arena *arena)
     return NULL;
 }
 
+void bindir_list_path(Arena *arena, Args *directories)
+{
+    Span rest = search_path();
+    const char *directory;
+
+    while ((directory = next_in_path(arena, &rest)) != NULL)
+        args_add(directories, directory);
+}
+
 const char *bindir_version(Arena *arena, const char *directory)
 {
-    char *arguments[] = {path_join(arena, directory, "pg_ctl"), "--version", NULL};
+    return bindir_program_version(arena, path_join(arena, directory, "pg_ctl"));
+}
+
+const char *bindir_program_version(Arena *arena, const char *program)
+{
+    char *arguments[] = {(char *)program, "--version", NULL};
     Error error = {0};
     Buf output = {0};
     const char *found = process_capture(arguments, NULL, &output, &error)

@@ -18,7 +18,7 @@ bool blocks_holds_objects(const ArchiveEntry *entry)
 }
 
 /* From 17 on a block depends on the list of its objects; before, one block holds them all. */
-static size_t count_objects(const Archive *archive, const ArchiveEntry *block)
+size_t blocks_count_objects(const Archive *archive, const ArchiveEntry *block)
 {
     size_t count = plan_listed_objects(plan_subject(archive, block));
 
@@ -39,8 +39,9 @@ void blocks_init(Blocks *blocks, Archive *archive, int fd, size_t jobs)
                        .current = ARCHIVE_NO_ENTRY,
                        .framing = framing_start(archive->int_size, archive->toc_size, false)};
     vec_each (entry, &archive->entries) {
-        size_t count =
-            entry->has_data && blocks_holds_objects(entry) ? count_objects(archive, entry) : 0;
+        size_t count = entry->has_data && blocks_holds_objects(entry)
+                           ? blocks_count_objects(archive, entry)
+                           : 0;
         size_t each = MIN_OF(count / (jobs * PIECES_PER_JOB) + 1, MOST_OBJECTS_PER_PIECE);
         ArchiveEntry piece = *entry;
 
@@ -52,7 +53,8 @@ void blocks_init(Blocks *blocks, Archive *archive, int fd, size_t jobs)
                                          .next_piece = last ? 0 : (uint32_t)entries.count}));
 
             piece.id = next_id++;
-            piece.data_offset = 0;
+            if (archive->directory == NULL)
+                piece.data_offset = 0;
         }
     }
     free(archive->entries.items);
@@ -61,17 +63,14 @@ void blocks_init(Blocks *blocks, Archive *archive, int fd, size_t jobs)
     archive->entries.capacity = entries.capacity;
     archive_index(archive);
     blocks->extents = extents.items;
-}
-
-void blocks_count_wanted(Blocks *blocks)
-{
-    vec_each (entry, &blocks->archive->entries)
+    vec_each (entry, &archive->entries)
         blocks->missing += entry->has_data;
 }
 
 void blocks_free(Blocks *blocks)
 {
     free(blocks->extents);
+    free(blocks->object_files.items);
 }
 
 static void extend(Blocks *blocks, uint64_t end, bool complete)

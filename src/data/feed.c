@@ -109,6 +109,9 @@ static Supplied turn_parcel(Feed *feed, Error *error)
         feed->next = used;
         feed->next_is_full = false;
         feed->portions_given = 0;
+        vec_each (loss, &feed->current.losses)
+            vec_push(&feed->feeds->losses, *loss);
+        feed->current.losses.count = 0;
     }
     work_ahead(feed);
     return SUPPLY_MORE;
@@ -169,6 +172,12 @@ static Supplied supply_rows(Supply *supply, Span *bytes, Error *error)
         *bytes = (Span){buf_text(&feed->current.bytes) + portion->start, portion->length};
         feed->ends_entry = portion->ends_entry;
         count_rows(feed, *bytes);
+
+        /* Nothing else shows that an uncompressed file is cut short. */
+        if (feed->ends_entry && feed->line != LINE_PAST_END && feed->unpacker.directory != NULL) {
+            error_set(error, "its file is cut short: the last line is not \"\\.\"");
+            return SUPPLY_FAILED;
+        }
     }
     return result;
 }
@@ -232,8 +241,17 @@ static void write_portion(Feed *feed, Buf *sql, Span *parameter)
 static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error *error)
 {
     Feed *feed = container_of(supply, Feed, supply);
-    Supplied result = turn_parcel(feed, error);
+    IndexVec *spoiled = &feed->current.spoiled;
 
+    if (spoiled->count > 0) {
+        buf_format(sql,
+                   "SELECT pg_catalog.lo_truncate(fd, 0), pg_catalog.lo_close(fd)"
+                   " FROM pg_catalog.lo_open('%" PRIu32 "', %d) fd",
+                   spoiled->items[--spoiled->count], INV_WRITE);
+        return SUPPLY_MORE;
+    }
+
+    Supplied result = turn_parcel(feed, error);
     if (result == SUPPLY_END && !feed->committed) {
         feed->committed = true;
         buf_add_text(sql, "COMMIT");

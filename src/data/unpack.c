@@ -16,7 +16,9 @@ void unpacker_init(Unpacker *unpacker, const Blocks *blocks)
     *unpacker = (Unpacker){.fd = blocks->fd,
                            .int_size = blocks->archive->int_size,
                            .decompressor = decompressor_create(blocks->archive->compression),
-                           .compressed = span_of("")};
+                           .compressed = span_of(""),
+                           .directory = blocks->archive->directory,
+                           .object_files = blocks->object_files.items};
 }
 
 void unpacker_add(Unpacker *unpacker, const Blocks *blocks, uint32_t position)
@@ -24,6 +26,7 @@ void unpacker_add(Unpacker *unpacker, const Blocks *blocks, uint32_t position)
     const ArchiveEntry *entry = &blocks->archive->entries.items[position];
 
     vec_push(&unpacker->items, ((UnpackItem){position, entry->id, blocks_holds_objects(entry),
+                                             unpacker->directory ? entry->data_file : NULL,
                                              blocks->extents[position]}));
 }
 
@@ -31,6 +34,7 @@ void unpacker_free(Unpacker *unpacker)
 {
     free(unpacker->items.items);
     decompressor_free(unpacker->decompressor);
+    member_free(&unpacker->member);
     buf_free(&unpacker->window);
     error_clear(&unpacker->error);
 }
@@ -39,6 +43,10 @@ void parcel_free(Parcel *parcel)
 {
     buf_free(&parcel->bytes);
     free(parcel->portions.items);
+    vec_each (loss, &parcel->losses)
+        error_clear(loss);
+    free(parcel->losses.items);
+    free(parcel->spoiled.items);
 }
 
 bool unpacker_can_go_on(const Unpacker *unpacker)
@@ -64,7 +72,8 @@ static Portion *open_portion(const Unpacker *unpacker, Parcel *parcel)
     const Portion *last =
         parcel->portions.count ? &parcel->portions.items[parcel->portions.count - 1] : NULL;
 
-    if (last == NULL || last->ends_entry || last->oid != unpacker->oid)
+    if (last == NULL || last->ends_entry || last->oid != unpacker->oid ||
+        last->position + last->length != unpacker->position)
         vec_push(&parcel->portions,
                  ((Portion){parcel->bytes.length, 0, unpacker->oid, unpacker->position, false}));
     return &parcel->portions.items[parcel->portions.count - 1];
@@ -152,15 +161,80 @@ static void take_frame(Unpacker *unpacker, const UnpackItem *item, Parcel *parce
     }
 }
 
+static bool open_file(Unpacker *unpacker, const UnpackItem *item, Error *error)
+{
+    Member *member = &unpacker->member;
+    const ObjectFile *object =
+        item->holds_objects
+            ? &unpacker->object_files[item->extent.first_file + unpacker->files_begun]
+            : NULL;
+
+    unpacker->files_begun++;
+    unpacker->oid = object ? object->oid : 0;
+    unpacker->position = 0;
+    if (!member_open(member, unpacker->directory, object ? object->name : item->file, error))
+        return false;
+
+    /* COPY would refuse a table's nonsense, but a large object takes any bytes. */
+    return object == NULL || !member->misnamed ||
+           error_set(error, "could not read file \"%s\": it is not in gzip format",
+                     member->path.data);
+}
+
+/* One large object must not cost the others of its piece.  It is left empty. */
+static void lose_object(Unpacker *unpacker, Parcel *parcel, Error *error)
+{
+    Portion *portion = open_portion(unpacker, parcel);
+    char *prefix = mem_format("large object %" PRIu32 " is left empty: ", unpacker->oid);
+
+    if (portion->position > 0)
+        vec_push(&parcel->spoiled, unpacker->oid);
+    portion->length = 0;
+    buf_truncate(&parcel->bytes, portion->start);
+    error_prefix(error, prefix);
+    vec_push(&parcel->losses, *error);
+    free(prefix);
+}
+
+static void take_from_directory(Unpacker *unpacker, const UnpackItem *item, Parcel *parcel)
+{
+    Member *member = &unpacker->member;
+    Error error = {0};
+
+    if (member->is_open) {
+        Portion *portion = open_portion(unpacker, parcel);
+        size_t before = parcel->bytes.length;
+
+        (void)!member_read(member, &parcel->bytes, STEP_BYTES, &error);
+        portion->length += parcel->bytes.length - before;
+        unpacker->position += parcel->bytes.length - before;
+    } else if (unpacker->files_begun < (item->holds_objects ? item->extent.objects : 1)) {
+        (void)!open_file(unpacker, item, &error);
+    } else {
+        unpacker->files_begun = 0;
+        end_item(unpacker, parcel);
+    }
+    if (!error_is_set(&error))
+        return;
+    member_free(member);
+    if (item->holds_objects)
+        lose_object(unpacker, parcel, &error);
+    else
+        unpacker->error = error;
+}
+
 void unpacker_fill(Unpacker *unpacker, Parcel *parcel)
 {
     buf_truncate(&parcel->bytes, 0);
     parcel->portions.count = 0;
+    parcel->spoiled.count = 0;
     while (unpacker_can_go_on(unpacker) && parcel->bytes.length < PARCEL_BYTES &&
            parcel->portions.count < PARCEL_PORTIONS) {
         const UnpackItem *item = &unpacker->items.items[unpacker->done];
 
-        if (!unpacker->begun) {
+        if (unpacker->directory != NULL) {
+            take_from_directory(unpacker, item, parcel);
+        } else if (!unpacker->begun) {
             unpacker->framing =
                 framing_start(unpacker->int_size, item->extent.start, item->holds_objects);
             unpacker->oid = 0;

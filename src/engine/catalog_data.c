@@ -22,7 +22,6 @@ bool catalog_data_open(CatalogData **data, Archive *archive, const char *path, u
     *data = mem_alloc(1, sizeof(**data));
     (*data)->feeds = (Feeds){.loop = loop, .pool = pool, .blocks = &(*data)->blocks};
     blocks_init(&(*data)->blocks, archive, fd, 1);
-    blocks_count_wanted(&(*data)->blocks);
     return blocks_find_in_file(&(*data)->blocks, error);
 }
 

@@ -165,6 +165,12 @@ Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
     uv_stdio_container_t stdio[] = {{.flags = UV_IGNORE},
                                     {.flags = UV_INHERIT_FD, .data.fd = ends[0][1]},
                                     {.flags = UV_INHERIT_FD, .data.fd = ends[streams - 1][1]}};
+    if (spec->shares_stdio) {
+        stdio[STDIN_FILENO] =
+            (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = STDIN_FILENO};
+        stdio[STDERR_FILENO].data.fd = STDERR_FILENO;
+    }
+
     uv_process_options_t options = {
         .exit_cb = on_process_exit,
         .file = spec->arguments[0],
@@ -300,7 +306,8 @@ bool process_run(char *const *arguments, CaptureOptions options, Buf *output, Er
     options.name = options.name ? options.name : path_name(arguments[0]);
     return run_capture(&(Capture){.spec = {.arguments = arguments,
                                            .environment = options.environment,
-                                           .own_session = options.own_session},
+                                           .own_session = options.own_session,
+                                           .shares_stdio = options.shares_stdio},
                                   .options = options,
                                   .output = output,
                                   .error = error,

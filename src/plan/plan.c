@@ -339,6 +339,8 @@ static Step make_step(Builder *builder, const ArchiveEntry *entry, const Kind *k
     /* Deferred triggers fire at the commit, and a replay would run the code a second time. */
     bool runs_code = effect_of(builder, entry) == EFFECT_ORDERED;
 
+    if (builder->data != NULL && !entry->has_data && entry->defn[0] == '\0')
+        return (Step){.entry = entry, .kind = kind}; /* it is not selected */
     if (entry->tablespace != NULL)
         builder->tablespace = entry->tablespace;
     if (entry->tableam != NULL && entry->relkind != 'p')
@@ -468,7 +470,8 @@ static Plan *build(const Archive *archive, Major major, const PlanData *data, bo
         .object_claims = mem_alloc(entries, sizeof(Claim)),
         .home = mem_alloc(entries, sizeof(void *)),
         .opaque = opaque_find(&plan->relations),
-        .effects = data ? effects_find(&plan->relations, data->existing) : NULL,
+        .effects =
+            data ? effects_find(&plan->relations, data->reordered ? NULL : data->existing) : NULL,
         .relation_claims = mem_alloc(relations, sizeof(Claim)),
         .family_claims = mem_alloc(relations, sizeof(Claim)),
         .evaluates_opaque = mem_alloc(relations, sizeof(bool)),
@@ -519,7 +522,7 @@ Plan *plan_build_serial(const Archive *archive, Major major)
 
 Plan *plan_build_ordinary(const Archive *archive, Major major, const PlanData *data)
 {
-    return build(archive, major, data, false);
+    return build(archive, major, data, data->reordered);
 }
 
 void plan_free(Plan *plan)

@@ -8,6 +8,16 @@
 
 #define MARK_PREFIX "pg_hoist "
 
+#define LIGHTEST_MARKED 60
+
+/* Marking every entry would slow the restore, so light ones count with the one before them. */
+bool render_is_marked(const Step *step)
+{
+    return step->kind->lane != LANE_LARGE_OBJECT &&
+           (step->serial || (step->kind->flags & KIND_EVALUATES) ||
+            step->weight >= LIGHTEST_MARKED);
+}
+
 void render_mark(uint32_t step, Buf *out)
 {
     buf_format(out,

@@ -193,6 +193,15 @@ bool report_write(Report *report, const Error *failure, Error *error)
                                           json_of_report(report, failure), error);
 }
 
+void report_write_or_warn(Report *report, const Error *failure)
+{
+    Error trouble = {0};
+
+    if (!report_write(report, failure, &trouble))
+        log_error(&trouble, "warning");
+    error_clear(&trouble);
+}
+
 bool report_write_json(const char *path, json_t *object, Error *error)
 {
     json_t *root = json_pack("{si}", "format", REPORT_FORMAT);
@@ -238,6 +247,22 @@ bool report_take_rehearsal(Report *report, const char *path, RehearsalSummary *s
     bool ok = text_is(text_of(root, "status"), "ok") ||
               error_set(error, "%s", message ? message : "it has left no report");
     json_decref(root);
+    return ok;
+}
+
+bool report_mark_unfinished(const Settings *settings, Error *error)
+{
+    struct stat status;
+    Report report;
+
+    /* The reader of a pipe would take its closing for the end of the report. */
+    if (settings->report == NULL ||
+        (stat(settings->report, &status) == 0 && !S_ISREG(status.st_mode)))
+        return true;
+    report_init(&report, settings);
+
+    bool ok = open_report_file(&report, error);
+    report_free(&report);
     return ok;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/quote.h"
 #include "plan/render.h"
 
 /*
@@ -37,17 +38,20 @@ static void find_tables(Composer *composer, const ArchiveEntry *entry, Relation 
     script_free(&script);
 }
 
-void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wal, bool may_ask)
+void composer_init(Composer *composer, Plan *plan, Feeds *feeds, ComposerOptions options)
 {
     Relations *relations = &plan->relations;
     bool *routed = mem_alloc(relations->all.count, sizeof(bool));
     Relation *own;
     Relation *target;
 
-    *composer = (Composer){.plan = plan,
-                           .feeds = feeds,
-                           .lightest_emptied = minimal_wal ? LIGHTEST_UNLOGGED : LIGHTEST_FROZEN,
-                           .may_empty = mem_alloc(relations->all.count, sizeof(bool))};
+    *composer =
+        (Composer){.plan = plan,
+                   .feeds = feeds,
+                   .options = options,
+                   .failed = mem_alloc(relations->all.count, sizeof(bool)),
+                   .lightest_emptied = options.minimal_wal ? LIGHTEST_UNLOGGED : LIGHTEST_FROZEN,
+                   .may_empty = mem_alloc(relations->all.count, sizeof(bool))};
     vec_each (entry, &plan->archive->entries) {
         if (entry->has_data && entry->copy != NULL) {
             find_tables(composer, entry, &own, &target);
@@ -60,8 +64,8 @@ void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wa
     vec_each (relation, &relations->all) {
         bool *flag = &composer->may_empty[relations_index(relations, relation)];
 
-        *flag =
-            may_ask && text_is(relation->entry->desc, "TABLE") && relation->entry->defn[0] != '\0';
+        *flag = options.may_ask && text_is(relation->entry->desc, "TABLE") &&
+                relation->entry->defn[0] != '\0';
         for (const Relation *above = relation; above != NULL; above = above->parent)
             *flag &= !routed[relations_index(relations, above)];
     }
@@ -70,6 +74,7 @@ void composer_init(Composer *composer, Plan *plan, Feeds *feeds, bool minimal_wa
 
 void composer_free(Composer *composer)
 {
+    free(composer->failed);
     free(composer->may_empty);
     args_free(&composer->parts);
 }
@@ -81,7 +86,17 @@ void composer_note_failure(Composer *composer, const ArchiveEntry *entry)
     if (composer->trying_method)
         composer->has_method = false;
     if (relation != NULL)
-        composer->may_empty[relations_index(&composer->plan->relations, relation)] = false;
+        composer->failed[relations_index(&composer->plan->relations, relation)] = true;
+}
+
+static bool has_failed_table(const Composer *composer, const ArchiveEntry *entry)
+{
+    const Relations *relations = &composer->plan->relations;
+    const ArchiveEntry *table = plan_subject(composer->plan->archive, entry);
+    const Relation *own = table ? relations_of_entry(relations, table) : NULL;
+
+    return own != NULL && text_is(table->desc, "TABLE") &&
+           composer->failed[relations_index(relations, own)];
 }
 
 static bool is_emptied(Composer *composer, const ArchiveEntry *entry)
@@ -96,8 +111,38 @@ static bool is_emptied(Composer *composer, const ArchiveEntry *entry)
                                 composer->lightest_emptied)
         return false;
     find_tables(composer, entry, &own, &target);
-    return own != NULL && own == target &&
+    return own != NULL && own == target && !has_failed_table(composer, entry) &&
            composer->may_empty[relations_index(&composer->plan->relations, own)];
+}
+
+static void switch_triggers(const Composer *composer, const ArchiveEntry *entry, const char *verb,
+                            Buf *sql)
+{
+    if (!composer->options.disable_triggers)
+        return;
+    buf_add_text(sql, "ALTER TABLE ");
+    quote_qualified(sql, entry->schema, entry->tag);
+    buf_format(sql, " %s TRIGGER ALL;\n", verb);
+}
+
+/* Returns the buffer in which the batch's SQL goes on. */
+static Buf *add_copy(Composer *composer, const ArchiveEntry *entry, Freezes *freezes, Buf *sql)
+{
+    switch_triggers(composer, entry, "DISABLE", sql);
+    if (is_emptied(composer, entry))
+        sql = freezes_add(freezes, entry, sql);
+    else
+        buf_add_text(sql, entry->copy);
+    switch_triggers(composer, entry, "ENABLE", sql);
+    return sql;
+}
+
+static void add_mark(const Composer *composer, uint32_t step, Buf *sql)
+{
+    if (!composer->options.marks)
+        return;
+    render_mark(step, sql);
+    buf_add_text(sql, ";\n");
 }
 
 void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, size_t count)
@@ -115,15 +160,19 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
         const Step *step = &plan->graph.steps.items[steps[i]];
         const ArchiveEntry *entry = step->entry;
 
-        if (entry != NULL && entry->has_data) {
+        if (entry == NULL || (entry->has_data ? composer->options.skip_failed_tables &&
+                                                    has_failed_table(composer, entry)
+                                              : entry->defn[0] == '\0'))
+            continue;
+        if (render_is_marked(step) || entry->has_data)
+            add_mark(composer, steps[i], sql);
+        if (entry->has_data) {
             vec_push(&loads, position_of(composer, entry));
             flags = (step->alone ? FEED_ONCE : 0U) | (step->runs_code ? FEED_MAY_SKIP : 0U);
             objects = blocks_holds_objects(entry);
-            if (!objects && is_emptied(composer, entry))
-                sql = freezes_add(&freezes, entry, sql);
-            else if (!objects)
-                buf_add_text(sql, entry->copy);
-        } else if (entry != NULL && entry->defn[0] != '\0') {
+            if (!objects)
+                sql = add_copy(composer, entry, &freezes, sql);
+        } else {
             render_settings(step, previous, sql);
             render_definition(plan->archive, entry, sql);
             render_owner(entry, sql);
@@ -133,8 +182,10 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     }
 
     /* Large objects are filled by further queries, which end with the commit. */
-    if (!objects)
+    if (!objects) {
+        add_mark(composer, STEP_NONE, sql);
         buf_add_text(sql, ";COMMIT");
+    }
     if (loads.count > 0)
         feed_attach(composer->feeds, job, &loads, freezes, flags);
     free(loads.items);

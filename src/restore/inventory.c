@@ -12,11 +12,13 @@
 
 /* Every relation that can be loaded has a row type of its name.  Foreign keys are triggers. */
 /* clang-format off */
-const char inventory_sql[] =
+void inventory_render(bool triggers_disabled, Buf *out)
+{
+    buf_format(out,
     "SET LOCAL jit = off;"
     "COPY (SELECT FROM pg_event_trigger WHERE evtenabled <> 'D' AND evtevent = 'ddl_command_end') TO STDOUT;"
     "COPY (SELECT n.nspname, t.typname,"
-    " CASE WHEN c.relkind = 'r' AND NOT c.relhastriggers AND c.relchecks = '0'"
+    " CASE WHEN c.relkind = 'r' %s AND c.relchecks = '0'"
     " AND NOT (c.relispartition AND EXISTS (SELECT FROM pg_partitioned_table p"
     "  WHERE p.partexprs IS NOT NULL OR " HAS_OWN_CLASS("p.partrelid") "))"
     " AND NOT EXISTS (SELECT FROM pg_index i WHERE i.indrelid = c.oid"
@@ -28,7 +30,9 @@ const char inventory_sql[] =
     "  WHERE a.attrelid = c.oid AND a.attnum > '0' AND NOT a.attisdropped) END"
     " FROM pg_type t JOIN pg_namespace n ON n.oid = t.typnamespace"
     " LEFT JOIN pg_class c ON c.oid = t.typrelid"
-    " WHERE t.oid >= " SQL_FIRST_USER_OID " AND t.typtype <> 'b' AND t.typtype <> 'e') TO STDOUT";
+    " WHERE t.oid >= " SQL_FIRST_USER_OID " AND t.typtype <> 'b' AND t.typtype <> 'e') TO STDOUT",
+    triggers_disabled ? "" : "AND NOT c.relhastriggers");
+}
 /* clang-format on */
 
 /* Undoes the escapes that COPY writes. */

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/quote.h"
+#include "data/directory.h"
 #include "engine/create_database.h"
 #include "io/monitor.h"
 #include "plan/render.h"
@@ -19,6 +20,8 @@
 
 /* Other sessions keep this share, in percent, of the locks that were free. */
 #define SPARE_LOCKS 25
+
+#define MOST_REPORTED_FAILURES 100
 
 /*
  * A query before the plan: the drops of --clean, what --create needs, and then the questions.  A
@@ -43,6 +46,9 @@ typedef struct Load {
     Arena arena;
     size_t errors;
     bool stopped;
+    Error failure; /* why it stopped */
+    bool reordered;
+    ComposerOptions composing;
 
     Blocks blocks;
     Spool spool;
@@ -58,7 +64,6 @@ typedef struct Load {
     Buf setup;
     Inventory inventory;
     bool has_inventory;
-    bool may_ask; /* whether a table may be truncated */
 } Load;
 
 static void stop(Load *load, const Error *error)
@@ -66,7 +71,8 @@ static void stop(Load *load, const Error *error)
     if (load->stopped)
         return;
     load->stopped = true;
-    log_error(error, "error");
+    error_copy(&load->failure, error);
+    report_fail(&load->report, load->database, error);
     pool_stop(load->pool);
     if (load->feeds.spool != NULL)
         spool_close(&load->spool);
@@ -77,17 +83,36 @@ static void note_error(Load *load, const Error *error)
     load->errors++;
     if (load->spec->exit_on_error)
         stop(load, error);
+    else if (load->errors <= MOST_REPORTED_FAILURES)
+        report_fail(&load->report, load->database, error);
     else
         log_error(error, "error");
 }
 
-static void on_refused(Replay *replay, const ArchiveEntry *entry, const Error *error)
+static void note_losses(Load *load)
+{
+    vec_each (loss, &load->feeds.losses) {
+        note_error(load, loss);
+        error_clear(loss);
+    }
+    load->feeds.losses.count = 0;
+}
+
+static void on_refused(Replay *replay, const ArchiveEntry *entry, const Error *cause)
 {
     Load *load = container_of(replay, Load, replay);
+    const char *directory = load->spec->archive->directory;
+    Error error = {0};
 
+    error_copy(&error, cause);
     if (entry != NULL)
         composer_note_failure(&load->composer, entry);
-    note_error(load, error);
+
+    /* The server may refuse a damaged file's rows before its checksum is reached. */
+    if (entry != NULL && entry->has_data && directory != NULL)
+        error_detail(&error, "Its data is in \"%s/%s\".", directory, entry->data_file);
+    note_error(load, &error);
+    error_clear(&error);
 }
 
 static void on_failed(Replay *replay, const Error *error)
@@ -100,6 +125,7 @@ static void on_completed(Replay *replay, const ArchiveEntry *entry)
     Load *load = container_of(replay, Load, replay);
     Buf object = {0};
 
+    note_losses(load);
     if (entry->has_data && load->feeds.spool != NULL)
         spool_release(&load->spool, (uint32_t)(entry - load->spec->archive->entries.items),
                       UINT64_MAX);
@@ -281,12 +307,12 @@ static void plan_questions(Load *load)
         refreshes |= entry->defn[0] != '\0' && text_is(entry->desc, "MATERIALIZED VIEW DATA");
     }
     if (tables || refreshes) {
-        buf_add_text(&sql, inventory_sql);
+        inventory_render(load->composing.disable_triggers, &sql);
         add_question(load, &sql, &load->has_inventory, on_inventory_row);
     }
     if (tables) {
         freezes_trial(&sql);
-        add_question(load, &sql, &load->may_ask, NULL);
+        add_question(load, &sql, &load->composing.may_ask, NULL);
     }
     if (objects) {
         feeds_trial(&sql);
@@ -302,10 +328,8 @@ static void drop_missing_tablespaces(Load *load)
 
     vec_each (entry, &load->spec->archive->entries) {
         if (text_is_empty(entry->tablespace) || entry->defn[0] == '\0' ||
-            map_get(&load->spec->target->tablespaces, span_of(entry->tablespace)) != 0) {
-            entry->tablespace = entry->defn[0] == '\0' ? NULL : entry->tablespace;
+            map_get(&load->spec->target->tablespaces, span_of(entry->tablespace)) != 0)
             continue;
-        }
 
         uint32_t *seen = map_slot(&reported, span_of(entry->tablespace));
         if (*seen == MAP_NONE) {
@@ -334,6 +358,7 @@ static void make_plan(Load *load, Major major)
                             &(PlanData){.sizes = sizes,
                                         .held = !spec->seekable,
                                         .in_order = spec->settings->jobs == 1,
+                                        .reordered = load->reordered,
                                         .existing = known ? &load->inventory.objects : NULL});
     load->step_of = mem_alloc(archive->entries.count, sizeof(uint32_t));
     vec_each (step, &load->plan->graph.steps)
@@ -383,6 +408,7 @@ static void run_preliminaries(Load *load)
                             .refused = on_refused,
                             .compose = compose,
                             .completed = on_completed};
+    load->replay.database->entries = spec->archive->entries.count;
     load->replay.database->restore.start = report_now(&load->report);
     session_for_restore(spec->archive, spec->target->major, &load->setup);
     render_role(spec, &load->setup);
@@ -396,12 +422,12 @@ static void replay_archive(Load *load)
 {
     const LoadSpec *spec = load->spec;
 
+    report_enter_phase(&load->report, "restore");
     make_plan(load, spec->target->major);
     replay_init(&load->replay, load->plan, (RenderOptions){0});
     render_role(spec, &load->replay.setup);
     pool_set_budget(load->pool, fit_to_server(load));
-    composer_init(&load->composer, load->plan, &load->feeds, spec->target->minimal_wal,
-                  load->may_ask);
+    composer_init(&load->composer, load->plan, &load->feeds, load->composing);
     pool_wake(load->pool);
     if (!spec->seekable) {
         load->spool = (Spool){.blocks = &load->blocks,
@@ -418,6 +444,8 @@ static void replay_archive(Load *load)
     if (!replay_is_finished(&load->replay))
         stop(load, &error);
     error_clear(&error);
+    if (!load->stopped)
+        load->replay.database->restore.end = report_now(&load->report);
     if (load->feeds.spool != NULL)
         spool_close(&load->spool);
 }
@@ -438,6 +466,30 @@ const char *load_refusal(const Archive *archive)
     return plan_refusal(archive);
 }
 
+static void find_data(Load *load)
+{
+    Error error = {0};
+
+    if (load->spec->archive->directory != NULL)
+        directory_find_data(&load->blocks, &load->feeds.losses);
+    else if (load->spec->seekable && !blocks_find_in_file(&load->blocks, &error))
+        on_bad_input(&load->spool, &error);
+    note_losses(load);
+    error_clear(&error);
+}
+
+static void conclude(Load *load)
+{
+    note_losses(load);
+    if (load->errors > 0 && !load->stopped) {
+        error_set(&load->failure, "errors ignored on restore: %zu", load->errors);
+        log_error(&load->failure, "warning");
+    }
+    report_enter_phase(&load->report, NULL);
+    load->report.peak_connections = pool_peak(load->pool);
+    report_write_or_warn(&load->report, error_is_set(&load->failure) ? &load->failure : NULL);
+}
+
 int load_run(const LoadSpec *spec)
 {
     Load load = {.spec = spec};
@@ -454,14 +506,19 @@ int load_run(const LoadSpec *spec)
     load.pool = pool_create(&load.loop, spec->settings->jobs, NULL);
     monitor_open(&load.monitor, &load.loop, load.pool, &load.report);
     load.feeds = (Feeds){.loop = &load.loop, .pool = load.pool, .blocks = &load.blocks};
+    report_enter_phase(&load.report, "preparation");
+    load.reordered = selection_apply(&spec->selection, spec->archive);
+    load.composing = (ComposerOptions){
+        .minimal_wal = spec->target->minimal_wal,
+        .marks = spec->settings->report != NULL,
+        .disable_triggers =
+            spec->disable_triggers && (spec->no_schema || !selection_has_schema(spec->archive)),
+        .skip_failed_tables = spec->skip_failed_tables};
     blocks_init(&load.blocks, spec->archive, fd, spec->settings->jobs);
-    selection_apply(&spec->selection, spec->archive);
-    blocks_count_wanted(&load.blocks);
     plan_preliminaries(&load);
     plan_questions(&load);
     drop_missing_tablespaces(&load);
-    if (spec->seekable && !blocks_find_in_file(&load.blocks, &error))
-        on_bad_input(&load.spool, &error);
+    find_data(&load);
     if (!load.stopped)
         run_preliminaries(&load);
     if (!load.stopped)
@@ -470,8 +527,7 @@ int load_run(const LoadSpec *spec)
     monitor_close(&load.monitor);
     uv_run(&load.loop, UV_RUN_DEFAULT);
     uv_loop_close(&load.loop);
-    if (load.errors > 0 && !load.stopped)
-        log_line("warning: errors ignored on restore: %zu", load.errors);
+    conclude(&load);
 
     pool_free(load.pool);
     report_free(&load.report);
@@ -486,7 +542,8 @@ int load_run(const LoadSpec *spec)
     buf_free(&load.setup);
     free(load.step_of);
     free(load.preliminaries.items);
+    free(load.feeds.losses.items);
     arena_free(&load.arena);
-    error_clear(&error);
+    error_clear(&load.failure);
     return load.stopped || load.errors > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -7,6 +7,15 @@
 #include "plan/kind.h"
 #include "plan/render.h"
 
+static bool is_data(const ArchiveEntry *entry)
+{
+    Lane lane = kind_of(entry)->lane;
+
+    return entry->has_data || lane == LANE_LARGE_OBJECT || text_is(entry->desc, "SEQUENCE SET") ||
+           (lane == LANE_REMARK && text_starts_with(entry->tag, "LARGE OBJECT"));
+}
+
+/* For the options that are simple enough to need no pg_restore. */
 static bool is_wanted(const Selection *selection, const ArchiveEntry *entry, unsigned section)
 {
     const Kind *kind = kind_of(entry);
@@ -21,14 +30,17 @@ static bool is_wanted(const Selection *selection, const ArchiveEntry *entry, uns
         return false;
     if (kind_is_statistics(entry))
         return !selection->schema_only && !selection->data_only;
-
-    bool is_data = entry->has_data || kind->lane == LANE_LARGE_OBJECT ||
-                   text_is(entry->desc, "SEQUENCE SET") ||
-                   (is_remark && text_starts_with(entry->tag, "LARGE OBJECT"));
-    return is_data ? !selection->schema_only : !selection->data_only;
+    return is_data(entry) ? !selection->schema_only : !selection->data_only;
 }
 
-void selection_apply(const Selection *selection, Archive *archive)
+static void leave_out(ArchiveEntry *entry)
+{
+    entry->defn = "";
+    entry->drop = entry->tablespace = entry->tableam = NULL;
+    entry->has_data = false;
+}
+
+static void apply_options(const Selection *selection, Archive *archive)
 {
     unsigned section = SECTION_PRE_DATA;
 
@@ -36,16 +48,66 @@ void selection_apply(const Selection *selection, Archive *archive)
         /* A comment or a grant belongs to the section of what precedes it. */
         if (entry->section != SECTION_NONE)
             section = entry->section;
-        if (!is_wanted(selection, entry, section)) {
-            entry->defn = "";
-            entry->drop = NULL;
-            entry->has_data = false;
+        if (!is_wanted(selection, entry, section))
+            leave_out(entry);
+    }
+}
+
+/* In another order, what is left out goes first, where it holds nothing back. */
+static bool apply_listing(const IndexVec *ids, Archive *archive)
+{
+    bool *listed = mem_alloc(archive->entries.count, sizeof(bool));
+    IndexVec wanted = {0};
+    IndexVec order = {0};
+    bool reordered = false;
+
+    vec_each (id, ids) {
+        uint32_t position = archive_find(archive, *id);
+
+        if (position == ARCHIVE_NO_ENTRY || listed[position])
+            continue;
+        reordered |= wanted.count > 0 && position < wanted.items[wanted.count - 1];
+        listed[position] = true;
+        vec_push(&wanted, position);
+    }
+    for (uint32_t position = 0; position < archive->entries.count; position++) {
+        if (!listed[position]) {
+            leave_out(&archive->entries.items[position]);
+            vec_push(&order, position);
         }
+    }
+    vec_each (position, &wanted)
+        vec_push(&order, *position);
+    if (reordered)
+        archive_reorder(archive, &order);
+    free(listed);
+    free(wanted.items);
+    free(order.items);
+    return reordered;
+}
+
+bool selection_apply(const Selection *selection, Archive *archive)
+{
+    vec_each (entry, &archive->entries) {
         if (selection->no_owner)
             entry->owner = NULL;
         if (selection->no_tablespaces)
             entry->tablespace = NULL;
+        if (selection->no_access_methods)
+            entry->tableam = NULL;
     }
+    if (selection->listed != NULL)
+        return apply_listing(selection->listed, archive);
+    apply_options(selection, archive);
+    return false;
+}
+
+bool selection_has_schema(const Archive *archive)
+{
+    vec_each (entry, &archive->entries)
+        if (entry->defn[0] != '\0' && !is_data(entry) && !kind_is_statistics(entry))
+            return true;
+    return false;
 }
 
 /* IF EXISTS goes after ALTER TABLE, and after the words that say what is dropped. */

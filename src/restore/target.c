@@ -109,6 +109,7 @@ static bool examine(Target *target, PGconn *pq, const char *role, const Archive 
     PQsetNoticeProcessor(pq, ignore_notice, NULL);
     target->database = arena_strdup(&target->arena, PQdb(pq));
     target->major = major_of_version(PQserverVersion(pq));
+    target->is_superuser = text_is(PQparameterStatus(pq, "is_superuser"), "on");
     if (!execute(pq, "SET statement_timeout = 0; SET search_path = ''"))
         return false;
     target->minimal_wal = text_is(ask(target, pq, "SHOW wal_level"), "minimal");

@@ -5,8 +5,6 @@
 #include "plan/render.h"
 #include "plan/session.h"
 
-#define LIGHTEST_MARKED 60
-
 static const Shortcut *const shortcuts[] = {
     &shortcut_large_objects, &shortcut_setters,      &shortcut_frozen, &shortcut_owner,
     &shortcut_sequence,      &shortcut_columns,      &shortcut_checks, &shortcut_attach,
@@ -98,14 +96,6 @@ static void flush(Renderer *renderer, Buf *out)
             shortcuts[i]->flush(renderer->states[i], out);
 }
 
-/* Marking every entry would slow the restore, so light ones count with the one before them. */
-static bool is_marked(const Step *step)
-{
-    return step->kind->lane != LANE_LARGE_OBJECT &&
-           (step->serial || (step->kind->flags & KIND_EVALUATES) ||
-            step->weight >= LIGHTEST_MARKED);
-}
-
 void renderer_render(Renderer *renderer, const uint32_t *steps, size_t count, Buf *out)
 {
     const Step *previous = NULL;
@@ -126,7 +116,7 @@ void renderer_render(Renderer *renderer, const uint32_t *steps, size_t count, Bu
         if (step->entry->defn[0] == '\0')
             continue;
         buf_truncate(&renderer->rewrite.mark, 0);
-        if (renderer->options.marks && is_marked(step))
+        if (renderer->options.marks && render_is_marked(step))
             render_mark(steps[i], &renderer->rewrite.mark);
         render_step(renderer, step, out);
     }
