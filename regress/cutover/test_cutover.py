@@ -78,13 +78,15 @@ def failing(option: str, command: str = "exit 3") -> Callable[[Rig], None]:
 
 
 def fail_after_stopping(rig: Rig) -> None:
-    rig.add("--stop-command", '"$PG_HOIST_OLD_BINDIR/pg_ctl" stop -D "$PG_HOIST_OLD_DATADIR"; false')
+    rig.add("--stop-command",
+            '"$PG_HOIST_OLD_BINDIR/pg_ctl" stop -D "$PG_HOIST_OLD_DATADIR"; false')
 
 
 def restart_old_meanwhile(rig: Rig) -> None:
     rig.add("--no-pipeline")
     rig.bin.before("pg_resetwal", f"for step in start stop; do"
-                   f" {quote(rig.old.major.bindir / 'pg_ctl')} $step -l /dev/null -D {quote(rig.old.data)}"
+                   f" {quote(rig.old.major.bindir / 'pg_ctl')} $step -l /dev/null"
+                   f" -D {quote(rig.old.data)}"
                    f" -o '-c listen_addresses= -k {rig.root}'; done", "-l*")
 
 
@@ -255,7 +257,8 @@ def test_logical_slot(make_rig: MakeRig, stalled: bool) -> None:
     rig.old.psql("CREATE PUBLICATION news FOR ALL TABLES;")
     rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
     consumer = rig.old.command("pg_recvlogical", "-d", "postgres", "-S", "feed", "--start", "-n",
-                               "-F", "1", "-s", "1", "-f", Path("/dev/null"), "-o", "proto_version=1",
+                               "-F", "1", "-s", "1", "-f", Path("/dev/null"),
+                               "-o", "proto_version=1",
                                "-o", "publication_names=news").spawn()
     try:
         wait_until(lambda: rig.old.psql("SELECT active FROM pg_replication_slots") == "t", "it")

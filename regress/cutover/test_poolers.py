@@ -43,7 +43,8 @@ pool_mode = transaction
     with Command([pgbouncer, "-q", hand_over(folder / "ini")], folder).spawn() as pooler:
         try:
             wait_until((folder / f".s.PGSQL.{PORT}").exists, "PgBouncer")
-            clients = rig.old.command("pgbench", "-n", "-c3", "-R50", "-T600", "-f", folder / "script",
+            clients = rig.old.command("pgbench", "-n", "-c3", "-R50", "-T600",
+                                      "-f", folder / "script",
                                       database="app", env={"PGHOST": str(folder)}).spawn(
                 stdout=subprocess.PIPE, stderr=subprocess.PIPE)
             rig.run()

@@ -35,7 +35,8 @@ CONTENTS = r"""
 RICH = Source("rich", CONTENTS, analyze=False)
 WRITES = "INSERT INTO items (label) VALUES ('more'); SELECT lo_from_bytea(0, 'more')"
 ROWS = ("SELECT md5(string_agg(items::text, '' ORDER BY id)) FROM items; SELECT md5(wide::text)"
-        " FROM wide; SELECT md5(string_agg(lo_get(oid), '' ORDER BY oid)) FROM pg_largeobject_metadata")
+        " FROM wide; SELECT md5(string_agg(lo_get(oid), '' ORDER BY oid))"
+        " FROM pg_largeobject_metadata")
 
 
 @dataclass
@@ -85,8 +86,9 @@ class Standby:
         new = self.new
         new.command("pg_ctl", "promote", "-D", new.data).run()
         new.command("pg_amcheck", "--all", "--install-missing", "--heapallindexed").run()
-        assert new.psql(f"VACUUM (DISABLE_PAGE_SKIPPING); {WRITES}; INSERT INTO fleeting VALUES (1);"
-                        "SELECT count(*) FROM fleeting", "app").endswith("\n1")
+        assert new.psql(f"VACUUM (DISABLE_PAGE_SKIPPING); {WRITES};"
+                        "INSERT INTO fleeting VALUES (1); SELECT count(*) FROM fleeting",
+                        "app").endswith("\n1")
         new.stop()
         if new.controldata()["Data page checksum version"] != "0":
             new.command("pg_checksums", "--check", "-D", new.data).run()
@@ -275,9 +277,11 @@ def test_bad_kits_an_interruption_and_a_rollback(make_rig: MakeRig) -> None:
                        ("data/base/link", tarfile.SYMTYPE), ("data/base/link", tarfile.LNKTYPE)):
         standby.assert_refused("does not belong", with_member(kit, name, kind))
     assert not list(rig.root.rglob("escaped"))
-    stranger = Standby(rig, Cluster.initdb(rig.old.major, make_dir(rig.root / "other")), standby.new)
+    stranger = Standby(rig, Cluster.initdb(rig.old.major, make_dir(rig.root / "other")),
+                       standby.new)
     stranger.assert_refused("another cluster")
-    Standby(rig, standby.old, Cluster.at(majors.find(17), standby.new.root)).assert_refused("version")
+    older = Cluster.at(majors.find(17), standby.new.root)
+    Standby(rig, standby.old, older).assert_refused("version")
 
     with on_clusters(rig, "standby", "--kit", "-", old=standby.old, new=standby.new).spawn(
             subprocess.PIPE) as interrupted:

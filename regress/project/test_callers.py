@@ -350,8 +350,9 @@ def test_cutover_through_pg_ctlcluster(debian: Debian) -> None:
         debian.run("sh", "-c", create)
         return debian.run(
             "runuser", "-u", SUPERUSER, "--", "env", "-C", "/tmp", "pg_hoist", "cutover", "--link",
-            "-b", debian.bindir(debian.old), "-d", f"{debian.CONFIGURATION}/{debian.old.number}/main",
-            "-B", debian.bindir(debian.new), "-D", f"{debian.CONFIGURATION}/{debian.new.number}/main",
+            "-b", debian.bindir(debian.old), "-B", debian.bindir(debian.new),
+            "-d", f"{debian.CONFIGURATION}/{debian.old.number}/main",
+            "-D", f"{debian.CONFIGURATION}/{debian.new.number}/main",
             "--stop-command", f"pg_ctlcluster {old} stop", "--start-command", start,
             "--restart-old-command", f"pg_ctlcluster {old} start", check=False)
 

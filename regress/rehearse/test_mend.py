@@ -204,7 +204,8 @@ UNRECORDED = {
 @pytest.mark.slow
 def test_effects_that_the_archive_does_not_record(store: Store, make_rig: MakeRig) -> None:
     def script(step: int) -> str:
-        return "".join(f"CREATE DATABASE {name};" * (step == 0) + f"\n\\connect {name}\n{steps[step]}"
+        return "".join(f"CREATE DATABASE {name};" * (step == 0)
+                       + f"\n\\connect {name}\n{steps[step]}"
                        for name, steps in UNRECORDED.items())
 
     rig = make_rig(staged(store, SAMPLE, script(1), script(0)))

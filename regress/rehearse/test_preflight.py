@@ -57,7 +57,8 @@ def test_stored_settings_and_their_remedies(make_rig: MakeRig,
         assert outcome.status == 1
         found(outcome, "failures", "line break")
         for pattern in ("role batch sets force_parallel_mode", "database other sets",
-                        r"function public.f\(integer\) sets", "database postgres has .* role = app"):
+                        r"function public.f\(integer\) sets",
+                        "database postgres has .* role = app"):
             remedy = re.search("ALTER .*;", found(outcome, "failures", pattern)["hint"])
             rig.old.psql(remedy[0], "other")
         rig.old.psql('ALTER DATABASE "two\nlines" RENAME TO app')
@@ -177,7 +178,8 @@ def test_failure_names_the_setting(make_rig: MakeRig, sql: str, new: int, messag
 
 
 @pytest.mark.parametrize("option, cause", [
-    ("-O", 'FATAL:  could not access file "absent"'), ("-o", 'FATAL:  could not access file "absent"')])
+    ("-O", 'FATAL:  could not access file "absent"'),
+    ("-o", 'FATAL:  could not access file "absent"')])
 def test_failure_shows_the_servers_complaint(make_rig: MakeRig, option: str, cause: str) -> None:
     outcome = make_rig(args=[option, "-c shared_preload_libraries=absent"]).run(check=False)
     assert cause in outcome.report["error"]

@@ -1,14 +1,12 @@
 """pg_hoist restore against pg_restore, on the same archive."""
 
 import contextlib
-import functools
 import itertools
 import os
 import re
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import pytest
 
@@ -17,59 +15,11 @@ from harness.cluster import Cluster
 from harness.process import Command, make_dir
 from harness.sources import DATABASE, fixture
 from harness.store import Store
+from restore_samples import (BIG_ROWS, COMPRESSIONS, MATES, SMALL_SPOOL, Sample, either_input,
+                             file_first, pipe_first, slow)
 from restoring import NEWEST, Server, assert_same, dump, filled, new_server, serving
 from rig import wait_until
 from terminal import run_on_terminal
-
-Sample = Callable[..., Path]
-
-COMPRESSIONS = ["none", "gzip", "lz4", "zstd"]
-SMALL_SPOOL = {"PG_HOIST_SPOOL_MB": "1"}
-BIG_ROWS = 6000
-
-SAMPLE = rf"""
-    CREATE SCHEMA shop AUTHORIZATION keeper; COMMENT ON SCHEMA shop IS 'schema';
-    CREATE TYPE mood AS ENUM ('sad', 'glad');
-    CREATE TABLE a_parent (id serial PRIMARY KEY, mood mood, note text, place regclass);
-    INSERT INTO a_parent (mood, note, place) VALUES ('sad', E'tab\t line\n \\.', 'a_parent'),
-        ('glad', 'žluťoučký', NULL), (NULL, '', NULL), (NULL, '\.', NULL);
-    CREATE TABLE big (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, body text,
-        parent int REFERENCES a_parent, twice int GENERATED ALWAYS AS (id * 2) STORED);
-    INSERT INTO big (body, parent) SELECT md5(i::text), 1 FROM generate_series(1, {BIG_ROWS}) i;
-    CREATE INDEX ON big (body); CREATE INDEX ON big (parent);
-    CREATE TABLE empty (id int); CREATE TABLE no_columns (); INSERT INTO no_columns DEFAULT VALUES;
-    CREATE TABLE shop."Odd ""name"";" (id int); INSERT INTO shop."Odd ""name"";" VALUES (1), (1);
-    ALTER TABLE shop."Odd ""name"";" OWNER TO keeper;
-    CREATE TABLE parted (id int) PARTITION BY HASH (id);
-    CREATE TABLE part0 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 0);
-    CREATE TABLE part1 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 1);
-    INSERT INTO parted SELECT generate_series(1, 50);
-    CREATE SEQUENCE unused START 7; CREATE SEQUENCE used; SELECT setval('used', 99);
-    CREATE MATERIALIZED VIEW z_first AS SELECT count(*) AS n FROM big;
-    CREATE MATERIALIZED VIEW a_second AS SELECT n + 1 AS n FROM z_first;
-    CREATE VIEW totals AS TABLE a_second;
-    CREATE FUNCTION spoil() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
-    CREATE TRIGGER spoil BEFORE UPDATE ON big FOR EACH ROW EXECUTE FUNCTION spoil();
-    GRANT SELECT ON big TO reader; COMMENT ON TABLE big IS 'table';
-    ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO reader;
-    SELECT lo_from_bytea(5000 + i, convert_to(repeat(md5(i::text), i * i), 'UTF8'))
-    FROM generate_series(0, 30) i;
-    ALTER LARGE OBJECT 5003 OWNER TO keeper; GRANT SELECT ON LARGE OBJECT 5004, 5005 TO reader;
-    COMMENT ON LARGE OBJECT 5006 IS 'object';
-"""
-
-# Without keys, so that a row loaded twice would stay.
-MATES = "".join(f"CREATE TABLE t{i} (id int); INSERT INTO t{i} VALUES (1), (2), ({i});"
-                for i in range(10)) + "CREATE INDEX ON t5 (id);"
-
-
-def slow(*values: object) -> Any:
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
-either_input = pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
-file_first = pytest.mark.parametrize("pipe", [False, slow(True)], ids=["file", "pipe"])
-pipe_first = pytest.mark.parametrize("pipe", [slow(False), True], ids=["file", "pipe"])
 
 
 def noise(size: int) -> str:
@@ -78,43 +28,11 @@ def noise(size: int) -> str:
 
 
 @pytest.fixture(scope="module")
-def server(store: Store) -> Iterator[Server]:
-    with new_server(store) as made:
-        yield made
-
-
-@pytest.fixture(scope="module")
 def minimal(store: Store) -> Iterator[Server]:
     """The only kind of server on which pg_hoist truncates."""
     with new_server(store, {"wal_level": "minimal", "max_wal_senders": 0,
                             "wal_skip_threshold": "64kB"}) as made:
         yield made
-
-
-@pytest.fixture(scope="module")
-def sample(server: Server) -> Sample:
-    """Archives of SAMPLE, by pg_dump's options."""
-    server.psql("CREATE DATABASE sample")
-    server.psql(SAMPLE, "sample")
-
-    @functools.cache
-    def archive(*options: str, offsets: bool = True) -> Path:
-        return dump(server.cluster, "sample", server.path(), *options, offsets=offsets)
-
-    return archive
-
-
-@pytest.fixture(scope="module")
-def mates(server: Server) -> Path:
-    return server.archive_of(MATES)
-
-
-@pytest.fixture(scope="module")
-def oldest(store: Store) -> Iterator[Cluster]:
-    """SAMPLE on a server that every pg_dump from 14 on can read."""
-    with new_server(store, major=14) as made:
-        made.psql(SAMPLE)
-        yield made.cluster
 
 
 # Archives
@@ -708,50 +626,3 @@ def test_pipe_that_ends_inside_a_streamed_table(server: Server, bulky: Path) -> 
         result = server.restore(archive, database, "-j2", pipe=True, env=SMALL_SPOOL)
         assert result.status == 1 and f"byte {archive.stat().st_size}" in result.stderr
         assert server.psql("SELECT count(*) FROM m", database) == "0"
-
-
-# Hand-over
-
-
-@file_first
-@pytest.mark.parametrize("options", [slow("-1"), "-t t3", slow("--no-own"),
-                                     slow("--disable-triggers")])
-def test_other_options_go_to_stock(server: Server, mates: Path, options: str, pipe: bool) -> None:
-    server.compare(mates, *options.split(), jobs=None, pipe=pipe, handover=True)
-
-
-@pipe_first
-@pytest.mark.parametrize("option", ["-Ft", "--inserts"])
-def test_other_archives_go_to_stock(server: Server, option: str, pipe: bool) -> None:
-    """It is longer than one read, so pg_restore gets bytes that were read and bytes that not."""
-    archive = server.archive_of(
-        "CREATE TABLE t AS SELECT repeat(md5(i::text), 200) FROM generate_series(1, 100) i",
-        option, "-Z0")
-    assert archive.stat().st_size > 600_000
-    server.compare(archive, jobs=None, pipe=pipe, handover=True)
-
-
-def test_jobs_do_not_spoil_a_handover_from_a_pipe(server: Server) -> None:
-    server.compare(server.archive_of(MATES, "--inserts"), jobs=2, pipe=True, handover=True)
-
-
-@pytest.mark.slow
-def test_directory_goes_to_stock(server: Server) -> None:
-    server.compare(server.archive_of(MATES, "-Fd"), handover=True)
-
-
-@pytest.mark.slow
-def test_indexes_without_their_tables_go_to_stock(server: Server, sample: Sample) -> None:
-    server.compare(sample("--section=post-data"), handover=True,
-                   before=sample("--section=pre-data", "--section=data"))
-
-
-def test_listing_goes_to_stock(server: Server, mates: Path) -> None:
-    result = server.run("-l", mates)
-    assert (result.status, len(result.handovers)) == (0, 1)
-    assert result.stdout == server.run("-l", mates, stock=True).stdout
-
-
-def test_handover_without_pg_restore(server: Server, mates: Path) -> None:
-    result = server.run("-l", mates, env={"PATH": str(make_dir(server.path()))})
-    assert result.status == 1 and "PATH" in result.stderr

@@ -3,23 +3,14 @@
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from harness.process import CHECKOUT, Command, make_dir
-from harness.store import Store
-from restoring import HANG_SECONDS, Server, dump, filled, new_server
+from restore_samples import either_input
+from restoring import HANG_SECONDS, Server, dump, filled
 from rig import wait_until
-
-either_input = pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
-
-
-@pytest.fixture(scope="module")
-def server(store: Store) -> Iterator[Server]:
-    with new_server(store) as made:
-        yield made
 
 
 @pytest.fixture(scope="module")

@@ -122,8 +122,8 @@ def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, 
 
 
 @pytest.mark.parametrize("old, new", [
-    pytest.param(15, 18, marks=pytest.mark.sanitize), (13, 15), (18, 18), slow(14, 16), slow(16, 17),
-    slow(17, 18), slow(15, 19), slow(18, 19)])
+    pytest.param(15, 18, marks=pytest.mark.sanitize), (13, 15), (18, 18), slow(14, 16),
+    slow(16, 17), slow(17, 18), slow(15, 19), slow(18, 19)])
 def test_trees(store: Store, workdir: Path, old: int, new: int) -> None:
     """Equal to stock's, and by way of the shortcuts that the fixture is for."""
     pair = majors.find(old), majors.find(new)

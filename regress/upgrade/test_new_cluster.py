@@ -193,7 +193,8 @@ def test_template1_with_another_encoding(store: Store, workdir: Path) -> None:
     pair = Pair(store, workdir, 13, 15, ["-U", "postgres", "-E", "SQL_ASCII", "--locale=C"])
     with pair.old.running():
         pair.old.psql("ALTER DATABASE template1 IS_TEMPLATE false; DROP DATABASE template1;"
-                      "CREATE DATABASE template1 TEMPLATE template0 ENCODING 'UTF8' IS_TEMPLATE true")
+                      "CREATE DATABASE template1 TEMPLATE template0 ENCODING 'UTF8'"
+                      " IS_TEMPLATE true")
         Rehearsal(Upgrade(pair.old, pair.new, workdir, "hoist", store.pg_hoist())).run()
     assert pair.run("--initdb")[0] == 0
     with pair.new.running():

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "cluster/bindir.h"
 
 static void list_directories(Arena *arena, Args *directories)
@@ -49,6 +50,11 @@ const char *stock_find_pg_restore(Arena *arena, Major dump_major, Feature featur
     if (best == NULL) {
         error_set(error, "could not find pg_restore");
         error_hint(error, "Set PGBINNEW to its directory, or add that to PATH.");
+    } else if (newest < dump_major || !major_has(newest, feature)) {
+        log_line(
+            "warning: \"%s\" may be too old for this archive or these options, and no newer one"
+            " is in PGBINNEW or PATH",
+            best);
     }
     return best;
 }
