@@ -28,7 +28,7 @@ typedef struct ArchiveEntry {
     const char *desc; /* never NULL */
     const char *defn; /* never NULL */
     const char *drop;
-    const char *copy;
+    const char *copy; /* of a group of large objects that is not selected: its list of OIDs */
     const char *schema;
     const char *owner;
 
@@ -88,6 +88,9 @@ const ArchiveEntry *archive_dependency(const Archive *archive, const ArchiveEntr
                                        uint32_t n);
 
 uint32_t archive_position(const Archive *archive, const ArchiveEntry *entry);
+
+/* The OIDs, one a line, of a BLOB METADATA entry, whose grants and data need them in any case. */
+const char *archive_object_list(const ArchiveEntry *group);
 
 /* The first entry of a kind, or NULL. */
 const ArchiveEntry *archive_first(const Archive *archive, const char *desc);

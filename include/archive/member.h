@@ -32,6 +32,9 @@ bool member_read(Member *member, Buf *out, size_t room, Error *error) MUST_CHECK
 /* Leaves it all zeroes. */
 void member_free(Member *member);
 
+/* Reads the file to its end, to see that it can be. */
+bool member_check(const char *directory, const char *name, Error *error) MUST_CHECK;
+
 /* As stored; 0 if the file is missing. */
 uint64_t member_size(const char *directory, const char *name);
 

@@ -67,7 +67,8 @@ typedef enum Feature {
     FEATURE_COPIES_LOCALE,        /* the new templates get the old encoding and locale */
     FEATURE_COPIES_LARGE_OBJECTS, /* their metadata comes by COPY or as files, not by commands */
     FEATURE_EXTENDED_TRANSFER,    /* extended statistics come along, and print as they are read */
-    FEATURE_RESTORE_FILTER,       /* pg_restore --filter */
+    FEATURE_RESTORE_FILTER,       /* pg_restore --filter and --transaction-size */
+    FEATURE_RESTORE_METHODS,      /* pg_restore --no-table-access-method */
     FEATURE_RESTORE_PARTS, /* pg_restore --no-data, --no-policies, --statistics and the like */
     FEATURE_SLOT_TRANSFER, /* from it, logical slots and the state of subscriptions come along */
     FEATURE_STATISTICS_TRANSFER, /* planner statistics come along */
@@ -81,6 +82,9 @@ bool major_transfers_object_metadata(Major old_major, Major new_major);
 
 /* Whether pg_upgrade writes pg_multixact anew, where it otherwise copies the files. */
 bool major_converts_multixacts(Major old_major, Major new_major);
+
+/* Whether this release's pg_restore --list shows the grants and comments of what is selected. */
+bool major_lists_dependents(const char *version);
 
 /* Whether pg_hoist restores into it.  Any other is left to the stock programs. */
 bool major_is_accelerated(Major major);

@@ -18,8 +18,7 @@ typedef struct Portion {
 typedef struct Parcel {
     Buf bytes;
     VEC(Portion) portions;
-    Losses losses;    /* large objects whose files could not be read */
-    IndexVec spoiled; /* the OIDs of those among them that earlier parcels had a part of */
+    Losses losses; /* large objects whose files could not be read */
 } Parcel;
 
 typedef struct UnpackItem {

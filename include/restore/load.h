@@ -24,7 +24,7 @@ typedef struct LoadSpec {
 } LoadSpec;
 
 /* Why the archive must go to pg_restore, as a clause; or NULL. */
-const char *load_refusal(const Archive *archive);
+const char *load_refusal(const LoadSpec *spec);
 
 /* Returns pg_restore's exit status, having printed whatever there is to say. */
 int load_run(const LoadSpec *spec);

@@ -16,6 +16,7 @@ typedef struct Selection {
     bool no_comments;
     bool no_tablespaces;
     bool no_access_methods;
+    bool several_jobs; /* by an option, so that pg_restore would have them too */
 
     /* If not NULL, the dump ids of pg_restore's listing, which alone say what is wanted. */
     const IndexVec *listed;

@@ -5,12 +5,23 @@
 #include "base/error.h"
 #include "base/major.h"
 
+typedef struct StockNeeds {
+    Major dump_major; /* of the pg_dump that wrote the archive */
+    Feature feature;
+    bool listing;
+} StockNeeds;
+
+typedef struct Stock {
+    const char *program;
+    bool can_list;
+} Stock;
+
 /*
- * The first that is at least as new as the pg_dump that wrote the archive, and has the feature, or
- * else, with a warning, the newest: in PGBINNEW, in PATH, and where Debian's and Red Hat's packages
- * put them.  One that is newer than it must be might send settings that the server lacks.  NULL if
- * there is none.
+ * The first that meets the needs: in PGBINNEW, in PATH, and where Debian's and Red Hat's packages
+ * put them.  One that is newer than it must be might send settings that the server lacks.  Failing
+ * that the newest, but never one without the feature: it could take an option for the abbreviation
+ * of another.
  */
-const char *stock_find_pg_restore(Arena *arena, Major dump_major, Feature feature, Error *error);
+bool stock_find_pg_restore(Stock *stock, Arena *arena, StockNeeds needs, Error *error) MUST_CHECK;
 
 #endif

@@ -159,15 +159,14 @@ def test_damaged_large_object_spoils_no_other(server: Server, sample: Sample, da
             f"{OBJECTS} WHERE loid <> 5020", "sample")
 
 
-@pytest.mark.slow
-def test_large_object_that_is_damaged_late_is_left_empty(server: Server) -> None:
+def test_large_object_that_is_damaged_late_is_not_written(server: Server) -> None:
     archive = server.archive_of("SELECT lo_from_bytea(1, repeat('x', 5 << 20)::bytea),"
                                 " lo_from_bytea(2, 'kept')", "-Fd")
     file = archive / "blob_1.dat.gz"
     file.write_bytes(file.read_bytes()[:-20])
-    with server.database() as database:
+    with server.database("SELECT lo_from_bytea(1, 'old')") as database:
         assert server.restore(archive, database).status == 1
-        assert server.psql("SELECT length(lo_get(1)), length(lo_get(2))", database) == "0|4"
+        assert server.psql("SELECT length(lo_get(1)), length(lo_get(2))", database) == "3|4"
 
 
 @pytest.mark.parametrize("text", [None, "5020 blob_5020.dat\n", slow("nonsense\n"),

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from harness import majors
+from harness.cluster import Cluster
 from harness.process import make_dir
 from restore_samples import MATES, Sample, file_first, pipe_first, slow
-from restoring import NEWEST, Server
+from restoring import NEWEST, Server, dump
 
 
 @file_first
@@ -59,13 +60,26 @@ def test_the_pg_restore_can_read_the_archive(server: Server, form: str, named: i
     assert result.stdout == server.run("-l", archive, stock=True).stdout
 
 
-def test_selection_without_a_pg_restore_that_fits(server: Server, mates: Path) -> None:
+def test_a_release_that_lists_too_little_is_not_asked(server: Server, oldest: Cluster) -> None:
+    """The wrapper claims an older minor, and fails if it is used."""
+    program = make_dir(server.path()) / "pg_restore"
+    program.write_text('#!/bin/sh\necho "pg_restore (PostgreSQL) 14.12"; [ $# = 1 ]')
+    program.chmod(0o755)
+    server.compare(dump(oldest, "postgres", server.path()), "-t", "parted",
+                   env={"PGBINNEW": str(program.parent)})
+
+
+@pytest.mark.parametrize("option, named", [("-tt3", None), ("--no-data", 17)])
+def test_selection_without_a_pg_restore_that_fits(server: Server, mates: Path, option: str,
+                                                  named: int | None) -> None:
+    """17 takes --no-data for the abbreviation of another option."""
     if any(number >= 17 and major.bindir.is_relative_to("/usr")
            for number, major in majors.installed().items()):
         pytest.skip("a pg_restore that fits is installed where pg_hoist always looks")
     with server.database() as database:
-        result = server.restore(mates, database, "-t", "t3",
-                                env={"PATH": str(make_dir(server.path()))})
+        result = server.restore(mates, database, option, env={
+            "PATH": str(make_dir(server.path())),
+            "PGBINNEW": str(majors.find(named).bindir) if named else ""})
         assert result.status == 1 and "PGBINNEW" in result.stderr
         assert server.psql("SELECT to_regclass('t3')", database) == ""
 
@@ -116,3 +130,10 @@ def test_an_upgrades_report_is_not_overwritten(server: Server, mates: Path) -> N
     file = server.path()
     server.compare(mates, env={"PG_HOIST_REPORT": str(file)})
     assert not file.exists()
+
+
+def test_an_archive_is_not_overwritten(server: Server) -> None:
+    archive = server.archive_of("")
+    before = archive.read_bytes()
+    result = server.run("-d", "postgres", "--report", archive)
+    assert result.status == 1 and archive.read_bytes() == before

@@ -117,14 +117,40 @@ EDITS: dict[str, tuple[Callable[[list[str]], list[str]], int]] = {
 def test_list(server: Server, archives: dict[str, Path], edit: str, form: str) -> None:
     change, status = EDITS[edit]
     file = text_file(server, "\r\n".join(change(entries(server, archives[form]))))
-    server.compare(archives[form], "-L", str(file), status=status)
+    server.compare(archives[form], "-L", str(file), status=status, jobs=None)
+
+
+@pytest.mark.parametrize("pattern, first", [
+    (" FK CONSTRAINT ", True), slow("TABLE DATA a", False), slow("TABLE DATA|INDEX", True),
+    slow(" TABLE public u ", False), slow(" SCHEMA ", False)])
+def test_list_with_several_jobs(server: Server, extras: Path, pattern: str, first: bool) -> None:
+    """Then pg_restore follows the list only through the pre-data entries."""
+    file = text_file(server, "\n".join(moved(entries(server, extras), pattern, first)))
+    server.compare(extras, "-j2", "--no-statistics", "-L", str(file), jobs=None,
+                   status=int(re.search("SCHEMA| public u ", pattern) is not None))
+
+
+def test_grants_on_large_objects_that_are_not_selected(server: Server) -> None:
+    objects = "SELECT lo_create(1), lo_create(2);"
+    archive = server.archive_of(objects + "GRANT SELECT ON LARGE OBJECT 1, 2 TO reader", "-Fd")
+    [line] = [line for line in entries(server, archive) if " ACL " in line]
+    server.compare(archive, "-L", str(text_file(server, line)), before=objects)
+
+
+@pytest.mark.slow
+def test_disable_triggers_through_a_partition_root(server: Server) -> None:
+    archive = server.archive_of(
+        "CREATE TABLE p (id int) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT;"
+        "INSERT INTO p VALUES (1)", "--load-via-partition-root")
+    server.compare(archive, "-a", "--disable-triggers", before="CREATE TABLE p (id int)", status=1,
+                   handover=True)
 
 
 @pytest.mark.slow
 @either_input
 def test_list_of_the_sample(server: Server, sample: Sample, pipe: bool) -> None:
     file = text_file(server, "\n".join(moved(entries(server, sample()), "TRIGGER|INDEX")))
-    server.compare(sample(), "-L", str(file), pipe=pipe)
+    server.compare(sample(), "-L", str(file), pipe=pipe, jobs=None)
 
 
 def test_list_that_can_be_read_only_once(server: Server, extras: Path) -> None:

@@ -133,7 +133,7 @@ def test_trees(store: Store, workdir: Path, old: int, new: int) -> None:
     assert_replayed(upgrade.run())
     verify(upgrade.new, store.stock_snapshot(source, *pair))
     log = "".join(upgrade.logs().values())
-    assert log.count('CREATE TRIGGER "pg_hoist order') == 4
+    assert log.count('CREATE TRIGGER "pg_hoist order') == (4 if new >= 18 else 5)
     assert log.count("INSERT INTO pg_catalog.pg_inherits VALUES") >= 50
     assert 'ALTER TABLE ONLY "public"."sale1" ADD CONSTRAINT' in log
 

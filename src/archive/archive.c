@@ -41,6 +41,11 @@ uint32_t archive_position(const Archive *archive, const ArchiveEntry *entry)
     return (uint32_t)(entry - archive->entries.items);
 }
 
+const char *archive_object_list(const ArchiveEntry *group)
+{
+    return text_is_empty(group->copy) ? group->defn : group->copy;
+}
+
 const ArchiveEntry *archive_first(const Archive *archive, const char *desc)
 {
     vec_each (entry, &archive->entries)

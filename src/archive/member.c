@@ -138,6 +138,21 @@ bool member_read(Member *member, Buf *out, size_t room, Error *error)
     return complain(member, complaint, error);
 }
 
+bool member_check(const char *directory, const char *name, Error *error)
+{
+    Member member = {0};
+    Buf bytes = {0};
+    bool ok = member_open(&member, directory, name, error);
+
+    while (ok && member.is_open) {
+        buf_truncate(&bytes, 0);
+        ok = member_read(&member, &bytes, 4 * WINDOW_BYTES, error);
+    }
+    member_free(&member);
+    buf_free(&bytes);
+    return ok;
+}
+
 void member_free(Member *member)
 {
     close_member(member);

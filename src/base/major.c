@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/mem.h"
 
@@ -37,7 +38,7 @@ static const Row rows[] = {
     {150000,
      true,
      {FEATURE_ARCHIVE_LIBRARY, FEATURE_DATABASE_COLLATION_VERSION, FEATURE_INHERITED_STATISTICS,
-      FEATURE_UNLOGGED_SEQUENCES}},
+      FEATURE_RESTORE_METHODS, FEATURE_UNLOGGED_SEQUENCES}},
     {160000, true, {FEATURE_COPIES_LOCALE, FEATURE_LONG_ACL_ITEMS, FEATURE_RESERVED_CONNECTIONS}},
     {170000,
      true,
@@ -73,6 +74,16 @@ bool major_converts_multixacts(Major old_major, Major new_major)
 {
     return major_has(new_major, FEATURE_WIDE_MULTIXACT_OFFSETS) &&
            !major_has(old_major, FEATURE_WIDE_MULTIXACT_OFFSETS);
+}
+
+bool major_lists_dependents(const char *version)
+{
+    static const long fixed_in[] = {[12] = 20, [13] = 16, [14] = 13, [15] = 8, [16] = 4};
+    size_t number = (size_t)major_parse(version) / 10000;
+    const char *dot = number > 0 ? strchr(version, '.') : NULL;
+
+    return number >= lengthof(fixed_in) ||
+           (dot != NULL && fixed_in[number] > 0 && strtol(dot + 1, NULL, 10) >= fixed_in[number]);
 }
 
 bool major_is_accelerated(Major major)

@@ -19,20 +19,28 @@ typedef struct Restore {
     Input input;
     ArchiveReader reader;
     Target target;
+    Stock stock;
     IndexVec listed;
 } Restore;
 
-static const char *find_stock(Restore *restore)
+static bool find_stock(Restore *restore, bool listing)
 {
-    return stock_find_pg_restore(&restore->invocation->arena, restore->input.dump_major,
-                                 restore->options.feature, &restore->invocation->error);
+    StockNeeds needs = {restore->input.dump_major, restore->options.feature, listing};
+
+    return restore->stock.program != NULL ||
+           stock_find_pg_restore(&restore->stock, &restore->invocation->arena, needs,
+                                 &restore->invocation->error);
 }
 
 static int hand_over(Restore *restore, const char *reason)
 {
     Invocation *invocation = restore->invocation;
     const Options *options = &invocation->options;
-    HandOver spec = {.program = find_stock(restore),
+
+    if (!find_stock(restore, false))
+        return EXIT_FAILURE;
+
+    HandOver spec = {.program = restore->stock.program,
                      .input = &restore->input,
                      .passed = &options->passed,
                      .has_jobs =
@@ -40,8 +48,7 @@ static int hand_over(Restore *restore, const char *reason)
                      .reason = reason,
                      .database = restore->target.database ? restore->target.database : "",
                      .settings = &invocation->settings};
-
-    return spec.program ? hand_over_to_stock(&spec, &invocation->error) : EXIT_FAILURE;
+    return hand_over_to_stock(&spec, &invocation->error);
 }
 
 /* Returns why the server is for pg_restore, as a clause; or NULL. */
@@ -57,22 +64,11 @@ static const char *refuse_target(const LoadSpec *spec)
     return NULL;
 }
 
-static bool list_entries(Restore *restore)
-{
-    if (!restore->options.needs_listing)
-        return true;
-
-    const char *program = find_stock(restore);
-    restore->options.spec.selection.listed = &restore->listed;
-    return program != NULL && listing_run(program, &restore->options.selecting, &restore->input,
-                                          &restore->listed, &restore->invocation->error);
-}
-
 static int restore_archive(Restore *restore)
 {
     const char *const *values = restore->invocation->options.values;
     LoadSpec *spec = &restore->options.spec;
-    const char *refusal = load_refusal(spec->archive);
+    const char *refusal = load_refusal(spec);
     Endpoint endpoint = {.host = values[OPTION_HOST],
                          .port = values[OPTION_PORT],
                          .user = values[OPTION_USERNAME],
@@ -92,8 +88,16 @@ static int restore_archive(Restore *restore)
     spec->target = &restore->target;
     if ((refusal = refuse_target(spec)) != NULL)
         return hand_over(restore, refusal);
-    if (!list_entries(restore))
-        return EXIT_FAILURE;
+    if (restore->options.needs_listing) {
+        if (!find_stock(restore, true))
+            return EXIT_FAILURE;
+        if (!restore->stock.can_list)
+            return hand_over(restore, "its release does not list all that a selection restores");
+        if (!listing_run(restore->stock.program, &restore->options.selecting, &restore->input,
+                         &restore->listed, &restore->invocation->error))
+            return EXIT_FAILURE;
+        spec->selection.listed = &restore->listed;
+    }
     buf_free(&restore->input.consumed);
     spec->input = restore->input.fd;
     spec->seekable = restore->input.seekable;
@@ -151,6 +155,19 @@ static int run(Restore *restore)
     return restore_archive(restore);
 }
 
+/* With the name of the report forgotten, the archive's is taken for it. */
+static bool check_report_file(const char *path, Error *error)
+{
+    ArchiveReader reader = {0};
+
+    if (path != NULL && file_size(path) > 0)
+        reader_read_file(&reader, path);
+
+    bool is_archive = reader_dump_major(&reader) != 0;
+    reader_free(&reader);
+    return !is_archive || error_set(error, "the report would overwrite the archive \"%s\"", path);
+}
+
 int command_restore(Invocation *invocation)
 {
     const Options *options = &invocation->options;
@@ -165,7 +182,8 @@ int command_restore(Invocation *invocation)
 
     /* No earlier "ok" may outlast a wait for the archive or for a password. */
     int status = EXIT_FAILURE;
-    if (report_mark_unfinished(&invocation->settings, &invocation->error)) {
+    if (check_report_file(invocation->settings.report, &invocation->error) &&
+        report_mark_unfinished(&invocation->settings, &invocation->error)) {
         status = run(&restore);
         if (error_is_set(&invocation->error))
             report_refusal(&invocation->settings, &invocation->error);

@@ -27,11 +27,32 @@ static bool bears_on_listing(OptionId id)
            id == OPTION_NO_PRIVILEGES || id == OPTION_NO_COMMENTS;
 }
 
+/* Returns 0 for a value that is not valid. */
+static uint64_t count_jobs(const Options *options)
+{
+    const char *value = options->values[OPTION_JOBS];
+    uint64_t jobs = 1;
+
+    return value == NULL || span_to_uint(span_of(value), INT32_MAX, &jobs) ? jobs : 0;
+}
+
+/* The newest that the options need. */
+static Feature find_feature(const Options *options)
+{
+    const char *const *values = options->values;
+
+    if (values[OPTION_NO_SCHEMA] || values[OPTION_PARTS])
+        return FEATURE_RESTORE_PARTS;
+    vec_each (given, &options->given)
+        if (given->option->id == OPTION_FILTER || text_is(given->option->name, "transaction-size"))
+            return FEATURE_RESTORE_FILTER;
+    return values[OPTION_NO_ACCESS_METHODS] ? FEATURE_RESTORE_METHODS : FEATURE_NONE;
+}
+
 /* Returns why pg_restore would complain, or NULL. */
 static const char *find_mistake(const Options *options, Arena *arena)
 {
     const char *const *values = options->values;
-    uint64_t jobs = 1;
 
     if (error_is_set(&options->problem))
         return arena_format(arena, "of its options: %s", options->problem.message.data);
@@ -46,9 +67,7 @@ static const char *find_mistake(const Options *options, Arena *arena)
         return "no database is given";
     if (options->operands.count > 1 ||
         (values[OPTION_DATA_ONLY] && (values[OPTION_SCHEMA_ONLY] || values[OPTION_CLEAN])) ||
-        (values[OPTION_IF_EXISTS] && !values[OPTION_CLEAN]) ||
-        (values[OPTION_JOBS] &&
-         (!span_to_uint(span_of(values[OPTION_JOBS]), INT32_MAX, &jobs) || jobs == 0)))
+        (values[OPTION_IF_EXISTS] && !values[OPTION_CLEAN]) || count_jobs(options) == 0)
         return "its options do not fit together";
     return NULL;
 }
@@ -67,7 +86,8 @@ void restore_options_read(RestoreOptions *restore, const Options *options, Arena
                                .no_privileges = values[OPTION_NO_PRIVILEGES],
                                .no_comments = values[OPTION_NO_COMMENTS],
                                .no_tablespaces = values[OPTION_NO_TABLESPACES],
-                               .no_access_methods = values[OPTION_NO_ACCESS_METHODS]},
+                               .no_access_methods = values[OPTION_NO_ACCESS_METHODS],
+                               .several_jobs = count_jobs(options) > 1},
                  .role = values[OPTION_ROLE],
                  .exit_on_error = values[OPTION_EXIT_ON_ERROR],
                  .no_schema = values[OPTION_DATA_ONLY] || values[OPTION_NO_SCHEMA],
@@ -75,9 +95,7 @@ void restore_options_read(RestoreOptions *restore, const Options *options, Arena
                  .skip_failed_tables = values[OPTION_SKIP_FAILED_TABLES],
                  .verbose = values[OPTION_VERBOSE]},
         .refusal = find_mistake(options, arena),
-        .feature = values[OPTION_NO_SCHEMA] || values[OPTION_PARTS] ? FEATURE_RESTORE_PARTS
-                   : values[OPTION_FILTER]                          ? FEATURE_RESTORE_FILTER
-                                                                    : FEATURE_NONE};
+        .feature = find_feature(options)};
     restore->wrong = restore->refusal != NULL;
     vec_each (given, &options->given) {
         const Option *option = given->option;

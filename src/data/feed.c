@@ -241,16 +241,6 @@ static void write_portion(Feed *feed, Buf *sql, Span *parameter)
 static Supplied supply_objects(Supply *supply, Buf *sql, Span *parameter, Error *error)
 {
     Feed *feed = container_of(supply, Feed, supply);
-    IndexVec *spoiled = &feed->current.spoiled;
-
-    if (spoiled->count > 0) {
-        buf_format(sql,
-                   "SELECT pg_catalog.lo_truncate(fd, 0), pg_catalog.lo_close(fd)"
-                   " FROM pg_catalog.lo_open('%" PRIu32 "', %d) fd",
-                   spoiled->items[--spoiled->count], INV_WRITE);
-        return SUPPLY_MORE;
-    }
-
     Supplied result = turn_parcel(feed, error);
     if (result == SUPPLY_END && !feed->committed) {
         feed->committed = true;

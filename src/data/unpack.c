@@ -46,7 +46,6 @@ void parcel_free(Parcel *parcel)
     vec_each (loss, &parcel->losses)
         error_clear(loss);
     free(parcel->losses.items);
-    free(parcel->spoiled.items);
 }
 
 bool unpacker_can_go_on(const Unpacker *unpacker)
@@ -181,19 +180,37 @@ static bool open_file(Unpacker *unpacker, const UnpackItem *item, Error *error)
                      member->path.data);
 }
 
-/* One large object must not cost the others of its piece.  It is left empty. */
-static void lose_object(Unpacker *unpacker, Parcel *parcel, Error *error)
+/* One large object must not cost the others of its piece, unless a part of it has been sent. */
+static void give_up_file(Unpacker *unpacker, const UnpackItem *item, Parcel *parcel, Error *error)
 {
     Portion *portion = open_portion(unpacker, parcel);
-    char *prefix = mem_format("large object %" PRIu32 " is left empty: ", unpacker->oid);
 
-    if (portion->position > 0)
-        vec_push(&parcel->spoiled, unpacker->oid);
+    member_free(&unpacker->member);
+    if (!item->holds_objects || portion->position > 0) {
+        unpacker->error = *error;
+        return;
+    }
+
+    char *prefix = mem_format("large object %" PRIu32 " was not loaded: ", unpacker->oid);
     portion->length = 0;
     buf_truncate(&parcel->bytes, portion->start);
     error_prefix(error, prefix);
     vec_push(&parcel->losses, *error);
     free(prefix);
+}
+
+/* So a large object that does not end in the parcel where it begins is read through first. */
+static void try_unfinished_object(Unpacker *unpacker, Parcel *parcel)
+{
+    const UnpackItem *item = &unpacker->items.items[unpacker->done];
+    Error error = {0};
+
+    if (item->holds_objects && open_portion(unpacker, parcel)->position == 0 &&
+        !member_check(
+            unpacker->directory,
+            unpacker->object_files[item->extent.first_file + unpacker->files_begun - 1].name,
+            &error))
+        give_up_file(unpacker, item, parcel, &error);
 }
 
 static void take_from_directory(Unpacker *unpacker, const UnpackItem *item, Parcel *parcel)
@@ -214,20 +231,14 @@ static void take_from_directory(Unpacker *unpacker, const UnpackItem *item, Parc
         unpacker->files_begun = 0;
         end_item(unpacker, parcel);
     }
-    if (!error_is_set(&error))
-        return;
-    member_free(member);
-    if (item->holds_objects)
-        lose_object(unpacker, parcel, &error);
-    else
-        unpacker->error = error;
+    if (error_is_set(&error))
+        give_up_file(unpacker, item, parcel, &error);
 }
 
 void unpacker_fill(Unpacker *unpacker, Parcel *parcel)
 {
     buf_truncate(&parcel->bytes, 0);
     parcel->portions.count = 0;
-    parcel->spoiled.count = 0;
     while (unpacker_can_go_on(unpacker) && parcel->bytes.length < PARCEL_BYTES &&
            parcel->portions.count < PARCEL_PORTIONS) {
         const UnpackItem *item = &unpacker->items.items[unpacker->done];
@@ -249,4 +260,6 @@ void unpacker_fill(Unpacker *unpacker, Parcel *parcel)
             complain(unpacker, "the data block has no end");
         }
     }
+    if (unpacker->member.is_open)
+        try_unfinished_object(unpacker, parcel);
 }

@@ -74,7 +74,7 @@ uint32_t plan_listed_objects(const ArchiveEntry *list)
     uint32_t count = 0;
 
     if (list != NULL && text_is(list->desc, "BLOB METADATA"))
-        for (const char *p = list->defn; (p = strchr(p, '\n')) != NULL; p++)
+        for (const char *p = archive_object_list(list); (p = strchr(p, '\n')) != NULL; p++)
             count++;
     return count;
 }

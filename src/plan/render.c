@@ -58,7 +58,7 @@ void render_settings(const Step *step, const Step *previous, Buf *out)
 
 bool render_large_objects(const ArchiveEntry *entry, IndexVec *oids)
 {
-    Span rest = span_of(text_is(entry->desc, "BLOB") ? entry->tag : entry->defn);
+    Span rest = span_of(text_is(entry->desc, "BLOB") ? entry->tag : archive_object_list(entry));
     Span line;
     uint64_t oid;
 

@@ -441,6 +441,8 @@ static void replay_archive(Load *load)
 
     Error error = {0};
     error_set(&error, "the restore ended with entries left that could not be started");
+    if (load->reordered && !spec->seekable)
+        error_hint(&error, "A list in another order than the archive's needs a file, not a pipe.");
     if (!replay_is_finished(&load->replay))
         stop(load, &error);
     error_clear(&error);
@@ -450,9 +452,14 @@ static void replay_archive(Load *load)
         spool_close(&load->spool);
 }
 
-const char *load_refusal(const Archive *archive)
+const char *load_refusal(const LoadSpec *spec)
 {
+    const Archive *archive = spec->archive;
+
     vec_each (entry, &archive->entries) {
+        /* The partition may not exist, which costs pg_restore an error but not the rows. */
+        if (spec->disable_triggers && text_starts_with(entry->defn, "-- load via partition root"))
+            return "option \"--disable-triggers\" is not accelerated for loads through a partition root";
         if (entry->has_data && !blocks_holds_objects(entry) && text_is_empty(entry->copy))
             return "the archive holds its data as INSERT commands";
         if (kind_of(entry)->desc == NULL && entry->has_data)

@@ -35,6 +35,8 @@ static bool is_wanted(const Selection *selection, const ArchiveEntry *entry, uns
 
 static void leave_out(ArchiveEntry *entry)
 {
+    if (text_is(entry->desc, "BLOB METADATA"))
+        entry->copy = entry->defn;
     entry->defn = "";
     entry->drop = entry->tablespace = entry->tableam = NULL;
     entry->has_data = false;
@@ -53,34 +55,62 @@ static void apply_options(const Selection *selection, Archive *archive)
     }
 }
 
-/* In another order, what is left out goes first, where it holds nothing back. */
-static bool apply_listing(const IndexVec *ids, Archive *archive)
+/*
+ * pg_restore with several jobs follows a list only through the pre-data entries, and then their
+ * dependencies, which the archive's own order satisfies.  Leaves the entries that keep their order.
+ */
+static void keep_pre_data(const Archive *archive, IndexVec *wanted)
 {
-    bool *listed = mem_alloc(archive->entries.count, sizeof(bool));
+    size_t kept = 0;
+    bool past = false;
+
+    for (size_t i = 0; i < wanted->count; i++) {
+        const ArchiveEntry *entry = &archive->entries.items[wanted->items[i]];
+
+        if (kind_pass(entry) != PASS_MAIN)
+            continue;
+        past |= entry->section == SECTION_DATA || entry->section == SECTION_POST_DATA;
+        if (entry->section == SECTION_PRE_DATA || !past)
+            wanted->items[kept++] = wanted->items[i];
+    }
+    wanted->count = kept;
+}
+
+/* In another order, what is left out goes first, where it holds nothing back. */
+static bool apply_listing(const Selection *selection, Archive *archive)
+{
+    bool *unplaced = mem_alloc(archive->entries.count, sizeof(bool));
     IndexVec wanted = {0};
     IndexVec order = {0};
     bool reordered = false;
 
-    vec_each (id, ids) {
+    vec_each (id, selection->listed) {
         uint32_t position = archive_find(archive, *id);
 
-        if (position == ARCHIVE_NO_ENTRY || listed[position])
-            continue;
-        reordered |= wanted.count > 0 && position < wanted.items[wanted.count - 1];
-        listed[position] = true;
-        vec_push(&wanted, position);
+        if (position != ARCHIVE_NO_ENTRY && !unplaced[position]) {
+            unplaced[position] = true;
+            vec_push(&wanted, position);
+        }
     }
     for (uint32_t position = 0; position < archive->entries.count; position++) {
-        if (!listed[position]) {
+        if (!unplaced[position]) {
             leave_out(&archive->entries.items[position]);
             vec_push(&order, position);
         }
     }
-    vec_each (position, &wanted)
+    if (selection->several_jobs)
+        keep_pre_data(archive, &wanted);
+    vec_each (position, &wanted) {
+        reordered |= position > wanted.items && position[0] < position[-1];
+        unplaced[*position] = false;
         vec_push(&order, *position);
+    }
+    for (uint32_t position = 0; position < archive->entries.count; position++)
+        if (unplaced[position])
+            vec_push(&order, position);
     if (reordered)
         archive_reorder(archive, &order);
-    free(listed);
+    free(unplaced);
     free(wanted.items);
     free(order.items);
     return reordered;
@@ -97,7 +127,7 @@ bool selection_apply(const Selection *selection, Archive *archive)
             entry->tableam = NULL;
     }
     if (selection->listed != NULL)
-        return apply_listing(selection->listed, archive);
+        return apply_listing(selection, archive);
     apply_options(selection, archive);
     return false;
 }

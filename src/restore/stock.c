@@ -25,12 +25,12 @@ static void list_directories(Arena *arena, Args *directories)
     }
 }
 
-const char *stock_find_pg_restore(Arena *arena, Major dump_major, Feature feature, Error *error)
+bool stock_find_pg_restore(Stock *stock, Arena *arena, StockNeeds needs, Error *error)
 {
     Args directories = {0};
-    const char *best = NULL;
-    Major newest = 0;
+    Major chosen = 0;
 
+    *stock = (Stock){0};
     list_directories(arena, &directories);
     vec_each (directory, &directories) {
         const char *program = path_join(arena, bindir_unwrap(arena, *directory), "pg_restore");
@@ -38,23 +38,28 @@ const char *stock_find_pg_restore(Arena *arena, Major dump_major, Feature featur
         if (access(program, X_OK) != 0)
             continue;
 
-        Major major = major_parse(bindir_program_version(arena, program));
-        if (best == NULL || major > newest) {
-            best = program;
-            newest = major;
+        const char *version = bindir_program_version(arena, program);
+        Major major = major_parse(version);
+        bool can_list = major_lists_dependents(version);
+        bool fits = major >= needs.dump_major && (can_list || !needs.listing);
+
+        if (!major_has(major, needs.feature))
+            continue;
+        if (fits || stock->program == NULL || major > chosen) {
+            *stock = (Stock){program, can_list};
+            chosen = major;
         }
-        if (major >= dump_major && major_has(major, feature))
+        if (fits)
             break;
     }
     args_free(&directories);
-    if (best == NULL) {
-        error_set(error, "could not find pg_restore");
+    if (stock->program == NULL) {
+        error_set(error, "could not find a pg_restore that has these options");
         error_hint(error, "Set PGBINNEW to its directory, or add that to PATH.");
-    } else if (newest < dump_major || !major_has(newest, feature)) {
-        log_line(
-            "warning: \"%s\" may be too old for this archive or these options, and no newer one"
-            " is in PGBINNEW or PATH",
-            best);
+    } else if (chosen < needs.dump_major) {
+        log_line("warning: \"%s\" may be too old for this archive, and no newer one is in PGBINNEW"
+                 " or PATH",
+                 stock->program);
     }
-    return best;
+    return stock->program != NULL;
 }

@@ -13,6 +13,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/quote.h"
 #include "plan/names.h"
@@ -118,7 +119,8 @@ static bool is_worth_it(const Plan *plan, const ForeignKey *key)
                          ? key->table->reach
                          : 0;
 
-    return members >= FEWEST_MEMBERS && members * (members + joins * JOIN_COST) >= WORTH_COPYING;
+    return key->referenced->first_child != NULL && members >= FEWEST_MEMBERS &&
+           members * (members + joins * JOIN_COST) >= WORTH_COPYING;
 }
 
 /* A longer number would cut a long name shorter.  Its stem is the key's name only from 18 on. */
@@ -132,6 +134,29 @@ static bool has_room_for_numbers(const ForeignKey *key)
     size_t length = names_longest_length(buf_span(&stem));
     buf_free(&stem);
     return MAX_OF(length, names_longest_length(key->name)) + NAME_RESERVE <= NAME_LIMIT;
+}
+
+/*
+ * From 18, a referencing partition that has a constraint of the key's name takes the next number,
+ * which must come after all of the copies'.  The name of a deferred NOT NULL is a literal.
+ */
+static bool competes_for_numbers(const Plan *plan, const ForeignKey *key)
+{
+    Buf name = {0};
+    Buf literal = {0};
+    bool found = false;
+
+    if (!key->partitioned || !major_has(plan->major, FEATURE_PARTITIONED_NOT_VALID))
+        return false;
+    sql_decode_name(&name, key->name);
+    quote_literal(&literal, buf_span(&name));
+    vec_each (entry, &plan->archive->entries)
+        if (!found && kind_of(entry)->lane != LANE_REMARK && !text_is(entry->desc, "FK CONSTRAINT"))
+            found = memmem(entry->defn, strlen(entry->defn), key->name.start, key->name.length) ||
+                    strstr(entry->defn, literal.data);
+    buf_free(&name);
+    buf_free(&literal);
+    return found;
 }
 
 static void park_members(const ForeignKey *key, const char *members, const char *parents, Buf *out)
@@ -175,7 +200,8 @@ static void derive_by_copying(void *state, Rewrite *rewrite)
     if (!foreign_key_match(relations, rewrite->entry, &rewrite->script, &key) || !key.validated ||
         mergeable[relations_index(relations, key.table)] ||
         relations_root(key.table) == relations_root(key.referenced) ||
-        !is_worth_it(rewrite->plan, &key) || !has_room_for_numbers(&key))
+        !is_worth_it(rewrite->plan, &key) || !has_room_for_numbers(&key) ||
+        competes_for_numbers(rewrite->plan, &key))
         return;
 
     const char *members = rewrite_tree_oids(&rewrite->scratch, key.referenced, false);
