@@ -20,7 +20,8 @@ for target in archive lexer; do
 done
 
 # The seeds are real archives of small schemas, from each installed major, and their SQL;
-# and archives with data, in each compression that the major has, with and without offsets.
+# and archives with data, in each compression that the major has: with and without offsets,
+# and as a directory.
 PYTHONPATH=$(dirname "$0") "${PYTHON:-/usr/bin/python3}" - "$fuzz" <<'PYTHON'
 import sys
 from pathlib import Path
@@ -64,15 +65,20 @@ def dump_data(cluster, prefix):
         cluster.command(*dump, f"--file={cluster.root / 'seed'}", database="data").run()
         Path(f"{prefix}-{method}-piped").write_bytes(encode(piped.stdout))
         Path(f"{prefix}-{method}").write_bytes((cluster.root / "seed").read_bytes())
+        folder = cluster.root / f"directory-{method}"
+        cluster.command(*dump, "--format=directory", f"--file={folder}", database="data").run()
+        Path(f"{prefix}-{method}-directory").write_bytes(b"".join(
+            file.name.encode() + b"\0" + file.stat().st_size.to_bytes(2, "big") + file.read_bytes()
+            for file in folder.iterdir()))
 
 
 fuzz = Path(sys.argv[1])
 found = [major for number, major in majors.installed().items() if number in majors.ACCELERATED]
 if not found:
-    sys.exit("the seeds need one of PostgreSQL 15 to 18; run scripts/setup.sh demo")
+    sys.exit("the seeds need one of PostgreSQL 15 to 19; run scripts/setup.sh demo")
 for major in found:
     data_seeds = fuzz / "corpus-archive" / f"data-{major.number}"
-    if Path(f"{data_seeds}-0").exists() and all(
+    if Path(f"{data_seeds}-0-directory").exists() and all(
             (fuzz / "corpus-lexer" / f"{name}-{major.number}").exists() for name in SCHEMAS):
         continue
     root = scratch_dir("pg_hoist-fuzz-", fast_parent(1 << 28))

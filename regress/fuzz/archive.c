@@ -1,10 +1,18 @@
-/* Reads an archive whole and in pieces, plans, schedules and renders it, and unpacks its data. */
+/*
+ * Reads an archive whole and in pieces, plans, schedules and renders it, and unpacks its data.
+ *
+ * An input that does not begin like a custom-format archive is a directory: for each file a name,
+ * a zero byte, the length in two bytes, and the contents.
+ */
 #include "fuzz.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "archive/reader.h"
+#include "base/file.h"
+#include "data/directory.h"
 #include "data/unpack.h"
 #include "plan/render.h"
 #include "plan/schedule.h"
@@ -115,6 +123,20 @@ static void assert_names_offset(const Error *error)
     assert(strstr(buf_text(&error->message), " byte ") != NULL);
 }
 
+static void assert_names_file(const Error *error)
+{
+    assert(strstr(buf_text(&error->message), "file \"") != NULL);
+}
+
+static void take_losses(Losses *losses)
+{
+    vec_each (loss, losses) {
+        assert_names_file(loss);
+        error_clear(loss);
+    }
+    losses->count = 0;
+}
+
 /* Returns the number of entries that end in it. */
 static size_t check_parcel(const Parcel *parcel)
 {
@@ -144,11 +166,12 @@ static size_t unpack(const Blocks *blocks, const IndexVec *positions)
     while (unpacker_can_go_on(&unpacker) && bytes < MOST_UNPACKED) {
         unpacker_fill(&unpacker, &parcel);
         ends += check_parcel(&parcel);
+        take_losses(&parcel.losses);
         bytes += parcel.bytes.length;
     }
     assert(ends == unpacker.done);
     if (error_is_set(&unpacker.error))
-        assert_names_offset(&unpacker.error);
+        (unpacker.directory ? assert_names_file : assert_names_offset)(&unpacker.error);
     else
         assert(ends == positions->count || bytes >= MOST_UNPACKED);
     parcel_free(&parcel);
@@ -236,12 +259,65 @@ static void read_data(Archive *of_file, Archive *of_pipe, const uint8_t *data, s
     close(fd);
 }
 
+static void write_files(int directory, Span rest, Args *names)
+{
+    const char *end;
+
+    while ((end = memchr(rest.start, '\0', rest.length)) != NULL &&
+           (size_t)(end - rest.start) + 3 <= rest.length) {
+        const char *name = rest.start;
+        size_t left = rest.length - (size_t)(end + 3 - name);
+        size_t length = MIN_OF((size_t)((uint8_t)end[1] << 8 | (uint8_t)end[2]), left);
+        int fd =
+            strchr(name, '/') ? -1 : openat(directory, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+
+        if (fd >= 0) {
+            assert(file_write_all(fd, end + 3, length));
+            args_add(names, name);
+            close(fd);
+        }
+        rest = (Span){end + 3 + length, left - length};
+    }
+}
+
+static void read_directory(Span files, size_t choice)
+{
+    char path[] = "/dev/shm/pg_hoist-fuzz-XXXXXX";
+    int directory = open(mkdtemp(path), O_RDONLY | O_DIRECTORY);
+    ArchiveReader reader = {0};
+    Losses losses = {0};
+    Args names = {0};
+    Blocks blocks;
+
+    write_files(directory, files, &names);
+    if (reader_read_directory(&reader, path) == READ_DONE) {
+        blocks_init(&blocks, reader.archive, -1, 1 + choice % WIDTH);
+        directory_find_data(&blocks, &losses);
+        take_losses(&losses);
+        unpack_all(&blocks, SIZE_MAX);
+        blocks_free(&blocks);
+    } else if (reader.status == READ_DAMAGED) {
+        assert_names_file(&reader.error);
+    }
+    vec_each (name, &names)
+        unlinkat(directory, *name, 0);
+    close(directory);
+    assert(rmdir(path) == 0);
+    args_free(&names);
+    free(losses.items);
+    reader_free(&reader);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     size_t choice = 0;
 
     for (size_t i = 0; i < size; i += 7)
         choice += data[i];
+    if (size > 0 && data[0] != 'P') {
+        read_directory((Span){(const char *)data, size}, choice);
+        return 0;
+    }
 
     ArchiveReader whole = read_in_pieces(data, size, size);
     ArchiveReader pieces = read_in_pieces(data, size, 1 + choice % 97);
