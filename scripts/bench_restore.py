@@ -4,7 +4,6 @@
 import argparse
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from harness import majors
 from harness.cluster import SUPERUSER, Cluster, discard
+from harness.figures import describe_machine, note, pair_ratios, print_table, spread, verdict
 from harness.process import Command, HarnessError, scratch_dir
 from harness.sources import DATABASE, Source, shape
 from harness.store import Store
@@ -43,24 +43,22 @@ class Data:
 @dataclass(frozen=True)
 class Variant:
     name: str
-    stock: bool = False
-    offsets: bool = True
-
-
-STOCK, HOIST = Variant("pg_restore", stock=True), Variant("pg_hoist")
-NO_OFFSETS = Variant("pg_hoist, no offsets", offsets=False)
+    stock: bool
+    archive: str
 
 
 @dataclass(frozen=True)
 class Case:
-    """`contender` must be `target` times as fast as `baseline`."""
+    """The second of the pair must be `target` times as fast as the first."""
 
     data: Data
-    target: float | None = None
-    jobs: int = 2
-    fsync: bool = True
-    baseline: Variant = STOCK
-    contender: Variant = HOIST
+    pair: tuple[Variant, Variant]
+    target: float = 0
+    options: tuple[str, ...] = ("-j2",)
+
+
+def against_stock(archive: str) -> tuple[Variant, Variant]:
+    return Variant("pg_restore", True, archive), Variant("pg_hoist", False, archive)
 
 
 def tenants(tables: int) -> Data:
@@ -90,25 +88,24 @@ def all_cases(fraction: float) -> dict[str, Case]:
     def part(number: int) -> int:
         return max(1, round(number * fraction))
 
-    cases = {"tenants": Case(tenants(part(2500)), 2), "objects": Case(objects(part(32000), KB), 3)}
-    for name, count, size in [("1B", 32000, 1), ("100B", 32000, 100), ("10kB", 10000, 10 * KB),
-                              ("100kB", 2000, 100 * KB), ("1MB", 200, KB * KB)]:
-        cases[f"sizes-{name}"] = Case(objects(part(count), size))
-    for fsync in "on", "off":
-        for jobs in 1, 2, 4:
-            cases[f"pgbench-fsync-{fsync}-j{jobs}"] = Case(pgbench(part(100)), 1, jobs,
-                                                           fsync == "on")
-    for name, data in ("tenants", tenants(part(2500))), ("pgbench", pgbench(part(100))):
-        cases[f"offsets-{name}"] = Case(data, 1 / 1.1, baseline=HOIST, contender=NO_OFFSETS)
+    cases = {}
+    many, one = tenants(part(2500)), pgbench(part(50))
+    for archive, gain in ("directory", 3), ("custom", 2):
+        pair = against_stock(archive)
+        cases[f"{archive}-tenants"] = Case(many, pair, gain)
+        cases[f"{archive}-objects"] = Case(objects(part(32000), KB), pair, 3)
+        cases[f"{archive}-pgbench"] = Case(one, pair, 1)
+    pair = against_stock("directory")
+    cases["directory-selection"] = Case(many, pair, 3, (
+        "-j2", *(f"-Nt{number}" for number in range(1, part(250), 5))))
+    cases["directory-bigger-objects"] = Case(objects(part(1000), 100 * KB), pair)
+    cases["no-offsets"] = Case(many, (Variant("pg_hoist", False, "custom"),
+                                      Variant("without offsets", False, "no-offsets")), 1 / 1.1)
     return cases
 
 
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
-
-
 def archives(store: Store, data: Data) -> Path:
-    """A folder with the roles and both archives. The cluster that they come from is not kept."""
+    """A folder with the roles and the archives. The cluster that they come from is not kept."""
     def build(folder: Path) -> None:
         note(f"  generating {data.title}")
         cluster = store.empty(majors.find(MAJOR)).copy(folder / "source")
@@ -117,8 +114,9 @@ def archives(store: Store, data: Data) -> Path:
             with cluster.running({"max_locks_per_transaction": cluster.locks_for_everything()}):
                 roles = cluster.command("pg_dumpall", "--roles-only").run().stdout
                 (folder / "roles.sql").write_text(roles.replace(f"CREATE ROLE {SUPERUSER};", ""))
-                (folder / "census").write_text(cluster.psql(CENSUS, DATABASE))
-                cluster.command("pg_dump", "-Fc", "-f", folder / "offsets", database=DATABASE).run()
+                for form in "custom", "directory":
+                    cluster.command("pg_dump", f"-F{form}", "-f", folder / form,
+                                    database=DATABASE).run()
                 piped = cluster.command("pg_dump", "-Fc", database=DATABASE)
                 with piped.spawn(stdout=subprocess.PIPE) as child:
                     assert child.stdout
@@ -129,21 +127,22 @@ def archives(store: Store, data: Data) -> Path:
         finally:
             discard(cluster.root)
 
-    return store.once(f"archive-{data.key}-{MAJOR}", build)
+    return store.once(f"archives-{data.key}-{MAJOR}", build)
 
 
-def run_once(store: Store, case: Case, variant: Variant) -> float:
-    """Seconds for one restore into a new cluster."""
+def run_once(store: Store, case: Case, variant: Variant) -> tuple[float, str]:
+    """Seconds for one restore into a new cluster, and the census of what it left."""
     folder = archives(store, case.data)
     root = scratch_dir("run-restore-", store.root)
     try:
         cluster = store.empty(majors.find(MAJOR)).copy(root)
-        cluster.start({"fsync": "on" if case.fsync else "off"})
+        cluster.start({"fsync": "on"})
         cluster.psql(f"{(folder / 'roles.sql').read_text()}CREATE DATABASE {DATABASE}; CHECKPOINT")
-        command = cluster.command("pg_restore", f"-j{case.jobs}", "-d", DATABASE,
-                                  folder / ("offsets" if variant.offsets else "no-offsets"))
+        command = cluster.command("pg_restore", *case.options, "-d", DATABASE,
+                                  folder / variant.archive)
         if not variant.stock:
-            command = Command([store.pg_hoist(), "restore", *command.argv[1:]], root, command.env)
+            command = Command([store.pg_hoist(), "restore", *command.argv[1:]], root,
+                              {**command.env, "PGBINNEW": str(cluster.major.bindir)})
         # Otherwise this run would pay for writing out the last one.
         os.sync()
         started = time.monotonic()
@@ -151,41 +150,29 @@ def run_once(store: Store, case: Case, variant: Variant) -> float:
         seconds = time.monotonic() - started
         if said:
             raise HarnessError(f"{command} said:\n{said}")
-        if cluster.psql(CENSUS, DATABASE) != (folder / "census").read_text():
-            raise HarnessError(f"{command} left a database that differs from the original")
+        census = cluster.psql(CENSUS, DATABASE)
     finally:
         discard(root)
     note(f"  {variant.name}: {seconds:.2f} s")
-    return seconds
-
-
-def spread(values: list[float]) -> str:
-    median = f"{statistics.median(values):.2f}"
-    return f"{median} ({min(values):.2f}-{max(values):.2f})" if len(values) > 1 else median
+    return seconds, census
 
 
 def measure(store: Store, case: Case, options: argparse.Namespace) -> list[str]:
-    """The case's row. The targets are for the full size only."""
-    times: dict[Variant, list[float]] = {case.baseline: [], case.contender: []}
+    """The case's cells. The targets are for the full size only."""
+    times: dict[Variant, list[float]] = {variant: [] for variant in case.pair}
+    censuses = set()
     for number in range(options.runs):
         for variant in reversed(times) if number % 2 else times:
-            times[variant].append(run_once(store, case, variant))
-    gain = statistics.median(times[case.baseline]) / statistics.median(times[case.contender])
-    verdict = ""
-    if case.target and options.scale == 1:
-        verdict = f"{case.target:.3g}x {'met' if gain >= case.target else '**missed**'}"
-    return [case.data.title, str(case.jobs), "on" if case.fsync else "off",
-            *(cell for variant, runs in times.items() for cell in (variant.name, spread(runs))),
-            f"{gain:.2f}x", verdict]
-
-
-def print_table(rows: list[list[str]], runs: int) -> None:
-    print(f"\nPostgreSQL {MAJOR}, gzip archives, {len(os.sched_getaffinity(0))} CPUs. "
-          f"Seconds: median (least-most) of {runs}.\n")
-    print("| Database | Jobs | fsync | Baseline | Seconds | Compared | Seconds | Gain | Target |")
-    print("|---|--:|---|---|--:|---|--:|--:|---|")
-    for row in rows:
-        print(f"| {' | '.join(row)} |")
+            seconds, census = run_once(store, case, variant)
+            times[variant].append(seconds)
+            censuses.add(census)
+    if len(censuses) > 1:
+        raise HarnessError(f"the restores of {case.data.title} left different databases")
+    gains = pair_ratios(*times.values())
+    return [case.data.title,
+            *(cell for variant, runs in times.items() for cell in (variant.name, spread(runs, 2))),
+            spread(gains, 2, "x"),
+            verdict(gains, case.target) if case.target and options.scale == 1 else ""]
 
 
 def selects(word: str, name: str) -> bool:
@@ -196,7 +183,7 @@ def parse_options() -> argparse.Namespace:
     names = list(all_cases(1))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE",
-                        help="a name, or its first words, as in pgbench-fsync-on (default: all): "
+                        help="a name, or its first words, as in directory (default: all): "
                              + " ".join(names))
     parser.add_argument("--runs", type=int, default=3, help="of each variant (default: 3)")
     parser.add_argument("--scale", type=float, default=1, metavar="FRACTION",
@@ -223,12 +210,15 @@ def main() -> None:
         for name, case in all_cases(options.scale).items():
             if not options.cases or any(selects(word, name) for word in options.cases):
                 note(name)
-                rows.append(measure(store, case, options))
+                rows.append([name, *measure(store, case, options)])
     except HarnessError as error:
         sys.exit(f"bench_restore: {error}")
     finally:
         if rows:
-            print_table(rows, options.runs)
+            print(f"\n{describe_machine()}. PostgreSQL {MAJOR}, gzip archives, `-j2`. Seconds, and"
+                  " ratios within a pair: median (least-most).")
+            print_table("Case | Database | Baseline | Seconds | Compared | Seconds | Gain | Target",
+                        rows)
 
 
 if __name__ == "__main__":

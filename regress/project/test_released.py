@@ -1,43 +1,27 @@
 """What the released program made, shipped or offered keeps working with the program under test."""
 
 import dataclasses
-import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from harness.process import CHECKOUT, Command, hand_over, make_dir
+from harness.process import Command, hand_over, make_dir
+from harness.released import built_tree, obstacle
 from harness.sources import Source
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows
 from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_adopted, staged, use_stage
 
-RELEASED = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
-
 
 @pytest.fixture
 def sources(store: Store) -> Path:
     """The released tree, built."""
-    git = ["git", "-C", str(CHECKOUT)]
-    if not shutil.which("git"):
-        pytest.skip("git is not installed, and the released program is built from its history")
-    if subprocess.run([*git, "cat-file", "-e", RELEASED], capture_output=True).returncode != 0:
-        pytest.skip(f"these sources have no git history with the released commit {RELEASED[:7]}")
-
-    def build(folder: Path) -> None:
-        archive = subprocess.run([*git, "archive", RELEASED], stdout=subprocess.PIPE, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        # `make check` hands its own variables and job server down to the tests.
-        subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", "CFLAGS=-O0",
-                        "build/pg_hoist"], cwd=folder, env={**os.environ, "MAKEFLAGS": ""},
-                       check=True)
-        hand_over(Path(shutil.copy(folder / "build" / "pg_hoist", folder)))
-
-    return store.once("released", build)
+    if reason := obstacle():
+        pytest.skip(reason)
+    return built_tree(store, "-O0")
 
 
 @pytest.fixture

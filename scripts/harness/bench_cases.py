@@ -1,0 +1,96 @@
+"""What bench.py measures, and the targets that it holds the figures against."""
+
+from dataclasses import dataclass
+
+from .upgrade import Tool
+
+# A round runs them in this order, or its reverse, so that the usual pairs are adjacent.
+# "quarter" is pg_hoist on a quarter of the objects.
+VARIANTS: dict[str, tuple[Tool, list[str]]] = {
+    "quarter": ("hoist", []),
+    "released": ("hoist", []),
+    "no-pipeline": ("hoist", ["--no-pipeline"]),
+    "no-shortcuts": ("hoist", ["--no-shortcuts"]),
+    "hoist": ("hoist", []),
+    "stock": ("stock", []),
+    "cutover": ("hoist", []),
+    "stage": ("hoist", []),
+    "stage-ddl": ("hoist", []),
+    "stage-kit": ("hoist", []),
+    "stage-swap": ("hoist", ["--swap"]),
+    "stock-swap": ("stock", ["--swap"]),
+    "wrap": ("wrap", []),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: str
+    n: int
+    new: int = 18
+
+    @property
+    def cells(self) -> list[str]:
+        return [self.shape, f"{self.n:,}", str(self.new)]
+
+    def __str__(self) -> str:
+        return f"{self.shape}:{self.n}:{self.new}"
+
+
+# The variants of each case in docs/performance.md.
+PUBLISHED: dict[Case, str] = {
+    Case("serial", 1): "hoist stock cutover",
+    Case("serial", 16000): "quarter released hoist stock cutover",
+    Case("events", 4000): "quarter hoist stock cutover",
+    Case("chunks", 5000): "quarter hoist stock cutover",
+    Case("tenants", 2500): "hoist stock cutover",
+    Case("tenants", 2500, 17): "hoist stock",
+    Case("tenants", 2500, 19): "hoist stock",
+    Case("tenants", 10000): "quarter released hoist stock cutover",
+    Case("databases", 40): "hoist stock cutover",
+    **{case: "quarter hoist stock" for case in (
+        Case("partitions", 4000), Case("hub", 2400), Case("linked", 2400), Case("referenced", 2400),
+        Case("inherit", 2400), Case("functions", 20000), Case("views", 10000),
+        Case("policies", 4000), Case("blobs", 100000))},
+}
+
+# In these stock takes minutes, so it and the staged variants run in the first round only.
+LARGEST = {Case("tenants", 10000, new) for new in (17, 18, 19)} | {Case("blobs", 500000)}
+
+# How many times as fast as stock each variant must be, in each phase.
+TARGETS: dict[Case, dict[tuple[str, str], float]] = {
+    Case("serial", 1): {("hoist", "total"): 1 / 1.1},
+    Case("serial", 16000): {("hoist", "total"): 1.7, ("hoist", "restore"): 2,
+                            ("wrap", "total"): 1.3, ("stage", "total"): 5,
+                            ("stage", "restore"): 10, ("cutover", "outage"): 5},
+    Case("tenants", 10000): {("hoist", "total"): 6, ("stage", "total"): 20,
+                             ("stage", "restore"): 10, ("stage-ddl", "total"): 12,
+                             ("cutover", "outage"): 10, ("stage-kit", "total"): 16},
+    Case("tenants", 10000, 17): {("hoist", "total"): 1.5, ("stage", "total"): 6,
+                                 ("cutover", "outage"): 6},
+    Case("partitions", 8000): {("hoist", "total"): 3, ("stage", "total"): 5,
+                               ("stage", "restore"): 10, ("stage-ddl", "total"): 12,
+                               ("cutover", "outage"): 10},
+    Case("events", 4000): {("hoist", "total"): 3.7},
+    Case("chunks", 5000): {("hoist", "total"): 2.2},
+    Case("hub", 5000): {("hoist", "total"): 2.8},
+    Case("linked", 4000): {("hoist", "total"): 2},
+    Case("blobs", 500000): {("hoist", "total"): 8},
+    Case("databases", 100): {("hoist", "total"): 1.25, ("stage", "total"): 1.7},
+    Case("serial", 16000, 19): {("hoist", "total"): 1.7},
+    Case("partitions", 8000, 19): {("hoist", "total"): 3},
+    Case("hub", 5000, 19): {("hoist", "total"): 3},
+    Case("tenants", 10000, 19): {("hoist", "total"): 5},
+    Case("blobs", 500000, 19): {("hoist", "total"): 1},
+}
+
+# The restore of four times the objects, and a whole run against the released program's.
+MOST_GROWTH = 5.3
+MOST_OF_RELEASED = 6 / 7
+# With no DDL: a staged run against pg_upgrade's own steps, and a second rehearsal against the
+# first.
+MOST_OVER_OWN_STEPS = 1.4
+MOST_OF_FIRST_REHEARSAL = 0.2
+MOST_ERROR_OF_ESTIMATE = 0.3
+# A standby kit against the rest of the run, and against the rsync method.
+MOST_KIT_SHARES = 0.25, 0.5
