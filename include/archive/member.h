@@ -35,6 +35,9 @@ void member_free(Member *member);
 /* Reads the file to its end, to see that it can be. */
 bool member_check(const char *directory, const char *name, Error *error) MUST_CHECK;
 
+/* Sets the path, with the suffix that the file has.  False if it is missing. */
+bool member_find(const char *directory, const char *name, Buf *path);
+
 /* As stored; 0 if the file is missing. */
 uint64_t member_size(const char *directory, const char *name);
 

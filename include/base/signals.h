@@ -11,6 +11,8 @@
 
 #include "base/error.h"
 
+#define SIGNALS_STOPPING_COUNT 3
+
 /* How long a blocking wait may go without calling signals_check(). */
 #define SIGNALS_CHECK_MS 50
 

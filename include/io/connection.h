@@ -67,6 +67,9 @@ void connection_send_bytes(Connection *connection, const char *sql, Span bytes);
 /* Asks for COPY data again, after SUPPLY_WAIT. */
 void connection_resume(Connection *connection);
 
+/* Asks the server to cancel the query, if there is one.  It blocks until the server has heard. */
+void connection_cancel(const Connection *connection);
+
 /* No event follows.  The memory is freed on a later turn of the loop. */
 void connection_close(Connection *connection);
 
@@ -79,7 +82,7 @@ char *connection_find_password(Arena *arena, const Endpoint *endpoint, const cha
 /* The process that serves the connection, or 0. */
 int connection_backend(const Connection *connection);
 
-/* For query.c: libpq's connection, made or only begun. */
+/* For blocking callers: libpq's connection, made or only begun. */
 struct pg_conn *connection_begin(const Endpoint *endpoint, const char *database, bool wait);
 
 #endif

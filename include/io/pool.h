@@ -104,6 +104,9 @@ void pool_set_budget(Pool *pool, size_t budget);
 
 void pool_job_done(Pool *pool, Job *job, Outcome outcome, const Error *error);
 
+/* For a server that outlives the run, which would finish and commit the queries that it has. */
+void pool_cancel(const Pool *pool);
+
 /* Starts no more jobs, and ends the running queries as OUTCOME_LOST. */
 void pool_stop(Pool *pool);
 

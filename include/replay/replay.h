@@ -27,6 +27,7 @@ typedef struct Replay {
      */
     bool (*compose)(struct Replay *replay, Job *job, const uint32_t *steps, size_t count,
                     bool in_parts);
+    const char *part_sql; /* what a failure of that part shows, in place of the step's SQL */
 
     /* Optional: the same for an entry with data, which the plan must give a batch of its own. */
     void (*load)(struct Replay *replay, Job *job, const ArchiveEntry *entry);

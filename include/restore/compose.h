@@ -21,8 +21,9 @@ typedef struct Composer {
     uint32_t lightest_emptied; /* from this weight of data, a table is truncated as it is loaded */
     bool *may_empty; /* by relation: this run creates it, and nothing is loaded through its root */
     Args parts;      /* of the step that is being replayed in parts */
-    bool trying_method; /* the current part sets that step's access method */
-    bool has_method;    /* and that has not failed */
+    const char *part_sql; /* the part in the latest job; NULL if that is a batch */
+    bool trying_method;   /* the current part sets that step's access method */
+    bool has_method;      /* and that has not failed */
 } Composer;
 
 void composer_init(Composer *composer, Plan *plan, Feeds *feeds, ComposerOptions options);

@@ -321,7 +321,9 @@ def test_missing_owner_leaves_the_objects(server: Server) -> None:
         ALTER TABLE t3 OWNER TO gone; GRANT SELECT ON t4 TO gone;
         SELECT lo_from_bytea(1, 'a'), lo_from_bytea(2, 'b'); ALTER LARGE OBJECT 2 OWNER TO gone""")
     server.psql("DROP ROLE gone")
-    assert len(server.compare(archive, status=1).errors) == 3
+    result = server.compare(archive, status=1)
+    assert len(result.errors) == 3
+    assert "CREATE TABLE" not in result.stderr and "lo_create" not in result.stderr
 
 
 def test_missing_access_method(server: Server) -> None:

@@ -192,6 +192,11 @@ def test_damaged_table_of_contents(server: Server, sample: Sample, damage: str) 
         assert server.psql("SELECT to_regclass('big')", database) == ""
 
 
+def test_table_of_contents_in_place_of_the_directory(server: Server, sample: Sample) -> None:
+    result = server.restore(sample("-Fd", "-j2", "-Zgzip") / "toc.dat", "postgres")
+    assert result.status == 1 and "Name its directory" in result.stderr
+
+
 def test_a_file_that_is_not_selected_is_not_missed(server: Server, sample: Sample) -> None:
     archive = copy_of(server, sample("-Fd", "-j2", "-Zgzip"))
     file_of(server, archive, "big").unlink()

@@ -2,13 +2,14 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
 from harness import majors
 from harness.cluster import Cluster
-from harness.process import make_dir
+from harness.process import hand_over, make_dir
 from restore_samples import MATES, Sample, file_first, pipe_first, slow
 from restoring import NEWEST, Server, dump
 
@@ -137,3 +138,14 @@ def test_an_archive_is_not_overwritten(server: Server) -> None:
     before = archive.read_bytes()
     result = server.run("-d", "postgres", "--report", archive)
     assert result.status == 1 and archive.read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["archive/toc.dat", "list"])
+def test_no_input_is_overwritten(server: Server, name: str) -> None:
+    folder = make_dir(server.path())
+    server.archive_of(MATES, "-Fd").rename(folder / "archive")
+    hand_over(Path(shutil.copy(__file__, folder / "list")))
+    before = (folder / name).read_bytes()
+    result = server.restore(folder / "archive", "postgres", f"-L{folder}/list",
+                            f"--report={folder / name}")
+    assert result.status == 1 and (folder / name).read_bytes() == before

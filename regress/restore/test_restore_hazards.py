@@ -1,6 +1,7 @@
 """Archives and servers on which a parallel restore could differ from pg_restore, or fail."""
 
 import os
+import signal
 import socket
 import subprocess
 from pathlib import Path
@@ -290,3 +291,25 @@ def test_names_that_copy_escapes(server: Server) -> None:
         archive = dump(server.cluster, source, server.path(), "-E", "LATIN1")
     server.compare(archive, status=1,
                    before=TRIGGER.format("RETURN NULL") + f"; ALTER TABLE b RENAME TO {table}")
+
+
+# Stopping
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_waiting_drop_is_canceled(server: Server, mates: Path, number: int) -> None:
+    waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+    with server.database("CREATE TABLE t9 ()") as database:
+        with server.cluster.psql_command(database=database).spawn(
+                subprocess.PIPE, subprocess.PIPE) as reader:
+            assert reader.stdin and reader.stdout
+            reader.stdin.write(b"BEGIN; SELECT count(*) FROM t9;\n")
+            reader.stdin.flush()
+            assert reader.stdout.readline() == b"0\n"
+            with server.start("-d", database, "-c", "--if-exists", mates) as child:
+                wait_until(lambda: server.psql(waiting) == "1", "the drop")
+                child.send_signal(number)
+                assert b"stopped by signal" in child.communicate(timeout=HANG_SECONDS)[1]
+            assert child.returncode == 128 + number
+            wait_until(lambda: server.psql(waiting) == "0", "the end of the drop")
+        assert server.psql("SELECT to_regclass('t9')", database) == "t9"

@@ -42,6 +42,13 @@ static ArchiveCompression method_of(const char *path)
     return (ArchiveCompression)method;
 }
 
+bool member_find(const char *directory, const char *name, Buf *path)
+{
+    struct stat status;
+
+    return locate(directory, name, path, &status);
+}
+
 uint64_t member_size(const char *directory, const char *name)
 {
     struct stat status;

@@ -1,6 +1,6 @@
 #include "base/signals.h"
 
-static const int stopping[] = {SIGINT, SIGTERM, SIGHUP};
+static const int stopping[SIGNALS_STOPPING_COUNT] = {SIGINT, SIGTERM, SIGHUP};
 
 void signals_stopping(sigset_t *signals)
 {

@@ -141,6 +141,12 @@ static int run(Restore *restore)
     ReadStatus result = input_read_contents(&restore->input, reader);
     if (options->refusal != NULL)
         return hand_over(restore, options->refusal);
+    if (result == READ_UNSUPPORTED && restore->input.path != NULL &&
+        text_is(path_name(restore->input.path), "toc.dat")) {
+        error_set(&invocation->error, "\"%s\" is only a part of an archive", restore->input.path);
+        error_hint(&invocation->error, "Name its directory.");
+        return EXIT_FAILURE;
+    }
     if (result == READ_UNSUPPORTED)
         return hand_over(restore, arena_format(&invocation->arena, "of its archive: %s",
                                                reader->error.message.data));
@@ -155,17 +161,33 @@ static int run(Restore *restore)
     return restore_archive(restore);
 }
 
-/* With the name of the report forgotten, the archive's is taken for it. */
-static bool check_report_file(const char *path, Error *error)
+static bool is_within(Arena *arena, const char *path, const char *input)
 {
+    const char *resolved = path_resolve(arena, input);
+
+    return resolved != NULL && path_below(path, resolved) != NULL;
+}
+
+/* With the name of the report forgotten, an input's is taken for it. */
+static bool check_report_file(Restore *restore, const char *report)
+{
+    Arena *arena = &restore->invocation->arena;
+    const char *directory = path_resolve(arena, path_directory(arena, report));
+    const char *path = directory ? path_join(arena, directory, path_name(report)) : report;
     ArchiveReader reader = {0};
 
-    if (path != NULL && file_size(path) > 0)
+    if (file_size(path) > 0)
         reader_read_file(&reader, path);
 
-    bool is_archive = reader_dump_major(&reader) != 0;
+    bool harms = reader_dump_major(&reader) != 0 ||
+                 (restore->input.path != NULL && is_within(arena, path, restore->input.path));
     reader_free(&reader);
-    return !is_archive || error_set(error, "the report would overwrite the archive \"%s\"", path);
+    vec_each (given, &restore->invocation->options.given)
+        if (given->option->id == OPTION_FILTER || text_is(given->option->name, "use-list"))
+            harms |= is_within(arena, path, given->value);
+    return !harms ||
+           error_set(&restore->invocation->error,
+                     "the report \"%s\" would be written into an archive or a list", report);
 }
 
 int command_restore(Invocation *invocation)
@@ -182,7 +204,8 @@ int command_restore(Invocation *invocation)
 
     /* No earlier "ok" may outlast a wait for the archive or for a password. */
     int status = EXIT_FAILURE;
-    if (check_report_file(invocation->settings.report, &invocation->error) &&
+    if ((invocation->settings.report == NULL ||
+         check_report_file(&restore, invocation->settings.report)) &&
         report_mark_unfinished(&invocation->settings, &invocation->error)) {
         status = run(&restore);
         if (error_is_set(&invocation->error))

@@ -67,9 +67,9 @@ static const char *find_mistake(const Options *options, Arena *arena)
         return "no database is given";
     if (options->operands.count > 1 ||
         (values[OPTION_DATA_ONLY] && (values[OPTION_SCHEMA_ONLY] || values[OPTION_CLEAN])) ||
-        (values[OPTION_IF_EXISTS] && !values[OPTION_CLEAN]) || count_jobs(options) == 0)
+        (values[OPTION_IF_EXISTS] && !values[OPTION_CLEAN]))
         return "its options do not fit together";
-    return NULL;
+    return count_jobs(options) == 0 ? "the number of jobs is not valid" : NULL;
 }
 
 void restore_options_read(RestoreOptions *restore, const Options *options, Arena *arena)

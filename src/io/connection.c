@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "plan/render.h"
 #include "plan/session.h"
 
@@ -444,6 +445,20 @@ void connection_resume(Connection *connection)
     connection->starved = false;
     if (!flush_and_watch(connection))
         break_soon(connection);
+}
+
+void connection_cancel(const Connection *connection)
+{
+    char complaint[256];
+
+    if (connection->state == STATE_CONNECTING || connection->state == STATE_IDLE)
+        return;
+
+    PGcancel *request = PQgetCancel(connection->pq);
+    if (request != NULL && !PQcancel(request, complaint, sizeof(complaint)))
+        log_line("warning: could not cancel the query of process %d: %s",
+                 connection_backend(connection), complaint);
+    PQfreeCancel(request);
 }
 
 static void on_closed(uv_handle_t *timer)

@@ -564,6 +564,13 @@ void pool_set_budget(Pool *pool, size_t budget)
     pool->budget = MIN_OF(pool->budget, budget);
 }
 
+void pool_cancel(const Pool *pool)
+{
+    for (const Slot *slot = pool->slots; slot < pool->slots + pool->slot_count; slot++)
+        if (slot->connection != NULL)
+            connection_cancel(slot->connection);
+}
+
 void pool_stop(Pool *pool)
 {
     Error error = {0};

@@ -153,7 +153,8 @@ static bool report_step_failure(Replay *replay, const Step *step, Outcome outcom
         render_definition(replay->plan->archive, entry, &sql);
         render_owner(entry, &sql);
         buf_add_text(&sql, entry->has_data && entry->copy ? entry->copy : "");
-        replay_blame(&error, replay->database->name, entry, sql.data, cause);
+        replay_blame(&error, replay->database->name, entry,
+                     replay->part_sql ? replay->part_sql : sql.data, cause);
     } else {
         error_set(&error, "could not restore database \"%s\": %s", replay->database->name,
                   buf_text(&cause->message));

@@ -155,6 +155,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
     unsigned flags = 0;
     bool objects = false;
 
+    composer->part_sql = NULL;
     buf_add_text(sql, "BEGIN;\n");
     for (size_t i = 0; i < count; i++) {
         const Step *step = &plan->graph.steps.items[steps[i]];
@@ -246,7 +247,8 @@ bool composer_fill_part(Composer *composer, Job *job, uint32_t index, size_t par
     render_settings(&(Step){.tablespace = step->tablespace,
                             .tableam = composer->has_method ? step->tableam : NULL},
                     NULL, &job->sql);
-    buf_add_text(&job->sql, parts->items[part]);
+    composer->part_sql = parts->items[part];
+    buf_add_text(&job->sql, composer->part_sql);
     job->survives_errors = true;
     return part + 1 == parts->count;
 }

@@ -1,12 +1,15 @@
 #include "restore/load.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "archive/member.h"
 #include "base/log.h"
 #include "base/quote.h"
 #include "data/directory.h"
 #include "engine/create_database.h"
+#include "io/interruption.h"
 #include "io/monitor.h"
 #include "plan/render.h"
 #include "plan/session.h"
@@ -42,6 +45,7 @@ typedef struct Load {
     Pool *pool;
     Report report;
     Monitor monitor;
+    Interruption interruption;
     Source source;
     Arena arena;
     size_t errors;
@@ -78,11 +82,29 @@ static void stop(Load *load, const Error *error)
         spool_close(&load->spool);
 }
 
+/* A DROP that waits for a lock must not take effect after the operator has seen the run end. */
+static void cancel(Load *load, const Error *error)
+{
+    pool_cancel(load->pool);
+    stop(load, error);
+}
+
+static void on_interrupted(Interruption *interruption)
+{
+    Error error = {0};
+
+    error_set(&error, "stopped by signal %d (%s)", interruption->signal_number,
+              strsignal(interruption->signal_number));
+    error_detail(&error, "The running commands are canceled. What was committed stays.");
+    cancel(container_of(interruption, Load, interruption), &error);
+    error_clear(&error);
+}
+
 static void note_error(Load *load, const Error *error)
 {
     load->errors++;
     if (load->spec->exit_on_error)
-        stop(load, error);
+        cancel(load, error);
     else if (load->errors <= MOST_REPORTED_FAILURES)
         report_fail(&load->report, load->database, error);
     else
@@ -103,14 +125,17 @@ static void on_refused(Replay *replay, const ArchiveEntry *entry, const Error *c
     Load *load = container_of(replay, Load, replay);
     const char *directory = load->spec->archive->directory;
     Error error = {0};
+    Buf path = {0};
 
     error_copy(&error, cause);
     if (entry != NULL)
         composer_note_failure(&load->composer, entry);
 
     /* The server may refuse a damaged file's rows before its checksum is reached. */
-    if (entry != NULL && entry->has_data && directory != NULL)
-        error_detail(&error, "Its data is in \"%s/%s\".", directory, entry->data_file);
+    if (entry != NULL && entry->has_data && directory != NULL &&
+        member_find(directory, entry->data_file, &path))
+        error_detail(&error, "Its data is in \"%s\".", path.data);
+    buf_free(&path);
     note_error(load, &error);
     error_clear(&error);
 }
@@ -139,11 +164,14 @@ static void on_completed(Replay *replay, const ArchiveEntry *entry)
 static bool compose(Replay *replay, Job *job, const uint32_t *steps, size_t count, bool in_parts)
 {
     Composer *composer = &container_of(replay, Load, replay)->composer;
+    bool last = true;
 
     if (in_parts)
-        return composer_fill_part(composer, job, steps[0], replay->suspect_part);
-    composer_fill_batch(composer, job, steps, count);
-    return true;
+        last = composer_fill_part(composer, job, steps[0], replay->suspect_part);
+    else
+        composer_fill_batch(composer, job, steps, count);
+    replay->part_sql = composer->part_sql;
+    return last;
 }
 
 static void on_arrived(Spool *spool, uint32_t position)
@@ -526,10 +554,12 @@ int load_run(const LoadSpec *spec)
     plan_questions(&load);
     drop_missing_tablespaces(&load);
     find_data(&load);
+    interruption_watch(&load.interruption, &load.loop, on_interrupted);
     if (!load.stopped)
         run_preliminaries(&load);
     if (!load.stopped)
         replay_archive(&load);
+    interruption_close(&load.interruption);
     pool_close(load.pool);
     monitor_close(&load.monitor);
     uv_run(&load.loop, UV_RUN_DEFAULT);
@@ -552,5 +582,7 @@ int load_run(const LoadSpec *spec)
     free(load.feeds.losses.items);
     arena_free(&load.arena);
     error_clear(&load.failure);
+    if (load.interruption.signal_number != 0)
+        return 128 + load.interruption.signal_number;
     return load.stopped || load.errors > 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
