@@ -59,7 +59,6 @@ typedef struct Archive {
     ArchiveCompression compression;
     const char *directory; /* its path; NULL for the custom format */
     const char *database;
-    const char *server_version;
     const char *dump_version;
 
     /* From the ENCODING, STDSTRINGS and SEARCHPATH entries, which are not in "entries". */

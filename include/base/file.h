@@ -1,4 +1,4 @@
-/* Files and paths.  Functions without an Error leave the cause in errno. */
+/* Files.  Functions without an Error leave the cause in errno. */
 #ifndef BASE_FILE_H
 #define BASE_FILE_H
 
@@ -44,21 +44,5 @@ bool file_copy(const char *from, const char *to, Error *error) MUST_CHECK;
 
 /* Adds the names in a directory, without "." and "..", sorted. */
 bool file_list(const char *directory, Args *names) MUST_CHECK;
-
-/* These return text in the arena.  path_absolute() resolves no symbolic link. */
-char *path_join(Arena *arena, const char *directory, const char *name);
-char *path_directory(Arena *arena, const char *path);
-char *path_absolute(Arena *arena, const char *path);
-
-/* What a name means in an absolute directory, without "." and "..", as the server works it out. */
-char *path_from(Arena *arena, const char *directory, const char *name);
-
-/* The rest of a path after the directory, going by their text; or NULL. */
-const char *path_below(const char *path, const char *directory);
-
-/* With every symbolic link resolved, or NULL. */
-char *path_resolve(Arena *arena, const char *path);
-
-const char *path_name(const char *path);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * A SQL lexer that knows where strings, names and comments begin and end, and a matcher on its
- * tokens.  Whatever looks into pg_dump's SQL goes through here, so that text inside a user's
+ * tokens.  Whatever rewrites pg_dump's SQL goes through here, so that text inside a user's
  * string or name is never taken for a command.
  *
  * It works on bytes, which is right for every server encoding.  It is not right for client-only
@@ -64,9 +64,6 @@ bool sql_take(Cursor *cursor, const char *pattern, Span *captures);
 /* Like sql_take(), but at the first place outside parentheses where the pattern matches. */
 bool sql_seek(Cursor *cursor, const char *pattern, Span *captures);
 
-/* Consumes one token, or a whole group in parentheses or brackets.  False if that never closes. */
-bool sql_skip(Cursor *cursor);
-
 /* Inside a list in parentheses, consumes an element and its comma.  False at the list's end. */
 bool sql_next_element(Cursor *list, Cursor *element);
 
@@ -74,7 +71,6 @@ bool sql_next_element(Cursor *list, Cursor *element);
 Span sql_rest(Cursor cursor);
 
 bool token_is(const Token *token, const char *text);
-bool token_is_name(const Token *token);
 
 /* Appends what a %i or %q capture means: no quotes, case folded, a NUL between the parts. */
 void sql_decode_name(Buf *out, Span source);

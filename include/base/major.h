@@ -1,6 +1,6 @@
 /*
- * What differs between PostgreSQL's majors.  No other file compares versions: it asks for a
- * feature, and the table in major.c says which major brought it.
+ * What differs between PostgreSQL's majors.  No other file tests for a particular one: it asks for
+ * a feature, and the table in major.c says which major brought it.
  */
 #ifndef BASE_MAJOR_H
 #define BASE_MAJOR_H
@@ -79,6 +79,10 @@ bool major_has(Major major, Feature feature);
 
 /* Whether pg_upgrade transfers the files of pg_largeobject_metadata, as it does a table's. */
 bool major_transfers_object_metadata(Major old_major, Major new_major);
+
+/* The OIDs, for SQL, of the only catalogs whose files are transferred: these, or the first two. */
+#define MAJOR_OBJECT_CATALOGS "2613, 2683, 2995, 2996"
+const char *major_transferred_catalogs(Major old_major, Major new_major);
 
 /* Whether pg_upgrade writes pg_multixact anew, where it otherwise copies the files. */
 bool major_converts_multixacts(Major old_major, Major new_major);

@@ -25,6 +25,9 @@ void quote_conninfo(Buf *out, const char *text);
 /* Valid UTF-8 with no control character but tab; any other byte becomes \xNN. */
 void quote_printable(Buf *out, Span text);
 
+/* The label, the text as quote_printable() writes it, and a newline. */
+void quote_line(Buf *out, const char *label, const char *text);
+
 /* Valid UTF-8, control characters kept; any other byte becomes \xNN. */
 void quote_utf8(Buf *out, Span text);
 

@@ -35,6 +35,9 @@ bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *
 bool command_refuse_root(Invocation *invocation, const char *name) MUST_CHECK;
 bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluster *new) MUST_CHECK;
 
+/* Adds a hint to the error of a wrong command line, and returns false. */
+bool command_hint_help(Invocation *invocation, const char *name);
+
 /* Appends what the real pg_upgrade says its version is.  False if it cannot be found or run. */
 bool command_real_version(Invocation *invocation, Buf *out);
 

@@ -42,9 +42,6 @@ void config_comment_out(Config *config, ConfigLine *line, const char *remark);
 /* At the end of postgresql.conf. */
 void config_append(Config *config, const char *name, const char *value, const char *remark);
 
-/* Appends such a line, without its newline. */
-void config_format_line(Buf *out, const char *name, const char *value, const char *remark);
-
 void config_free(Config *config);
 
 #endif

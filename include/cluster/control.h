@@ -4,6 +4,10 @@
 
 #include "base/error.h"
 
+/* In a data directory.  pg_upgrade renames it before it links or moves the first file. */
+#define CONTROL_FILE "global/pg_control"
+#define CONTROL_FILE_DISABLED CONTROL_FILE ".old"
+
 /* All zeroes is a record that has not been read. */
 typedef struct Control {
     const char *bindir;

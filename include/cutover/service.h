@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "cluster/cluster.h"
 #include "cutover/start_options.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 typedef struct Service {

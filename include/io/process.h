@@ -35,6 +35,9 @@ typedef struct ProcessSpec {
 /* NULL on failure, and then no callback follows.  The handle is invalid after "exited". */
 Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error);
 
+/* 0 once it has ended, since the number may then be given to another. */
+int process_id(const Process *process);
+
 /* Kills it, and with a watcher also its group as process_kill_group() does.  Accepts NULL. */
 void process_kill(const Process *process);
 
@@ -43,40 +46,6 @@ void process_kill(const Process *process);
  * postmaster in its caller's group, and a crash would empty the old cluster's unlogged tables.
  */
 void process_kill_group(int leader);
-
-/*
- * Runs a program to its end, outside any loop, and collects its stdout and stderr.  If a signal
- * that stops the run is pending, the program gets SIGTERM, and is still waited for.
- */
-bool process_capture(char *const *arguments, char *const *environment, Buf *output,
-                     Error *error) MUST_CHECK;
-
-/* The same in a session of its own, where no signal to this process or its group can reach it. */
-bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output,
-                              Error *error) MUST_CHECK;
-
-typedef struct CaptureTick {
-    void (*call)(void *context); /* many times a second while the program runs; or NULL */
-    void *context;
-} CaptureTick;
-
-/* All zeroes is a program that is simply waited for. */
-typedef struct CaptureOptions {
-    char *const *environment;
-    const char *name; /* in messages, if not the program's own */
-    bool own_session;
-    bool shares_stdio;
-    CaptureTick tick;
-
-    /* Reasons to send it SIGTERM.  Only the last is no failure. */
-    bool interruptible;
-    uint64_t seconds;
-    const char *until; /* it has printed this */
-} CaptureOptions;
-
-/* The general form of the two above. */
-bool process_run(char *const *arguments, CaptureOptions options, Buf *output,
-                 Error *error) MUST_CHECK;
 
 /* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
 void process_set_variable(Args *environment, const char *name, const char *value);

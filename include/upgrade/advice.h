@@ -1,16 +1,9 @@
-/* What to tell the operator after a run has ended and its servers have stopped. */
+/* What to tell the operator after a run has failed and its servers have stopped. */
 #ifndef UPGRADE_ADVICE_H
 #define UPGRADE_ADVICE_H
 
 #include "cluster/control.h"
-#include "report/report.h"
 #include "upgrade/run_context.h"
-
-/* After a success: prints where the time went, and what to do next. */
-void advice_summarize(const RunContext *context, const Report *report);
-
-/* Only the first of those. */
-void advice_summarize_times(const Report *report);
 
 /* What the files said of the clusters before this run touched either. */
 typedef struct PriorState {

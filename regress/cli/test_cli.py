@@ -107,7 +107,7 @@ def test_plan_reads_a_pipe(store: Store, plan: Run, dumps: Path, workdir: Path) 
 
 
 def test_unreadable_archive(pg_hoist: Run) -> None:
-    for path, cause in (("absent", "No such file"), (".", "Is a directory")):
+    for path, cause in (("absent", "No such file"), (".", "toc.dat")):
         result = pg_hoist("plan", path)
         assert result.returncode == 1
         assert cause in result.stderr

@@ -265,7 +265,7 @@ def test_life_after_adoption(store: Store, make_rig: MakeRig, shop: Staged) -> N
     live_on(store, rig)
 
 
-@pytest.mark.parametrize("old, new", [slow(13, 15), (14, 16), slow(15, 17), slow(17, 18)])
+@pytest.mark.parametrize("old, new", [slow(13, 15), slow(14, 16), slow(15, 17), slow(17, 18)])
 def test_across_majors(store: Store, make_rig: MakeRig, old: int, new: int) -> None:
     """Before 18 a database is copied through the buffers, unless the adoption says otherwise."""
     pair = majors.find(old), majors.find(new)
@@ -557,6 +557,7 @@ def test_stage_of_another_cluster(store: Store, make_rig: MakeRig, shop: Staged)
     rig.assert_equals_stock()
 
 
+@pytest.mark.slow
 def test_stage_for_another_major(store: Store, make_rig: MakeRig) -> None:
     old = majors.find(15)
     rig = make_rig(SAMPLE, pair=(old, majors.find(18)))

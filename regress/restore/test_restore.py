@@ -16,9 +16,9 @@ from harness.process import Command, make_dir
 from harness.sources import DATABASE, fixture
 from harness.store import Store
 from restore_samples import (BIG_ROWS, COMPRESSIONS, MATES, SMALL_SPOOL, Sample, either_input,
-                             file_first, pipe_first, slow)
+                             file_first, pipe_first)
 from restoring import NEWEST, Server, assert_same, dump, filled, new_server, serving
-from rig import wait_until
+from rig import slow, wait_until
 from terminal import run_on_terminal
 
 

@@ -11,8 +11,9 @@ from harness import majors
 from harness.cluster import Cluster
 from harness.process import copy_tree, hand_over, make_dir
 from harness.store import Store
-from restore_samples import BIG_ROWS, COMPRESSIONS, MATES, SAMPLE, Sample, slow
+from restore_samples import BIG_ROWS, COMPRESSIONS, MATES, SAMPLE, Sample
 from restoring import Server, dump, new_server
+from rig import slow
 
 OBJECTS = "SELECT count(DISTINCT loid), sum(length(data)) FROM pg_largeobject"
 

@@ -10,8 +10,9 @@ import pytest
 from harness import majors
 from harness.cluster import Cluster
 from harness.process import hand_over, make_dir
-from restore_samples import MATES, Sample, file_first, pipe_first, slow
+from restore_samples import MATES, Sample, file_first, pipe_first
 from restoring import NEWEST, Server, dump
+from rig import slow
 
 
 @file_first

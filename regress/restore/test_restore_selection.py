@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from harness.process import Command
-from restore_samples import Sample, either_input, slow
+from restore_samples import Sample, either_input
 from restoring import Server, dump
+from rig import slow
 
 EXTRAS = """
     CREATE SCHEMA a; CREATE SCHEMA b;

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pytest
+
+from rig import slow
 
 Sample = Callable[..., Path]
 
@@ -46,11 +47,6 @@ SAMPLE = rf"""
 # Without keys, so that a row loaded twice would stay.
 MATES = "".join(f"CREATE TABLE t{i} (id int); INSERT INTO t{i} VALUES (1), (2), ({i});"
                 for i in range(10)) + "CREATE INDEX ON t5 (id);"
-
-
-def slow(*values: object) -> Any:
-    return pytest.param(*values, marks=pytest.mark.slow)
-
 
 either_input = pytest.mark.parametrize("pipe", [False, True], ids=["file", "pipe"])
 file_first = pytest.mark.parametrize("pipe", [False, slow(True)], ids=["file", "pipe"])

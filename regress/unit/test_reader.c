@@ -98,7 +98,6 @@ static void assert_round_trip(const Archive *written)
         assert_int_equal(read->compression, COMPRESSION_GZIP);
         assert_int_equal(read->toc_size, image.bytes.length);
         assert_string_equal(read->database, "app");
-        assert_string_equal(read->server_version, "15.1");
         assert_string_equal(read->dump_version, "18.1");
         assert_string_equal(read->encoding, "LATIN1");
         assert_string_equal(read->search_path_sql, "SELECT 1;");

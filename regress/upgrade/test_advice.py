@@ -13,7 +13,7 @@ from harness.upgrade import Outcome
 from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, assert_rows, slow,
                  wait_until)
 
-HARMFUL = re.compile(r"\brename\b|\bempty\b|also remove|is intact", re.IGNORECASE)
+HARMFUL = re.compile(r"\brename\b|(?<!is not )\bempty\b|also remove|is intact", re.IGNORECASE)
 
 
 def advice(outcome: Outcome) -> str:
@@ -130,6 +130,7 @@ def test_swapped_options_are_named(make_rig: MakeRig) -> None:
     assert "swapped" in text and not HARMFUL.search(text)
 
 
+@pytest.mark.slow
 def test_used_cluster_that_is_slow_to_stop_is_not_crashed(make_rig: MakeRig) -> None:
     rig = make_rig()
     with rig.new.running():

@@ -101,28 +101,28 @@ def compare(store: Store, workdir: Path, tool: Tool) -> Compare:
     return run
 
 
-@pytest.mark.parametrize("jobs", [slow(1), 2, pytest.param(8, marks=pytest.mark.sanitize)])
+@pytest.mark.parametrize("jobs", [slow(1), slow(2), pytest.param(8, marks=pytest.mark.sanitize)])
 @pytest.mark.parametrize("name", FIXTURES)
 def test_fixture(compare: Compare, name: str, jobs: int) -> None:
     compare(fixture(name), majors.default_pair(), jobs)
 
 
 @pytest.mark.parametrize("name, old, new, jobs", [
-    ("everything", 10, 15, 2), ("everything", 13, 16, 8), slow("everything", 15, 17, 2),
-    ("everything", 17, 18, 1), slow("everything", 10, 18, 2),
+    ("everything", 10, 15, 2), slow("everything", 13, 16, 8), slow("everything", 15, 17, 2),
+    slow("everything", 17, 18, 1), slow("everything", 10, 18, 2),
     slow("hostile", 10, 16, 8), slow("hostile", 13, 15, 2), ("hostile", 16, 17, 1),
     ("hazards", 14, 15, 8), slow("hazards", 15, 16, 8), slow("hazards", 13, 17, 8),
     slow("hazards", 17, 18, 8),
     slow("everything", 10, 19, 2), slow("everything", 13, 19, 8), ("everything", 15, 19, 2),
-    slow("everything", 17, 19, 2), slow("everything", 18, 19, 8), ("hostile", 17, 19, 2),
-    slow("hostile", 13, 19, 2), slow("hazards", 15, 19, 8), ("hazards", 18, 19, 8),
+    slow("everything", 17, 19, 2), slow("everything", 18, 19, 8), slow("hostile", 17, 19, 2),
+    slow("hostile", 13, 19, 2), slow("hazards", 15, 19, 8), slow("hazards", 18, 19, 8),
 ])
 def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, jobs: int) -> None:
     compare(fixture(name, majors.find(new)), (majors.find(old), majors.find(new)), jobs)
 
 
 @pytest.mark.parametrize("old, new", [
-    pytest.param(15, 18, marks=pytest.mark.sanitize), (13, 15), (18, 18), slow(14, 16),
+    pytest.param(15, 18, marks=pytest.mark.sanitize), slow(13, 15), (18, 18), slow(14, 16),
     slow(16, 17), slow(17, 18), slow(15, 19), slow(18, 19)])
 def test_trees(store: Store, workdir: Path, old: int, new: int) -> None:
     """Equal to stock's, and by way of the shortcuts that the fixture is for."""
@@ -143,18 +143,19 @@ def test_every_shape_has_a_small_size() -> None:
 
 
 @pytest.mark.parametrize("jobs", [slow(1), slow(2), 8])
-@pytest.mark.parametrize("name", [slow(name) if name in ("skewed", "wide") else name
-                                  for name in SMALL_SHAPES])
+@pytest.mark.parametrize("name", [
+    name if name in ("blobs", "chunks", "events", "hub", "linked", "tenants") else slow(name)
+    for name in SMALL_SHAPES])
 def test_shape(compare: Compare, name: str, jobs: int) -> None:
     compare(SMALL_SHAPES[name], majors.default_pair(), jobs, ["--link"] if jobs == 2 else [])
 
 
 @pytest.mark.parametrize("name, old, new", [
-    ("blobs", 10, 15), slow("blobs", 13, 16), ("blobs", 15, 17), slow("hub", 10, 16),
-    slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15), ("linked", 15, 17),
+    ("blobs", 10, 15), slow("blobs", 13, 16), slow("blobs", 15, 17), slow("hub", 10, 16),
+    slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15), slow("linked", 15, 17),
     slow("partitions", 14, 16), ("partitions", 18, 18), slow("tenants", 10, 17),
     slow("tenants", 17, 18), ("blobs", 15, 19), ("blobs", 17, 19), slow("hub", 15, 19),
-    slow("inherit", 13, 19), slow("linked", 18, 19), ("partitions", 15, 19),
+    slow("inherit", 13, 19), slow("linked", 18, 19), slow("partitions", 15, 19),
     slow("partitions", 19, 19), slow("serial", 15, 19), slow("tenants", 15, 19),
 ])
 def test_shape_across_majors(compare: Compare, name: str, old: int, new: int) -> None:
@@ -171,14 +172,13 @@ def test_encodings_across_majors(compare: Compare) -> None:
     compare(ENCODINGS, (majors.find(10), majors.find(15)), 2)
 
 
-@pytest.mark.parametrize("source", [fixture("everything"), SMALL_SHAPES["databases"]],
+@pytest.mark.parametrize("source", [fixture("everything"), slow(SMALL_SHAPES["databases"])],
                          ids=lambda source: str(source.name))
 def test_through_wrap_directories(compare: Compare, tool: Tool, source: Source) -> None:
     compare(source, majors.default_pair(), 2, tool="stock" if tool == "stock" else "wrap")
 
 
-@pytest.mark.parametrize("name", [
-    "everything", "hostile", slow("hazards")])
+@pytest.mark.parametrize("name", ["everything", slow("hostile"), slow("hazards")])
 def test_without_shortcuts(compare: Compare, tool: Tool, name: str) -> None:
     compare(fixture(name), majors.default_pair(), 8, ["--no-shortcuts"] if tool == "hoist" else [])
 
@@ -207,8 +207,9 @@ def test_a_login_trigger_does_not_write_to_the_old_cluster(store: Store, workdir
 def test_a_transaction_timeout_does_not_end_the_survey(make_rig: MakeRig) -> None:
     """pg_dump turns the timeout off, so stock upgrades such a database however large it is."""
     source = Source("impatient", "ALTER DATABASE app SET transaction_timeout = '2s'", analyze=False)
-    # At a higher WAL level, the lock that delays the survey would use an XID.
-    rig = make_rig(source, ["-o", "-c wal_level=minimal -c max_wal_senders=0"],
+    # At a higher WAL level, the lock that delays the survey would use an XID. With so few
+    # connections, the survey does not begin before the lock is taken.
+    rig = make_rig(source, ["-o", "-c wal_level=minimal -c max_wal_senders=0 -c max_connections=8"],
                    pair=(majors.find(17), majors.find(18)))
     running, gate = rig.start_until("checks")
     server = Server.of(rig.old)

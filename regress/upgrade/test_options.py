@@ -32,7 +32,7 @@ def test_output_and_files_are_stocks(make_rig: MakeRig) -> None:
     outcome = rig.run()
     assert stock_lines(rig) == stock_lines(stock)
     assert set(os.listdir(rig.root)) == {*os.listdir(stock.root), "report.json"}
-    assert set(os.listdir(rig.new.data)) == set(os.listdir(stock.new.data))
+    assert set(os.listdir(rig.new.data)) == {*os.listdir(stock.new.data), "pg_hoist.record"}
     assert {path: path.read_bytes() for path in configuration} == configuration
     rig.assert_nothing_left()
 

@@ -57,7 +57,8 @@ def test_display_on_a_terminal(make_rig: MakeRig, colour: bool) -> None:
 
 def test_a_log_says_what_a_stall_waits_for(make_rig: MakeRig) -> None:
     # At a higher WAL level, the lock would use an XID.
-    rig = make_rig(args=["-o", "-c wal_level=minimal -c max_wal_senders=0"])
+    # With so few connections, the dumps do not begin before the lock is taken.
+    rig = make_rig(args=["-o", "-c wal_level=minimal -c max_wal_senders=0 -c max_connections=8"])
     held = rig.bin.gate("table")
     delay_hook(rig, held.sql)
     running, gate = rig.start_until("checks")

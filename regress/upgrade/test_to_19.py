@@ -97,7 +97,8 @@ def to_19(old: int) -> tuple[majors.Major, majors.Major]:
 
 
 @pytest.mark.parametrize("old, args", [
-    (10, []), (13, []), slow(14, []), (15, []), slow(18, []), (19, []), (17, ["--no-shortcuts"])])
+    (10, []), slow(13, []), slow(14, []), (15, []), slow(18, []), slow(19, []),
+    slow(17, ["--no-shortcuts"])])
 def test_extended_statistics(make_rig: MakeRig, old: int, args: list[str]) -> None:
     rig = make_rig(Source("extended", STATISTICS, analyze=False), args, pair=to_19(old))
     assert_replayed(rig.run())
@@ -137,7 +138,7 @@ def test_large_objects_after_staging(store: Store, make_rig: MakeRig, old: int) 
     rig.assert_equals_stock()
 
 
-@pytest.mark.parametrize("old", [15, 17])
+@pytest.mark.parametrize("old", [15, slow(17)])
 def test_large_objects_through_wrap_directories(make_rig: MakeRig, old: int) -> None:
     rig = make_rig(OBJECTS, tool="wrap", pair=to_19(old))
     rig.run()

@@ -176,7 +176,7 @@ static void parse_header(Input *in, Archive *archive)
         take_int(in, -INT32_MAX, INT32_MAX, "invalid creation time");
 
     Span database = take_string(in);
-    Span server_version = take_string(in);
+    take_string(in); /* the server's version */
     Span dump_version = take_string(in);
     int32_t count = take_int(in, 0, ARCHIVE_MAX_ENTRIES, "invalid number of entries");
     if (in->stopped)
@@ -185,7 +185,6 @@ static void parse_header(Input *in, Archive *archive)
     archive->directory =
         in->reader->directory ? keep(archive, span_of(in->reader->directory)) : NULL;
     archive->database = database.start ? keep(archive, database) : "";
-    archive->server_version = server_version.start ? keep(archive, server_version) : "";
     archive->dump_version = dump_version.start ? keep(archive, dump_version) : "";
     in->reader->entries_left = (uint32_t)count;
     in->reader->has_header = true;

@@ -134,7 +134,7 @@ bool token_is(const Token *token, const char *text)
     return token->text.start[0] == text[0] && span_is(token->text, text);
 }
 
-bool token_is_name(const Token *token)
+static bool token_is_name(const Token *token)
 {
     return token->type == TOKEN_WORD || token->type == TOKEN_QUOTED;
 }
@@ -207,7 +207,8 @@ void script_free(Script *script)
     *script = (Script){0};
 }
 
-bool sql_skip(Cursor *cursor)
+/* Consumes one token, or a whole group in parentheses or brackets.  False if that never closes. */
+static bool sql_skip(Cursor *cursor)
 {
     size_t depth = 0;
 

@@ -70,6 +70,12 @@ bool major_transfers_object_metadata(Major old_major, Major new_major)
            major_has(old_major, FEATURE_LONG_ACL_ITEMS);
 }
 
+const char *major_transferred_catalogs(Major old_major, Major new_major)
+{
+    return major_transfers_object_metadata(old_major, new_major) ? MAJOR_OBJECT_CATALOGS
+                                                                 : "2613, 2683";
+}
+
 bool major_converts_multixacts(Major old_major, Major new_major)
 {
     return major_has(new_major, FEATURE_WIDE_MULTIXACT_OFFSETS) &&

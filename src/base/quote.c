@@ -119,3 +119,10 @@ void quote_utf8(Buf *out, Span text)
 {
     add_escaped(out, text, true);
 }
+
+void quote_line(Buf *out, const char *label, const char *text)
+{
+    buf_add_text(out, label);
+    quote_printable(out, span_of(text));
+    buf_add_char(out, '\n');
+}

@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cli/config_file.h"
 #include "cli/resources.h"
 

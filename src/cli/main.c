@@ -1,12 +1,10 @@
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cli/commands.h"
 #include "cli/configure.h"
 #include "cli/pid1.h"
@@ -78,32 +76,6 @@ static int print_version(Invocation *invocation)
     return command_print(invocation, &text);
 }
 
-int command_print(Invocation *invocation, Buf *text)
-{
-    bool ok =
-        file_write_all(STDOUT_FILENO, text->data, text->length) ||
-        error_set(&invocation->error, "could not write to standard output: %s", strerror(errno));
-
-    buf_free(text);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-bool command_refuse_root(Invocation *invocation, const char *name)
-{
-    if (geteuid() != 0)
-        return true;
-    error_set(&invocation->error, "\"%s\" cannot be run as root", name);
-    return error_hint(&invocation->error, "Run it as the user who owns the cluster.");
-}
-
-bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluster *new)
-{
-    const char *old_path = path_resolve(&invocation->arena, old->datadir);
-
-    return old_path == NULL || !text_is(old_path, path_resolve(&invocation->arena, new->datadir)) ||
-           error_set(&invocation->error, "-d and -D name the same directory");
-}
-
 static int run_command(Invocation *invocation, const CommandEntry *entry, char *const *arguments)
 {
     Options *options = &invocation->options;
@@ -118,8 +90,7 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
     if (error_is_set(&options->problem) &&
         !(entry->command & (COMMAND_UPGRADE | COMMAND_RESTORE))) {
         error_copy(&invocation->error, &options->problem);
-        error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
-                   entry->name);
+        command_hint_help(invocation, entry->name);
         return EXIT_FAILURE;
     }
 

@@ -114,7 +114,7 @@ int command_plan(Invocation *invocation)
 
     if (operands->count != 1) {
         error_set(&invocation->error, "\"plan\" takes one archive");
-        error_hint(&invocation->error, "Try \"pg_hoist plan --help\" for more information.");
+        command_hint_help(invocation, "plan");
         return EXIT_FAILURE;
     }
 

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "base/major.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "rehearse/rehearse.h"
@@ -38,7 +38,7 @@ int command_rehearse(Invocation *invocation)
     if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
         values[OPTION_NEW_BINDIR] == NULL || values[OPTION_OLD_DATADIR] == NULL) {
         error_set(error, "\"rehearse\" needs -b, -B and -d, and takes no other argument");
-        error_hint(error, "Try \"pg_hoist rehearse --help\" for more information.");
+        command_hint_help(invocation, "rehearse");
         return EXIT_FAILURE;
     }
     if (!command_refuse_root(invocation, "rehearse"))

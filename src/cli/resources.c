@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/path.h"
 
 #define MOUNT "/sys/fs/cgroup"
 

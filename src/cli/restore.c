@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/terminal.h"
 #include "cli/configure.h"
 #include "cli/restore_options.h"

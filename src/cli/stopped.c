@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "cutover/rollback.h"
@@ -43,7 +43,7 @@ static bool describe_clusters(Invocation *invocation, const char *name, Cluster 
         values[OPTION_NEW_DATADIR] == NULL) {
         error_set(&invocation->error, "\"%s\" needs -b, -B, -d and -D, and takes no other argument",
                   name);
-        error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.", name);
+        command_hint_help(invocation, name);
         return false;
     }
     if (!command_refuse_root(invocation, name) ||

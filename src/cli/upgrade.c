@@ -5,8 +5,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/major.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
+#include "io/capture.h"
 #include "io/process.h"
 #include "rehearse/rehearse.h"
 #include "upgrade/run.h"
@@ -139,8 +141,7 @@ static bool describe(Invocation *invocation, const char *who, bool may_create, R
     /* Stock pg_upgrade, which might know the option, cannot do what was asked for. */
     if (who != NULL && error_is_set(&options->problem)) {
         error_copy(&invocation->error, &options->problem);
-        return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
-                          command);
+        return command_hint_help(invocation, command);
     }
     spec->untouched = !is_understood(options, may_create, context);
     spec->check_only = options->values[OPTION_CHECK] != NULL;
@@ -152,8 +153,7 @@ static bool describe(Invocation *invocation, const char *who, bool may_create, R
               "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,
               major_name(major_oldest_accelerated()).text,
               major_name(major_newest_accelerated()).text);
-    return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
-                      command);
+    return command_hint_help(invocation, command);
 }
 
 bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *spec)
@@ -213,7 +213,7 @@ bool command_real_version(Invocation *invocation, Buf *out)
 {
     RunSpec spec = {0};
     bool ok = find_programs(invocation, &spec) &&
-              process_capture((char *[]){spec.arguments.items[0], "--version", NULL}, NULL, out,
+              capture_program((char *[]){spec.arguments.items[0], "--version", NULL}, NULL, out,
                               &invocation->error);
 
     error_clear(&invocation->error);

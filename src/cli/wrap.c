@@ -15,7 +15,7 @@ int command_wrap(Invocation *invocation)
 
     if ((old == NULL) == (new == NULL) || options->operands.count != 1) {
         error_set(error, "\"wrap\" takes either -B or -b, and one directory to write");
-        error_hint(error, "Try \"pg_hoist wrap --help\" for more information.");
+        command_hint_help(invocation, "wrap");
         return EXIT_FAILURE;
     }
 

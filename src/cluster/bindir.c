@@ -9,6 +9,8 @@
 
 #include "base/file.h"
 #include "base/major.h"
+#include "base/path.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 #define WRAP_FILE "pg_hoist.wrap"
@@ -252,7 +254,7 @@ const char *bindir_program_version(Arena *arena, const char *program)
     char *arguments[] = {(char *)program, "--version", NULL};
     Error error = {0};
     Buf output = {0};
-    const char *found = process_capture(arguments, NULL, &output, &error)
+    const char *found = capture_program(arguments, NULL, &output, &error)
                             ? span_after(buf_span(&output), "(PostgreSQL) ").start
                             : NULL;
     const char *version = found ? arena_strndup(arena, found, strcspn(found, " \n")) : "";

@@ -5,8 +5,10 @@
 #include "base/copy_text.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 /* Sets the rows apart from the backend's prompts. */
@@ -68,7 +70,7 @@ static bool run_alone(const Cluster *cluster, const char *database, const char *
     Buf output = {0};
 
     /* A backend that is killed along with this process would leave the cluster crashed. */
-    bool ok = process_capture_detached(arguments, true, &output, error);
+    bool ok = capture_detached(arguments, true, &output, error);
 
     if (ok) {
         parse_rows(buf_span(&output), rows);

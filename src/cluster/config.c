@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/datadir.h"
 
 #define RECOVERY "standby.conf"
@@ -108,7 +109,7 @@ const ConfigLine *config_find(const Config *config, const char *name)
     return NULL;
 }
 
-void config_format_line(Buf *out, const char *name, const char *value, const char *remark)
+static void config_format_line(Buf *out, const char *name, const char *value, const char *remark)
 {
     buf_format(out, "%s = ", name);
     config_tree_quote(out, value);

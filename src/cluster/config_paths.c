@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/datadir.h"
 
 /* What may stand around a path in a command, a list or a connection string. */

@@ -9,6 +9,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/path.h"
 
 #define LIST_FILE "pg_hoist.copied"
 #define FIRST_LINE "pg_hoist copied\t1"

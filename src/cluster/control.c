@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/sql.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 #define COUNTER_PREFIX "Latest checkpoint's Next"
@@ -30,7 +32,7 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
     process_set_variable(&environment, "LC_ALL", "C");
     process_set_variable(&environment, "LANGUAGE", NULL);
 
-    bool ok = process_capture(arguments, environment.items, &output, error);
+    bool ok = capture_program(arguments, environment.items, &output, error);
     for (Span rest = buf_span(&output); span_split(&rest, '\n', &line);)
         if (text_starts_with(line.start, COUNTER_PREFIX) ||
             text_starts_with(line.start, OLDEST_MULTIXACT) ||

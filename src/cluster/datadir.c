@@ -11,7 +11,9 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/server_log.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 /* "status" holds the lock for a moment, to see whether it is free. */
@@ -55,7 +57,7 @@ static bool ask_server(const char *bindir, const char *directory, const char *op
         path_join(&arena, bindir, "postgres"),
         arena_strdup(&arena, directory),
         NULL};
-    bool ok = process_capture(arguments, NULL, output, error);
+    bool ok = capture_program(arguments, NULL, output, error);
 
     arena_free(&arena);
     return ok;

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "base/sql.h"
 #include "cluster/config_tree.h"

@@ -3,7 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
+#include "base/path.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 /* Every version has it. */
@@ -25,7 +26,7 @@ static bool run_server(Parameters *parameters, const char *const *words, Buf *ou
     args_add(&command, path_join(&parameters->arena, parameters->bindir, "postgres"));
     args_add_all(&command, (char *const *)words);
 
-    bool ok = process_capture(command.items, NULL, output, &refusal);
+    bool ok = capture_program(command.items, NULL, output, &refusal);
     error_clear(&refusal);
     args_free(&command);
     return ok;

@@ -7,6 +7,8 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/path.h"
+#include "cluster/control.h"
 #include "cluster/postmaster.h"
 
 #define FIRST_LINE "pg_hoist record\t1"
@@ -71,7 +73,7 @@ bool record_is_of_system(const Record *record, const char *control)
 
 void record_prepare(Record *record, const char *old_datadir, Transfer transfer, Arena *arena)
 {
-    const char *control = record_control(arena, old_datadir, "global/pg_control");
+    const char *control = record_control(arena, old_datadir, CONTROL_FILE);
     Buf start = {0};
 
     *record = (Record){.transfer = transfer,
@@ -92,14 +94,14 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
 
     /* pg_upgrade's last start comes after its sync, and has fsync off. */
     if (step == RECORD_UPGRADED && !record->standby &&
-        !file_sync(path_join(arena, new_datadir, "global/pg_control"), error))
+        !file_sync(path_join(arena, new_datadir, CONTROL_FILE), error))
         return false;
     record->new_datadir = path_resolve(arena, new_datadir);
     if (step == RECORD_RESTORED)
-        record->old_control = record_control(arena, old_datadir, "global/pg_control");
+        record->old_control = record_control(arena, old_datadir, CONTROL_FILE);
     if (step == RECORD_UPGRADED)
         record->new_control = record_control(
-            arena, new_datadir, record->standby ? RECORD_UNFINISHED_CONTROL : "global/pg_control");
+            arena, new_datadir, record->standby ? RECORD_UNFINISHED_CONTROL : CONTROL_FILE);
     buf_format(&text, FIRST_LINE "\nstep\t%s\ntransfer\t%s\nstandby\t%s\npaused\t%s\n", steps[step],
                transfers[record->transfer], record->standby ? "yes" : "no",
                record->paused ? "yes" : "no");

@@ -7,12 +7,13 @@
 
 #include "base/file.h"
 #include "base/page.h"
+#include "base/path.h"
+#include "base/sql.h"
 #include "cluster/datadir.h"
 
 #define PG_CLASS_OID 1259
 #define PG_ATTRIBUTE_OID 1249
 #define PG_PROC_OID 1255
-#define LARGE_OBJECT_METADATA_OID 2995
 
 /* More than any sensible -j, and few enough that thousands of databases do not add up. */
 #define MOST_DUMPS_AT_ONCE 64
@@ -58,7 +59,7 @@ static void count_database(RelationCounts *counts, const char *directory, uint32
                            Arena *arena)
 {
     static const uint32_t growing[] = {PG_CLASS_OID, PG_ATTRIBUTE_OID, PG_PROC_OID,
-                                       LARGE_OBJECT_METADATA_OID};
+                                       OBJECT_METADATA_OID};
     DatabaseCount count = {.oid = oid};
     Buf map = {0};
 

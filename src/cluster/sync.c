@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 
 /* syncfs() reports a failed write from Linux 5.8 on, but a failed journal commit only from 5.17. */
 bool sync_is_reliable_on(const char *release)

@@ -2,12 +2,13 @@
 
 #include <inttypes.h>
 
-#include "base/file.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 #include "cluster/server_log.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 #define DATADIR "trial"
@@ -41,7 +42,7 @@ bool trial_start(const Cluster *cluster, const char *private_directory, Error *e
     buf_format(&command, "exec \"$0\" -D \"$1\" %s", cluster->options);
     add_confinement(cluster, private_directory, &command);
 
-    bool ok = process_run((char *[]){"/bin/sh", "-c", command.data,
+    bool ok = capture_run((char *[]){"/bin/sh", "-c", command.data,
                                      path_join(&arena, cluster->bindir, "postgres"),
                                      arena_strdup(&arena, cluster->directory), NULL},
                           (CaptureOptions){.name = "postgres",
@@ -66,10 +67,9 @@ bool trial_create(Cluster *cluster, uint64_t segment_bytes, const char *private_
                         ? NULL
                         : arena_format(arena, "--wal-segsize=%" PRIu64, segment_bytes >> 20);
     Buf output = {0};
-    bool ok =
-        process_capture_detached((char *[]){path_join(arena, cluster->bindir, "initdb"), "-N", "-A",
-                                            "trust", "--locale=C", "-D", datadir, segment, NULL},
-                                 true, &output, error);
+    bool ok = capture_detached((char *[]){path_join(arena, cluster->bindir, "initdb"), "-N", "-A",
+                                          "trust", "--locale=C", "-D", datadir, segment, NULL},
+                               true, &output, error);
 
     cluster->directory = cluster->datadir = datadir;
     cluster->disposable = true;

@@ -1,7 +1,7 @@
 #include "cutover/afterwards.h"
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/sql.h"
 #include "cluster/datadir.h"
 

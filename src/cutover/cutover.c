@@ -14,11 +14,13 @@
 #include "cluster/postmaster.h"
 #include "cutover/afterwards.h"
 #include "cutover/rollback.h"
+#include "io/capture.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
 #include "report/report_file.h"
 #include "upgrade/advice.h"
 #include "upgrade/check_summary.h"
+#include "upgrade/summary.h"
 
 typedef struct Cutover {
     Preparation preparation;
@@ -298,7 +300,7 @@ static void finish(Cutover *cutover)
         afterwards_analyze(&cutover->service.endpoint, cutover->context->major, report);
         report_add_phase(report, "analyze", start);
     }
-    advice_summarize_times(report);
+    summary_print_times(report);
     afterwards_list(&cutover->followers, cutover->service.new->datadir, cutover->context->transfer,
                     report);
     if (report->outage.end == 0)

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "base/signals.h"
 #include "cluster/config_store.h"

@@ -7,8 +7,10 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/bindir.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 
@@ -75,11 +77,11 @@ bool rollback_enable_old(Situation *situation, Error *error)
         return error_set(error, "a server of this upgrade is still shutting down");
     if (!postmaster_is_running(old) && situation->old_state == OLD_IS_RUNNING)
         situation->old_state = OLD_IS_STOPPED;
-    if (situation_is_unstarted(situation) && file_exists_in(new, "global/pg_control") &&
-        !rename_in(situation, new, "global/pg_control", RECORD_ABANDONED_CONTROL, error))
+    if (situation_is_unstarted(situation) && file_exists_in(new, CONTROL_FILE) &&
+        !rename_in(situation, new, CONTROL_FILE, RECORD_ABANDONED_CONTROL, error))
         return false;
     if (situation->old_state == OLD_IS_DISABLED) {
-        if (!rename_in(situation, old, "global/pg_control.old", "global/pg_control", error))
+        if (!rename_in(situation, old, CONTROL_FILE_DISABLED, CONTROL_FILE, error))
             return false;
         situation->old_state = OLD_IS_STOPPED;
     }

@@ -8,10 +8,12 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
 #include "cluster/server_log.h"
+#include "io/capture.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
 #define PATIENCE "3600"
@@ -109,7 +111,7 @@ static bool run_command(Service *service, const char *name, const char *command,
     options.own_session = true;
     options.name = arena_format(&service->arena, "the %s command", name);
 
-    bool ok = process_run((char *[]){"/bin/sh", "-c", "exec /bin/sh -c \"$0\" >\"$1\" 2>&1",
+    bool ok = capture_run((char *[]){"/bin/sh", "-c", "exec /bin/sh -c \"$0\" >\"$1\" 2>&1",
                                      arena_strdup(&service->arena, command), path, NULL},
                           options, &output, error);
     if (file_read(path, &output) && output.length > 0 && !ok)
@@ -148,7 +150,7 @@ static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *wo
                                       "-t", PATIENCE, "-D", (char *)cluster->directory, NULL});
     args_add_all(&command, words);
 
-    bool ok = process_run(command.items, (CaptureOptions){.own_session = true, .tick = tick},
+    bool ok = capture_run(command.items, (CaptureOptions){.own_session = true, .tick = tick},
                           &output, error);
     args_free(&command);
     buf_free(&output);

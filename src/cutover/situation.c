@@ -3,24 +3,24 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
-
-#define CONTROL "global/pg_control"
 
 static OldState read_old(const char *datadir)
 {
     if (postmaster_is_running(datadir))
         return OLD_IS_RUNNING;
-    if (file_exists_in(datadir, CONTROL))
+    if (file_exists_in(datadir, CONTROL_FILE))
         return OLD_IS_STOPPED;
-    return file_exists_in(datadir, CONTROL ".old") ? OLD_IS_DISABLED : OLD_IS_ABSENT;
+    return file_exists_in(datadir, CONTROL_FILE_DISABLED) ? OLD_IS_DISABLED : OLD_IS_ABSENT;
 }
 
 static const char *old_control(Situation *situation)
 {
     return record_control(&situation->arena, situation->old->datadir,
-                          situation->old_state == OLD_IS_DISABLED ? CONTROL ".old" : CONTROL);
+                          situation->old_state == OLD_IS_DISABLED ? CONTROL_FILE_DISABLED
+                                                                  : CONTROL_FILE);
 }
 
 static bool is_pristine(const Cluster *cluster, bool may_have_crashed)
@@ -53,13 +53,13 @@ static NewState judge_recorded(Situation *situation)
 {
     const Record *record = &situation->record;
     const char *datadir = situation->new->datadir;
-    const char *control = record_control(&situation->arena, datadir, CONTROL);
+    const char *control = record_control(&situation->arena, datadir, CONTROL_FILE);
 
     if (control == NULL && file_exists_in(datadir, RECORD_ABANDONED_CONTROL))
         return NEW_IS_ABANDONED;
 
     /* A later upgrade of the new cluster has disabled it in turn. */
-    if (file_exists_in(datadir, CONTROL ".old"))
+    if (file_exists_in(datadir, CONTROL_FILE_DISABLED))
         return NEW_HAS_RUN;
     if (control == NULL && record->standby)
         return NEW_IS_UNFINISHED;

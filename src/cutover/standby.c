@@ -6,13 +6,16 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/sync.h"
 #include "cutover/rollback.h"
 #include "cutover/standby_config.h"
 #include "cutover/standby_proof.h"
+#include "io/capture.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
 #include "kit/takeover.h"
@@ -188,7 +191,7 @@ static bool sync_new(Standby *standby)
 {
     Buf output = {0};
     bool ok = sync_cluster(standby->new) ||
-              process_capture(
+              capture_program(
                   (char *[]){path_join(&standby->arena, standby->spec->new.bindir, "initdb"),
                              "--sync-only", arena_strdup(&standby->arena, standby->new), NULL},
                   NULL, &output, &standby->error);
@@ -226,9 +229,9 @@ static bool hand_over(Standby *standby)
 {
     return (record(standby, RECORD_RESTORED) &&
             (standby->spec->transfer != TRANSFER_LINK ||
-             rename_in(standby, standby->old, "global/pg_control", "global/pg_control.old")) &&
+             rename_in(standby, standby->old, CONTROL_FILE, CONTROL_FILE_DISABLED)) &&
             record(standby, RECORD_UPGRADED) &&
-            rename_in(standby, standby->new, RECORD_UNFINISHED_CONTROL, "global/pg_control")) ||
+            rename_in(standby, standby->new, RECORD_UNFINISHED_CONTROL, CONTROL_FILE)) ||
            error_hint(&standby->error, "Mend the cause, and run this command again.");
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/config_copy.h"
 #include "cluster/config_store.h"
 #include "cluster/control.h"

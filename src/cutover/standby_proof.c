@@ -2,11 +2,13 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
 #include "cluster/record.h"
 #include "cluster/server_log.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 #define REBUILD                                                                                    \
@@ -107,9 +109,9 @@ bool standby_proof_of_build(const Cluster *new, const char *private_directory, E
               file_copy(path_join(&arena, new->datadir, "PG_VERSION"),
                         path_join(&arena, directory, "PG_VERSION"), error) &&
               file_copy(path_join(&arena, new->datadir, RECORD_UNFINISHED_CONTROL),
-                        path_join(&arena, directory, "global/pg_control"), error);
+                        path_join(&arena, directory, CONTROL_FILE), error);
 
-    if (ok && !process_capture((char *[]){path_join(&arena, new->bindir, "postgres"), "-C",
+    if (ok && !capture_program((char *[]){path_join(&arena, new->bindir, "postgres"), "-C",
                                           "data_checksums", "-D", directory, "-c",
                                           "config_file=/dev/null", NULL},
                                NULL, &output, error)) {

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/config_store.h"
 #include "cluster/datadir.h"

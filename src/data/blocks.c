@@ -167,7 +167,8 @@ bool blocks_scan(Blocks *blocks, Span bytes, Error *error)
 bool blocks_check_complete(const Blocks *blocks, Error *error)
 {
     vec_each (entry, &blocks->archive->entries) {
-        if (entry->has_data && !blocks->extents[entry - blocks->archive->entries.items].complete) {
+        if (entry->has_data &&
+            !blocks->extents[archive_position(blocks->archive, entry)].complete) {
             Buf object = {0};
 
             archive_describe(entry, &object);
@@ -240,7 +241,7 @@ bool blocks_find_in_file(Blocks *blocks, Error *error)
 
     vec_each (entry, &archive->entries)
         if (entry->data_offset != 0)
-            vec_push(&located, (uint32_t)(entry - archive->entries.items));
+            vec_push(&located, archive_position(archive, entry));
 
     bool ok = fstat(blocks->fd, &status) == 0 || error_file(error, "examine", "the archive");
     ok = ok &&

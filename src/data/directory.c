@@ -1,6 +1,6 @@
 #include "data/directory.h"
 
-#include <string.h>
+#include <ctype.h>
 
 #include "archive/member.h"
 
@@ -18,11 +18,11 @@ typedef struct ObjectList {
 
 static Span next_word(Span *rest)
 {
-    while (rest->length > 0 && memchr(" \t\r", rest->start[0], 3) != NULL)
+    while (rest->length > 0 && isspace((unsigned char)rest->start[0]))
         *rest = (Span){rest->start + 1, rest->length - 1};
 
     Span word = {rest->start, 0};
-    while (word.length < rest->length && memchr(" \t\r", word.start[word.length], 3) == NULL)
+    while (word.length < rest->length && !isspace((unsigned char)word.start[word.length]))
         word.length++;
     *rest = (Span){word.start + word.length, rest->length - word.length};
     return word;

@@ -27,7 +27,7 @@ bool catalog_data_open(CatalogData **data, Archive *archive, const char *path, u
 
 void catalog_data_load(CatalogData *data, Job *job, const ArchiveEntry *entry)
 {
-    uint32_t position = (uint32_t)(entry - data->blocks.archive->entries.items);
+    uint32_t position = archive_position(data->blocks.archive, entry);
 
     buf_add_text(&job->sql, entry->copy);
     feed_attach(&data->feeds, job, &(IndexVec){.items = &position, .count = 1}, (Freezes){0}, 0);

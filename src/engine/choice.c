@@ -5,6 +5,7 @@
 #include "archive/reader.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "plan/plan.h"
 #include "stage/obstacle.h"
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "verify/survey.h"
 
 #define MOST_DIFFERENCES_SHOWN 100

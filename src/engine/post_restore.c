@@ -12,8 +12,9 @@
 #define IMPORT_BYTES ((size_t)96 * 1024)
 #define IMPORT_WEIGHT 8000
 
-/* With fewer rows than this, the survey is not worth another connection, nor an ANALYZE. */
+/* With fewer rows than this, the survey is not worth another connection. */
 #define LARGE_SURVEY 5000
+#define FEWEST_ANALYZED 1000
 
 typedef struct PostJob {
     Job job;
@@ -216,7 +217,7 @@ static void fill_prepare(PostRestore *post, PostJob *post_job)
     Buf *sql = &post_job->job.sql;
 
     buf_add_span(sql, buf_span(&post->epilogue));
-    if (post->survey.sections[FACTS_OF_RELATIONS].rows >= LARGE_SURVEY / 5)
+    if (post->survey.sections[FACTS_OF_RELATIONS].rows >= FEWEST_ANALYZED)
         buf_add_text(sql, "SET LOCAL default_statistics_target = 10; ANALYZE pg_catalog.pg_class,"
                           " pg_catalog.pg_namespace, pg_catalog.pg_index;\n");
     if (engine->settings->standby_kit != NULL && !engine_is_live(engine)) {

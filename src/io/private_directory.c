@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/path.h"
 
 /* A socket's path has room for 107 bytes, of which "/pg_hoist.XXXXXX/s/.s.PGSQL.65535" takes 33. */
 #define LONGEST_TMPDIR 70

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/signals.h"
 
 #define STREAMS 2
@@ -204,6 +205,11 @@ Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
     return process;
 }
 
+int process_id(const Process *process)
+{
+    return process->exited ? 0 : process->handle.pid;
+}
+
 void process_kill(const Process *process)
 {
     if (process == NULL || process->exited)
@@ -212,120 +218,6 @@ void process_kill(const Process *process)
         process_kill_group(process->handle.pid);
     else
         kill(process->handle.pid, SIGKILL);
-}
-
-typedef struct Capture {
-    ProcessSpec spec;
-    CaptureOptions options;
-    Buf *output;
-    Error *error;
-
-    Process *process;
-    uv_timer_t timer;
-    double started;
-    double interrupted; /* when; or 0 */
-    int status;
-} Capture;
-
-static void capture_output(void *context, Span bytes)
-{
-    Capture *capture = context;
-
-    buf_add_span(capture->output, bytes);
-    if (capture->options.until != NULL && !capture->process->exited &&
-        strstr(capture->output->data, capture->options.until) != NULL) {
-        kill(capture->process->handle.pid, SIGTERM);
-        capture->options.until = NULL;
-    }
-}
-
-static void capture_status(void *context, int status)
-{
-    Capture *capture = context;
-
-    capture->status = status;
-    uv_timer_stop(&capture->timer);
-}
-
-/* A program that does not heed SIGTERM must not hold up what has set it a time limit. */
-static void on_tick(uv_timer_t *timer)
-{
-    Capture *capture = container_of(timer, Capture, timer);
-    const CaptureOptions *options = &capture->options;
-    const Process *process = capture->process;
-    int target = process->spec.own_session ? -process->handle.pid : process->handle.pid;
-    double now = clock_now();
-
-    if (process->exited)
-        return;
-    if (options->tick.call != NULL)
-        options->tick.call(options->tick.context);
-    if (capture->interrupted > 0) {
-        if (options->seconds > 0 && now > capture->interrupted + 1)
-            kill(target, SIGKILL);
-        return;
-    }
-    if (options->seconds > 0 && now > capture->started + (double)options->seconds)
-        error_set(capture->error, "%s has not ended within %" PRIu64 " s", options->name,
-                  options->seconds);
-    else if (!options->interruptible || signals_check(capture->error))
-        return;
-    capture->interrupted = now;
-    kill(target, SIGTERM);
-}
-
-static bool run_capture(Capture *capture)
-{
-    const char *program = capture->spec.arguments[0];
-    uv_loop_t loop;
-    int result = uv_loop_init(&loop);
-
-    if (result != 0)
-        return error_set(capture->error, "could not run \"%s\": %s", program, uv_strerror(result));
-    capture->spec.output = capture_output;
-    capture->spec.exited = capture_status;
-    capture->spec.context = capture;
-    uv_timer_init(&loop, &capture->timer);
-    capture->process = process_start(&loop, &capture->spec, capture->error);
-    if (capture->process != NULL)
-        uv_timer_start(&capture->timer, on_tick, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
-    uv_run(&loop, UV_RUN_DEFAULT);
-    uv_close((uv_handle_t *)&capture->timer, NULL);
-    uv_run(&loop, UV_RUN_DEFAULT);
-    uv_loop_close(&loop);
-    if (capture->process == NULL || capture->interrupted > 0)
-        return false;
-    if (capture->status == 0)
-        return true;
-    process_error(capture->error, capture->options.name, capture->status);
-    return capture->output->length > 0 && error_detail(capture->error, "%s", capture->output->data);
-}
-
-bool process_run(char *const *arguments, CaptureOptions options, Buf *output, Error *error)
-{
-    options.name = options.name ? options.name : path_name(arguments[0]);
-    return run_capture(&(Capture){.spec = {.arguments = arguments,
-                                           .environment = options.environment,
-                                           .own_session = options.own_session,
-                                           .shares_stdio = options.shares_stdio},
-                                  .options = options,
-                                  .output = output,
-                                  .error = error,
-                                  .started = clock_now()});
-}
-
-bool process_capture(char *const *arguments, char *const *environment, Buf *output, Error *error)
-{
-    return process_run(arguments,
-                       (CaptureOptions){.environment = environment, .interruptible = true}, output,
-                       error);
-}
-
-bool process_capture_detached(char *const *arguments, bool interruptible, Buf *output, Error *error)
-{
-    return process_run(arguments,
-                       (CaptureOptions){.own_session = true, .interruptible = interruptible},
-                       output, error);
 }
 
 void process_set_variable(Args *environment, const char *name, const char *value)

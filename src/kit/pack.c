@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"

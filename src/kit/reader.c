@@ -13,6 +13,8 @@
 
 #include "base/file.h"
 #include "base/map.h"
+#include "base/path.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/record.h"
 
@@ -175,7 +177,7 @@ static bool extract_member(Extraction *extraction, struct archive_entry *entry, 
 
     const char *path =
         path_join(arena, extraction->datadir,
-                  text_is(relative, "global/pg_control") ? RECORD_UNFINISHED_CONTROL : relative);
+                  text_is(relative, CONTROL_FILE) ? RECORD_UNFINISHED_CONTROL : relative);
     if (!is_directory)
         return make_file(reader, member, path, extraction->mode, error);
     *map_slot(&extraction->made, span_of(relative)) = true;

@@ -135,7 +135,7 @@ static void look_ahead(Search *search, const ArchiveEntry *entry)
     const Archive *archive = search->relations->archive;
 
     if (text_is(entry->desc, "OPERATOR CLASS") || text_is(entry->desc, "OPERATOR"))
-        search->hidden[entry - archive->entries.items] = true;
+        search->hidden[archive_position(archive, entry)] = true;
     for (uint32_t i = 0; i < entry->dependency_count; i++) {
         uint32_t other = archive_find(archive, entry->dependencies[i]);
 
@@ -274,7 +274,7 @@ Effect *effects_find(Relations *relations, const Map *existing)
     vec_each (entry, &archive->entries)
         look_ahead(&search, entry);
     vec_each (entry, &archive->entries)
-        effects[entry - archive->entries.items] = study(&search, entry);
+        effects[archive_position(archive, entry)] = study(&search, entry);
     map_free(&search.active);
     free(search.hidden);
     script_free(&search.script);

@@ -142,7 +142,7 @@ static bool find_callables(Search *search)
     bool any_body = false;
 
     vec_each (entry, &archive->entries) {
-        Callable callable = {.position = (size_t)(entry - archive->entries.items)};
+        Callable callable = {.position = archive_position(archive, entry)};
 
         if (text_is(entry->desc, "FUNCTION") &&
             script_parse(&script, entry->defn, archive->standard_strings))

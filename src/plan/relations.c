@@ -14,7 +14,7 @@ Relation *relations_named(Relations *relations, Span qualified_name)
 
 Relation *relations_of_entry(const Relations *relations, const ArchiveEntry *entry)
 {
-    uint32_t index = relations->by_entry[entry - relations->archive->entries.items];
+    uint32_t index = relations->by_entry[archive_position(relations->archive, entry)];
 
     return index == 0 ? NULL : &relations->all.items[index - 1];
 }
@@ -50,7 +50,8 @@ static void add_relation(Relations *relations, const ArchiveEntry *entry)
     buf_add_text(name, entry->tag);
     *map_slot(&relations->by_name, buf_span(name)) = (uint32_t)relations->all.count;
     vec_push(&relations->all, ((Relation){.entry = entry, .reach = 1}));
-    relations->by_entry[entry - relations->archive->entries.items] = (uint32_t)relations->all.count;
+    relations->by_entry[archive_position(relations->archive, entry)] =
+        (uint32_t)relations->all.count;
 }
 
 static void link_partition(Relation *parent, Relation *child)

@@ -56,13 +56,6 @@ void estimate_downtime(Report *report, bool staged, bool digests)
             around + MAX_OF(digests ? 0 : dump, preparation) + MIN_OF(refresh, restore);
 }
 
-static void add_line(Buf *out, const char *label, const char *text)
-{
-    buf_add_text(out, label);
-    quote_printable(out, span_of(text));
-    buf_add_char(out, '\n');
-}
-
 void estimate_describe(const Report *report, bool passed, const char *stage, Buf *out)
 {
     const RehearsalReport *rehearsal = &report->rehearsal;
@@ -82,9 +75,9 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
                rehearsal->dump_locks, rehearsal->lock_capacity,
                (double)report_peak_memory() / MEGABYTE,
                (double)rehearsal->backend_memory / MEGABYTE, (double)rehearsal->disk / MEGABYTE);
-    add_line(out, "  Preloaded in the scratch server: ",
-             text_is_empty(rehearsal->preloaded_libraries) ? "nothing"
-                                                           : rehearsal->preloaded_libraries);
+    quote_line(out, "  Preloaded in the scratch server: ",
+               text_is_empty(rehearsal->preloaded_libraries) ? "nothing"
+                                                             : rehearsal->preloaded_libraries);
     if (!passed)
         return;
     buf_format(out, "\nExpected downtime: %.0f s with --link -j%" PRIu64,
@@ -102,7 +95,7 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
         report_count_paths(report, out);
         buf_add_text(out, ".\n");
         quote_shell(&word, stage);
-        add_line(out, "To use the stage: pg_hoist upgrade ... --stage ", word.data);
+        quote_line(out, "To use the stage: pg_hoist upgrade ... --stage ", word.data);
         buf_free(&word);
     }
 }

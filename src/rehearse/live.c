@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/copy_text.h"
-#include "base/file.h"
+#include "base/path.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 #include "cluster/relation_count.h"

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
 #include "cluster/config_copy.h"

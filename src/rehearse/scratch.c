@@ -7,12 +7,14 @@
 
 #include "base/file.h"
 #include "base/lexer.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/bindir.h"
 #include "cluster/relation_count.h"
 #include "cluster/server_log.h"
 #include "cluster/sync.h"
 #include "engine/server_settings.h"
+#include "io/capture.h"
 
 /* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
 #define PORT "50432"
@@ -36,7 +38,7 @@ static bool run(Scratch *scratch, const Endpoint *server, const char *const *wor
     args_add_all(&arguments, (char *const *)words + 1);
     engine_environment(server, &environment);
 
-    bool ok = process_capture(arguments.items, environment.items, &output, error);
+    bool ok = capture_program(arguments.items, environment.items, &output, error);
     args_free(&arguments);
     args_free(&environment);
     buf_free(&output);

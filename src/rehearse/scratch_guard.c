@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/signals.h"
 #include "base/tree.h"
 #include "cluster/postmaster.h"

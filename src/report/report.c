@@ -88,13 +88,6 @@ void report_add_change(Report *report, ChangeReport change)
     vec_push(&report->changes, change);
 }
 
-static void add_line(Buf *out, const char *label, const char *text)
-{
-    buf_add_text(out, label);
-    quote_printable(out, span_of(text));
-    buf_add_char(out, '\n');
-}
-
 void report_list_changes(const Report *report, Buf *out)
 {
     Buf line = {0};
@@ -104,7 +97,7 @@ void report_list_changes(const Report *report, Buf *out)
         if (change->file != NULL)
             buf_format(&line, " (%s:%zu)", change->file, change->line);
         buf_format(&line, ": %s", change->detail);
-        add_line(out, "  configuration: ", line.data);
+        quote_line(out, "  configuration: ", line.data);
         buf_truncate(&line, 0);
     }
     buf_free(&line);
@@ -114,10 +107,10 @@ static void list_finding(const FailureReport *finding, const char *label, Buf *o
 {
     Buf hint = {0};
 
-    add_line(out, label, finding->message);
+    quote_line(out, label, finding->message);
     buf_add_replacing(&hint, span_of(finding->hint), "\n", " ");
     if (hint.length > 0)
-        add_line(out, "    ", hint.data);
+        quote_line(out, "    ", hint.data);
     buf_free(&hint);
 }
 

@@ -16,7 +16,7 @@
 
 static uint32_t position_of(const Composer *composer, const ArchiveEntry *entry)
 {
-    return (uint32_t)(entry - composer->plan->archive->entries.items);
+    return archive_position(composer->plan->archive, entry);
 }
 
 /* The table whose data the entry holds, and the one that its COPY names. */

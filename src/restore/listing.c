@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 /* Every line is a comment, or begins with an id and a semicolon.  No name can break a line. */
@@ -45,7 +46,7 @@ bool listing_run(const char *program, const Args *options, const Input *input, I
         args_add(&arguments, *option);
     args_add_all(&arguments, (char *[]){"--", copy.data ? copy.data : (char *)input->path, NULL});
     ok = ok &&
-         process_run(arguments.items, (CaptureOptions){.shares_stdio = true}, &output, error) &&
+         capture_run(arguments.items, (CaptureOptions){.shares_stdio = true}, &output, error) &&
          parse(buf_span(&output), ids, error);
     if (!ok) {
         buf_truncate(&error->detail, 0);

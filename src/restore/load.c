@@ -152,8 +152,7 @@ static void on_completed(Replay *replay, const ArchiveEntry *entry)
 
     note_losses(load);
     if (entry->has_data && load->feeds.spool != NULL)
-        spool_release(&load->spool, (uint32_t)(entry - load->spec->archive->entries.items),
-                      UINT64_MAX);
+        spool_release(&load->spool, archive_position(load->spec->archive, entry), UINT64_MAX);
     if (load->spec->verbose && (entry->has_data || entry->defn[0] != '\0')) {
         archive_describe(entry, &object);
         log_line("processed %s", object.data);
@@ -391,7 +390,7 @@ static void make_plan(Load *load, Major major)
     load->step_of = mem_alloc(archive->entries.count, sizeof(uint32_t));
     vec_each (step, &load->plan->graph.steps)
         if (step->entry != NULL)
-            load->step_of[step->entry - archive->entries.items] =
+            load->step_of[archive_position(archive, step->entry)] =
                 (uint32_t)(step - load->plan->graph.steps.items);
     free(sizes);
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 
 static void list_directories(Arena *arena, Args *directories)

@@ -5,6 +5,7 @@
 
 #include "archive/reader.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "stage/obstacle.h"
 #include "stage/refresh.h"
 #include "stage/values.h"

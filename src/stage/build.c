@@ -9,9 +9,11 @@
 
 #include "archive/reader.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/sql.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"
+#include "io/capture.h"
 #include "io/process.h"
 #include "stage/checksum.h"
 #include "stage/directory.h"
@@ -319,10 +321,10 @@ static bool recompute_checksums(StageBuild *build, Error *error)
     char *arguments[] = {path_join(arena, build->bindir, "pg_checksums"), "--disable", "--no-sync",
                          arena_strdup(arena, build->datadir), NULL};
     Buf output = {0};
-    bool ok = process_capture(arguments, NULL, &output, error);
+    bool ok = capture_program(arguments, NULL, &output, error);
 
     arguments[1] = "--enable";
-    ok = ok && process_capture(arguments, NULL, &output, error);
+    ok = ok && capture_program(arguments, NULL, &output, error);
     buf_free(&output);
     return ok;
 }

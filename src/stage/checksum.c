@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/file.h"
+#include "base/path.h"
 #include "base/tree.h"
 
 #define READ_SIZE ((size_t)256 * 1024)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/tree.h"
 
 /* A stage becomes the new cluster's catalogs, so nobody else may have been able to write it. */

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/signals.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"

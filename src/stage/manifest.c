@@ -6,6 +6,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "stage/checksum.h"
 
 #define SIGNATURE "pg_hoist stage\t"

@@ -24,7 +24,7 @@ static bool statistics_run_code(const Archive *archive, Major major)
     vec_each (entry, &archive->entries) {
         if (text_is(entry->desc, "DOMAIN") || (kind_of(entry)->flags & KIND_MAKES_INDEX) ||
             (text_is(entry->desc, "STATISTICS") && major_has(major, FEATURE_EXTENDED_TRANSFER)))
-            found |= opaque[entry - archive->entries.items];
+            found |= opaque[archive_position(archive, entry)];
         found |=
             entry->section == SECTION_POST_DATA && text_starts_with(entry->defn, "ALTER DOMAIN");
     }

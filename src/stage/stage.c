@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"

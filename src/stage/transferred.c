@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/page.h"
+#include "base/path.h"
 #include "base/sql.h"
 
 /* The conditions must be pg_upgrade's own: a file that neither side brings is missing for good. */

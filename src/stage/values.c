@@ -17,8 +17,6 @@
 
 #define ENTRY_BYTES ((size_t)32 * 1024)
 
-#define ALL_TRANSFERRED "2613, 2683, 2995, 2996"
-
 /* A checkpoint must have written the sequence's page, from which its row is read. */
 static void query_relations(const char *catalogs, const char *sequences, Buf *out)
 {
@@ -39,7 +37,7 @@ static void query_relations(const char *catalogs, const char *sequences, Buf *ou
 void values_query_staged(Buf *out)
 {
     buf_add_text(out, "CHECKPOINT;");
-    query_relations(ALL_TRANSFERRED, "relpersistence = 'p'", out);
+    query_relations(MAJOR_OBJECT_CATALOGS, "relpersistence = 'p'", out);
 }
 
 static void query_frozen(const char *catalogs, Buf *out)
@@ -100,9 +98,7 @@ static void query_large_objects(const ValuesScope *scope, Buf *out)
 
 void values_query(const ValuesScope *scope, Buf *out)
 {
-    const char *catalogs = major_transfers_object_metadata(scope->old_major, scope->new_major)
-                               ? ALL_TRANSFERRED
-                               : "2613, 2683";
+    const char *catalogs = major_transferred_catalogs(scope->old_major, scope->new_major);
 
     session_for_facts(scope->old_major, out);
     buf_add_text(out, "COPY (SELECT '" ROW_ENCODING "', getdatabaseencoding()) TO STDOUT;\n");

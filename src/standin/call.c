@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/path.h"
 #include "engine/engine.h"
 
 static bool has(const Call *call, const char *option)

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/locks.h"

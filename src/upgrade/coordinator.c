@@ -7,9 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/locks.h"
 #include "cluster/postmaster.h"
@@ -58,7 +59,7 @@ static bool is_all_done(const Coordinator *coordinator)
 static const char *old_control_file(Coordinator *coordinator)
 {
     return record_control(&coordinator->engine.arena, coordinator->context->old.datadir,
-                          "global/pg_control");
+                          CONTROL_FILE);
 }
 
 /* A supervisor that has not been told of the upgrade may start it at any moment. */

@@ -6,11 +6,13 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/config_copy.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/identity.h"
+#include "io/capture.h"
 #include "io/process.h"
 
 static void build_command(const RunContext *context, const Identity *identity, Arena *arena,
@@ -63,7 +65,7 @@ static bool create(RunContext *context, const Identity *identity, Error *error)
     args_add(&command, peer ? "--auth-local=peer" : "--auth-local=trust");
     args_add(&command, "--auth-host=scram-sha-256");
 
-    bool ok = process_capture_detached(command.items, false, &output, error) &&
+    bool ok = capture_detached(command.items, false, &output, error) &&
               identity_complete(identity, &context->new, context->major, error);
     if (ok)
         log_line("created the new cluster in \"%s\"%s", context->new.datadir,

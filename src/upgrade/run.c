@@ -24,6 +24,7 @@
 #include "upgrade/coordinator.h"
 #include "upgrade/initdb.h"
 #include "upgrade/relay.h"
+#include "upgrade/summary.h"
 #include "verify/preflight.h"
 
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
@@ -528,7 +529,7 @@ static void tell_result(Run *run, int status)
         check_summary_print(&spec->context.old, spec->settings.jobs);
     } else if (spec->accelerate &&
                (spec->settings.progress != PROGRESS_OFF || run->report->differences > 0)) {
-        advice_summarize(&spec->context, run->report);
+        summary_print(&spec->context, run->report);
     }
     error_clear(&trouble);
 }

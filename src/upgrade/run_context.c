@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "cluster/config_store.h"
 #include "cluster/datadir.h"

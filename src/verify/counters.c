@@ -6,6 +6,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/path.h"
 #include "base/signals.h"
 #include "cluster/datadir.h"
 

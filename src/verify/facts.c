@@ -36,14 +36,6 @@ static const char *since(const FactScope *scope, Feature feature, const char *sq
     return major_has(scope->old_major, feature) ? sql : before;
 }
 
-/* These are the only catalogs whose files are transferred, into the default tablespace. */
-static const char *transferred_catalogs(const FactScope *scope)
-{
-    return major_transfers_object_metadata(scope->old_major, scope->new_major)
-               ? "2613, 2683, 2995, 2996"
-               : "2613, 2683";
-}
-
 static void query_database(const FactScope *scope, Buf *out)
 {
     buf_format(out,
@@ -65,10 +57,10 @@ static void query_relations(const FactScope *scope, Buf *out)
                " CASE WHEN c.relkind IN ('r', 'm') THEN %s END, %s"
                " FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace" AS_INDEX
                "WHERE (" USER_SCHEMA " OR c.oid IN (%s)) AND " DUMPED_INDEX " ORDER BY 2",
-               transferred_catalogs(scope),
+               major_transferred_catalogs(scope->old_major, scope->new_major),
                since(scope, FEATURE_MULTIXACT_AGES, "c.relminmxid", "0"),
                since(scope, FEATURE_MATERIALIZED_VIEWS, "c.relispopulated", "true"),
-               transferred_catalogs(scope));
+               major_transferred_catalogs(scope->old_major, scope->new_major));
 }
 
 static void query_toast(const FactScope *scope, Buf *out)

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/config_paths.h"
 #include "cluster/config_store.h"

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"
 #include "cluster/relation_count.h"

@@ -1,0 +1,41 @@
+/* Programs that are run to their end, blocking, and what they print. */
+#ifndef IO_CAPTURE_H
+#define IO_CAPTURE_H
+
+#include "base/error.h"
+
+/*
+ * Runs a program to its end, outside any loop, and collects its stdout and stderr.  If a signal
+ * that stops the run is pending, the program gets SIGTERM, and is still waited for.
+ */
+bool capture_program(char *const *arguments, char *const *environment, Buf *output,
+                     Error *error) MUST_CHECK;
+
+/* The same in a session of its own, where no signal to this process or its group can reach it. */
+bool capture_detached(char *const *arguments, bool interruptible, Buf *output,
+                      Error *error) MUST_CHECK;
+
+typedef struct CaptureTick {
+    void (*call)(void *context); /* many times a second while the program runs; or NULL */
+    void *context;
+} CaptureTick;
+
+/* All zeroes is a program that is simply waited for. */
+typedef struct CaptureOptions {
+    char *const *environment;
+    const char *name; /* in messages, if not the program's own */
+    bool own_session;
+    bool shares_stdio;
+    CaptureTick tick;
+
+    /* Reasons to send it SIGTERM.  Only the last is no failure. */
+    bool interruptible;
+    uint64_t seconds;
+    const char *until; /* it has printed this */
+} CaptureOptions;
+
+/* The general form of the two above. */
+bool capture_run(char *const *arguments, CaptureOptions options, Buf *output,
+                 Error *error) MUST_CHECK;
+
+#endif
