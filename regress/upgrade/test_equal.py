@@ -152,9 +152,10 @@ def test_shape(compare: Compare, name: str, jobs: int) -> None:
 
 @pytest.mark.parametrize("name, old, new", [
     ("blobs", 10, 15), slow("blobs", 13, 16), slow("blobs", 15, 17), slow("hub", 10, 16),
-    slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15), slow("linked", 15, 17),
-    slow("partitions", 14, 16), ("partitions", 18, 18), slow("tenants", 10, 17),
-    slow("tenants", 17, 18), ("blobs", 15, 19), ("blobs", 17, 19), slow("hub", 15, 19),
+    slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15),
+    slow("linked", 15, 17), slow("partitions", 14, 16), ("partitions", 18, 18),
+    slow("tenants", 10, 17), slow("tenants", 17, 18), ("blobs", 15, 19), ("blobs", 17, 19),
+    slow("hub", 15, 19),
     slow("inherit", 13, 19), slow("linked", 18, 19), slow("partitions", 15, 19),
     slow("partitions", 19, 19), slow("serial", 15, 19), slow("tenants", 15, 19),
 ])

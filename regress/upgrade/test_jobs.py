@@ -42,7 +42,8 @@ def most_connections(rig: Rig, sides: str) -> int:
         if event == "connection authorized":
             latest[pid] = []
             name = rest.partition("application_name=")[2]
-            if name and name not in NOT_JOBS:
+            # The check for a mismatch of the clusters briefly visits template1, and is no job.
+            if name and name not in NOT_JOBS and "template1 application_name=pg_hoist" not in rest:
                 spans.append(latest[pid])
         latest[pid].append(float(time))
     changes = [change for span in spans for change in ((span[0], 1), (span[-1], -1))]

@@ -1,5 +1,6 @@
 #include "cluster/cluster.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/copy_text.h"
@@ -7,6 +8,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "cluster/control.h"
+#include "cluster/datadir.h"
 #include "cluster/postmaster.h"
 #include "io/capture.h"
 #include "io/process.h"
@@ -136,6 +138,12 @@ bool cluster_query(const Cluster *cluster, const char *database, const char *sql
                                     sql),
                        rows, error);
     } else if (ok && postmaster_find_endpoint(&control.arena, cluster->datadir, &endpoint)) {
+        const char *options = endpoint.options ? endpoint.options : getenv("PGOPTIONS");
+
+        /* A login trigger could write to a cluster that is only to be read. */
+        if (major_has(datadir_major(cluster->datadir), FEATURE_LOGIN_TRIGGERS))
+            endpoint.options =
+                arena_format(&control.arena, "%s -c event_triggers=off", options ? options : "");
         ok = query_server(cluster, &endpoint, database, sql, rows, error);
     } else if (ok) {
         error_set(error, "the cluster in \"%s\" was not shut down cleanly, or is a standby",

@@ -180,7 +180,7 @@ static void build_command(const Run *run, Args *command)
     /* If this process is killed, --swap is left to finish, and must survive losing its output. */
     if (context->transfer == TRANSFER_SWAP)
         args_add_all(command, (char *[]){"/bin/sh", "-c",
-                                         "trap '' PIPE; \"$@\" && : >\"$0/" FINISHED_MARK "\"",
+                                         ("trap '' PIPE; \"$@\" && : >\"$0/" FINISHED_MARK "\""),
                                          (char *)context->run_directory, NULL});
     args_add(command, spec->arguments.items[0]);
 
