@@ -26,7 +26,7 @@ typedef enum ArchiveCompression {
 typedef struct ArchiveEntry {
     const char *tag;  /* never NULL */
     const char *desc; /* never NULL */
-    const char *defn; /* never NULL */
+    const char *defn; /* never NULL; without pg_dump's comments on preserved OIDs */
     const char *drop;
     const char *copy; /* of a group of large objects that is not selected: its list of OIDs */
     const char *schema;

@@ -30,6 +30,7 @@ typedef struct ArchiveReader {
     bool has_header;
     uint32_t entries_left;
     IndexVec dependencies;
+    Buf definition;
 } ArchiveReader;
 
 /* Bytes fed after the status has left READ_MORE are ignored. */

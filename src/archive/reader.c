@@ -124,6 +124,27 @@ static const char *keep(Archive *archive, Span text)
     return arena_strndup(&archive->strings, text.start, text.length);
 }
 
+/*
+ * The comments among the calls that open a definition for an upgrade are a tenth of the memory that
+ * a large schema takes.  No user's text comes before the first other line.
+ */
+static const char *keep_definition(ArchiveReader *reader, Span rest)
+{
+    Buf *kept = &reader->definition;
+    Span line;
+
+    buf_truncate(kept, 0);
+    for (Span next = rest; span_split(&next, '\n', &line) && next.start != NULL; rest = next) {
+        if (line.length == 0 ||
+            text_starts_with(line.start, "SELECT pg_catalog.binary_upgrade_set_next_"))
+            buf_add(kept, line.start, line.length + 1);
+        else if (!text_starts_with(line.start, "-- For binary upgrade, must preserve pg_"))
+            break;
+    }
+    buf_add_span(kept, rest);
+    return kept->length > 0 ? keep(reader->archive, buf_span(kept)) : "";
+}
+
 /* For fields that have few distinct values. */
 static const char *share(Archive *archive, Span text)
 {
@@ -283,7 +304,7 @@ static void parse_entry(Input *in, Archive *archive)
         entry.data_file = file.start ? keep(archive, file) : "";
     entry.tag = keep(archive, tag);
     entry.desc = share(archive, desc);
-    entry.defn = defn.start ? keep(archive, defn) : "";
+    entry.defn = defn.start ? keep_definition(in->reader, defn) : "";
     entry.drop = keep(archive, drop);
     entry.copy = keep(archive, copy);
     entry.schema = share(archive, schema);
@@ -425,6 +446,7 @@ Archive *reader_take(ArchiveReader *reader)
 
 void reader_free(ArchiveReader *reader)
 {
+    buf_free(&reader->definition);
     archive_free(reader->archive);
     error_clear(&reader->error);
     buf_free(&reader->pending);
