@@ -15,6 +15,7 @@
 #include "engine/engine.h"
 #include "standin/channel.h"
 #include "upgrade/early_dumps.h"
+#include "upgrade/look_ahead.h"
 #include "upgrade/run_context.h"
 
 typedef enum OldServer {
@@ -48,6 +49,7 @@ typedef struct Coordinator {
     RelationCounts counts;
     Control control;
     EarlyDumps early;
+    LookAhead ahead;
     const char *output_directory; /* pg_upgrade's */
     bool guessed_server;          /* the early dumps reach it as pg_upgrade's would */
     Map by_oid;

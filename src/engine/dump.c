@@ -299,6 +299,18 @@ static void on_archived(Job *job, Outcome outcome, const Error *cause)
     finish_if_done(dump);
 }
 
+/*
+ * The dump holds up the restore and the survey does not.  So with few processors, one of which
+ * runs pg_upgrade's checks, the survey waits until either is over.
+ */
+static bool is_survey_due(const Dump *dump)
+{
+    const Database *database = dump->database;
+
+    return !dump->surveying && (!dump->early || engine_of(dump)->settings->jobs > 2 ||
+                                database->archived || database->unchanged);
+}
+
 /* On a live server the survey comes first, so that verify_confirm() can tell what changed. */
 static Demand demand(Source *source)
 {
@@ -310,7 +322,7 @@ static Demand demand(Source *source)
     if (dump->discarded || dump->at != AT_READY)
         return source->running == 0 && !(dump->discarded && dump->early) ? DEMAND_MUCH
                                                                          : DEMAND_NONE;
-    return !dump->surveying || may_archive ? DEMAND_MUCH : DEMAND_NONE;
+    return is_survey_due(dump) || may_archive ? DEMAND_MUCH : DEMAND_NONE;
 }
 
 static Job *query_job(Dump *dump, void (*row)(Job *, Span),
@@ -358,7 +370,7 @@ static Job *next(Source *source)
     if (dump->question.at != QUESTION_ANSWERED)
         return stage_question_next(&dump->question);
     dump->at = AT_READY;
-    if (!dump->surveying) {
+    if (is_survey_due(dump)) {
         dump->surveying = true;
         return survey_job(dump);
     }

@@ -83,11 +83,15 @@ static bool pass_point_of_no_return(Coordinator *coordinator)
         counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
         run_context_record(context, RECORD_RESTORED, &error) &&
         channel_retire(context->run_directory, &error);
-    if (coordinator->restored)
-        report_enter_phase(coordinator->engine.report, "transfer");
-    else
+    if (!coordinator->restored) {
         fail(coordinator, &error);
-    return coordinator->restored;
+        return false;
+    }
+    report_enter_phase(coordinator->engine.report, "transfer");
+    if (context->transfer != TRANSFER_SWAP && coordinator->settings->shortcuts &&
+        coordinator->settings->jobs > 1)
+        look_ahead_start(&coordinator->ahead, context->old.datadir);
+    return true;
 }
 
 static bool may_answer(Coordinator *coordinator, const Waiter *waiter)
@@ -531,6 +535,7 @@ void coordinator_close(Coordinator *coordinator)
 {
     Engine *engine = &coordinator->engine;
 
+    look_ahead_stop(&coordinator->ahead);
     engine_close(engine);
     early_dumps_close(&coordinator->early);
 
