@@ -24,14 +24,15 @@ Panel = dict[str, dict[int, float]]
 
 
 def read_panels(results: Path, phase: str) -> dict[str, Panel]:
-    """A later measurement of a point replaces an earlier one."""
+    """A later measurement of a point replaces an earlier one. A single size shows no growth."""
     panels: dict[str, Panel] = defaultdict(lambda: defaultdict(dict))
     for entry in map(json.loads, results.read_text().splitlines()):
         if entry["variant"] in SERIES:
             title = f"{entry['shape']}, {entry['old']} to {entry['new']}, -j{entry['jobs']}"
             panels[title][entry["variant"]][entry["n"]] = statistics.median(
                 run[phase] for run in entry["runs"])
-    return dict(sorted(panels.items()))
+    return {title: panel for title, panel in sorted(panels.items())
+            if all(len(points) > 1 for points in panel.values())}
 
 
 def ticks(largest: float) -> list[float]:
@@ -97,7 +98,7 @@ def main() -> None:
     parser.add_argument("--phase", choices=("dump", "restore", "total"), default="total")
     options = parser.parse_args()
     if not options.results.exists() or not (panels := read_panels(options.results, options.phase)):
-        sys.exit(f"plot: no results in {options.results}; run scripts/bench.py first")
+        sys.exit(f"plot: no shape has two sizes in {options.results}; run scripts/bench.py first")
     options.output.write_text("\n".join(draw(panels, options.phase)) + "\n")
 
 

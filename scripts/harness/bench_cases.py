@@ -52,6 +52,9 @@ PUBLISHED: dict[Case, str] = {
         Case("partitions", 4000), Case("hub", 2400), Case("linked", 2400), Case("referenced", 2400),
         Case("inherit", 2400), Case("functions", 20000), Case("views", 10000),
         Case("policies", 4000), Case("blobs", 100000))},
+    # The second points of docs/scaling.svg.
+    **{case: "hoist stock" for case in (Case("partitions", 1000), Case("hub", 600),
+                                        Case("functions", 5000), Case("blobs", 25000))},
 }
 
 # In these stock takes minutes, so it and the staged variants run in the first round only.
