@@ -1,33 +1,9 @@
-/*
- * Bin directories of stand-ins.  Each program in one is a symbolic link, to pg_hoist where it
- * stands in and to the real program otherwise.  The file pg_hoist.wrap says what is wrapped.
- *
- * Format 1 of that file: the line "pg_hoist wrap<TAB>1", then lines of a key, a tab and a value.
- * A reader ignores keys that it does not know.
- */
+/* Finds PostgreSQL's real programs, and asks their version. */
 #ifndef CLUSTER_BINDIR_H
 #define CLUSTER_BINDIR_H
 
 #include "base/error.h"
 #include "base/major.h"
-
-typedef struct Wrap {
-    bool is_old;
-    const char *bindir;
-    const char *run_directory; /* of the parent that takes the calls; NULL in a lasting one */
-    bool stock_sync;           /* leave the final sync to initdb */
-} Wrap;
-
-/* Creates the directory, or renews one that this function made. */
-bool bindir_write(const char *directory, const Wrap *wrap, Error *error) MUST_CHECK;
-
-bool bindir_is_wrap(const char *directory);
-
-/* The strings are put in the arena. */
-bool bindir_read(const char *directory, Wrap *wrap, Arena *arena, Error *error) MUST_CHECK;
-
-/* The absolute path of the directory that is wrapped, or of this one if it wraps none. */
-const char *bindir_unwrap(Arena *arena, const char *directory);
 
 /* The directory that a program was run from, by its argv[0] and PATH; or NULL. */
 const char *bindir_of_command(Arena *arena, const char *command);

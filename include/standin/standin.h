@@ -3,7 +3,7 @@
 #define STANDIN_STANDIN_H
 
 #include "base/settings.h"
-#include "cluster/bindir.h"
+#include "cluster/wrapdir.h"
 
 /* Settings are loaded only for the calls that need them, so a bad one cannot fail a later call. */
 typedef bool SettingsLoader(Settings *settings, Arena *arena, Error *error);

@@ -7,7 +7,7 @@
 
 #include "base/major.h"
 #include "base/settings.h"
-#include "cluster/bindir.h"
+#include "cluster/wrapdir.h"
 #include "standin/call.h"
 
 /* Whether the call is one for the functions below, and not for the real program as it is. */

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/configure.h"
 #include "cli/pid1.h"
+#include "cluster/bindir.h"
 #include "report/report.h"
 #include "report/report_file.h"
 #include "standin/standin.h"
@@ -118,8 +119,8 @@ static int dispatch(Invocation *invocation, char *const *argv)
 
     if (text_is(name, "pg_upgrade"))
         return run_command(invocation, &commands[0], argv + 1);
-    if (!text_is(name, "pg_hoist") && directory != NULL && bindir_is_wrap(directory))
-        return bindir_read(directory, &wrap, &invocation->arena, &invocation->error)
+    if (!text_is(name, "pg_hoist") && directory != NULL && wrapdir_exists(directory))
+        return wrapdir_read(directory, &wrap, &invocation->arena, &invocation->error)
                    ? standin_main(&wrap, argv, load_settings)
                    : EXIT_FAILURE;
 

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
+#include "cluster/wrapdir.h"
 #include "rehearse/rehearse.h"
 
 static bool describe_live(Invocation *invocation, Cluster *old)
@@ -14,7 +15,7 @@ static bool describe_live(Invocation *invocation, Cluster *old)
     const char *const *values = invocation->options.values;
     const char *socket_directory = values[OPTION_SOCKETDIR];
 
-    old->bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
+    old->bindir = wrapdir_unwrap(arena, values[OPTION_OLD_BINDIR]);
     old->directory = path_absolute(arena, values[OPTION_OLD_DATADIR]);
     old->datadir = datadir_find(arena, old->bindir, old->directory);
     old->options = "";
@@ -43,7 +44,7 @@ int command_rehearse(Invocation *invocation)
     }
     if (!command_refuse_root(invocation, "rehearse"))
         return EXIT_FAILURE;
-    spec.new_bindir = bindir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
+    spec.new_bindir = wrapdir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
     if (!major_is_accelerated(bindir_major(spec.new_bindir)) ||
         bindir_find_pg_upgrade(&invocation->arena, spec.new_bindir) == NULL) {
         error_set(error, "\"%s\" is not a bin directory of PostgreSQL %s to %s", spec.new_bindir,

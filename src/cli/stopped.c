@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
+#include "cluster/wrapdir.h"
 #include "cutover/rollback.h"
 #include "cutover/standby.h"
 #include "cutover/status.h"
@@ -17,7 +18,7 @@ static bool describe_cluster(Invocation *invocation, OptionId bindir, OptionId d
     Arena *arena = &invocation->arena;
     const char *const *values = invocation->options.values;
 
-    *cluster = (Cluster){.bindir = bindir_unwrap(arena, values[bindir]),
+    *cluster = (Cluster){.bindir = wrapdir_unwrap(arena, values[bindir]),
                          .directory = path_absolute(arena, values[directory]),
                          .options = ""};
     cluster->datadir = datadir_find(arena, cluster->bindir, cluster->directory);

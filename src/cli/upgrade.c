@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
+#include "cluster/wrapdir.h"
 #include "io/capture.h"
 #include "io/process.h"
 #include "rehearse/rehearse.h"
@@ -23,7 +24,7 @@ static const char *default_bindir(Invocation *invocation)
     const char *own = bindir_of_command(arena, invocation->program);
     Major version = datadir ? datadir_major(datadir) : 0;
     const char *const candidates[] = {
-        own ? bindir_unwrap(arena, own) : NULL,
+        own ? wrapdir_unwrap(arena, own) : NULL,
         bindir_search_path(arena),
         arena_format(arena, "/usr/lib/postgresql/%s/bin", major_name(version).text),
         arena_format(arena, "/usr/pgsql-%s/bin", major_name(version).text),
@@ -48,9 +49,9 @@ static bool find_programs(Invocation *invocation, RunSpec *spec)
     const char *pg_upgrade = NULL;
 
     if (values[OPTION_OLD_BINDIR] != NULL)
-        context->old.bindir = bindir_unwrap(arena, values[OPTION_OLD_BINDIR]);
+        context->old.bindir = wrapdir_unwrap(arena, values[OPTION_OLD_BINDIR]);
     context->new.bindir = values[OPTION_NEW_BINDIR]
-                              ? bindir_unwrap(arena, values[OPTION_NEW_BINDIR])
+                              ? wrapdir_unwrap(arena, values[OPTION_NEW_BINDIR])
                               : default_bindir(invocation);
     if (context->new.bindir != NULL)
         pg_upgrade = bindir_find_pg_upgrade(arena, context->new.bindir);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/major.h"
 #include "cluster/bindir.h"
+#include "cluster/wrapdir.h"
 
 int command_wrap(Invocation *invocation)
 {
@@ -21,14 +22,14 @@ int command_wrap(Invocation *invocation)
 
     const char *directory = options->operands.items[0];
     Wrap wrap = {.is_old = old != NULL,
-                 .bindir = bindir_unwrap(&invocation->arena, old ? old : new)};
+                 .bindir = wrapdir_unwrap(&invocation->arena, old ? old : new)};
     Major version = bindir_major(wrap.bindir);
     if (version == 0) {
         error_set(error, "\"%s\" is not a bin directory of PostgreSQL", wrap.bindir);
         error_detail(error, "Its pg_ctl is missing, or does not tell its version.");
         return EXIT_FAILURE;
     }
-    if (!bindir_write(directory, &wrap, error))
+    if (!wrapdir_write(directory, &wrap, error))
         return EXIT_FAILURE;
     if (!wrap.is_old && !major_is_accelerated(version))
         log_line(

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "cluster/bindir.h"
+#include "cluster/wrapdir.h"
 
 static void list_directories(Arena *arena, Args *directories)
 {
@@ -33,7 +34,7 @@ bool stock_find_pg_restore(Stock *stock, Arena *arena, StockNeeds needs, Error *
     *stock = (Stock){0};
     list_directories(arena, &directories);
     vec_each (directory, &directories) {
-        const char *program = path_join(arena, bindir_unwrap(arena, *directory), "pg_restore");
+        const char *program = path_join(arena, wrapdir_unwrap(arena, *directory), "pg_restore");
 
         if (access(program, X_OK) != 0)
             continue;

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "cluster/bindir.h"
 #include "cluster/sync.h"
 #include "engine/server_settings.h"
 #include "standin/channel.h"

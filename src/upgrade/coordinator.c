@@ -9,11 +9,11 @@
 
 #include "base/log.h"
 #include "base/path.h"
-#include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/locks.h"
 #include "cluster/postmaster.h"
+#include "cluster/wrapdir.h"
 #include "engine/dump.h"
 #include "engine/restore_database.h"
 #include "engine/server_settings.h"
@@ -521,8 +521,8 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *
     }
     coordinator->channel =
         channel_listen(loop, context->run_directory, on_request, coordinator, error);
-    return coordinator->channel != NULL && bindir_write(context->old_standins, &old, error) &&
-           bindir_write(context->new_standins, &new, error);
+    return coordinator->channel != NULL && wrapdir_write(context->old_standins, &old, error) &&
+           wrapdir_write(context->new_standins, &new, error);
 }
 
 void coordinator_abort(Coordinator *coordinator, const Error *error)
