@@ -21,11 +21,9 @@ static void look_up_relation(int directory, const char *name, Buf *scratch)
     }
 }
 
-/* "levels" is the number of directories between this one and the files. */
-static void look_up_below(LookAhead *ahead, const char *path, int levels)
+static void look_up_database(LookAhead *ahead, const char *path)
 {
     int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    Arena arena = {0};
     Args names = {0};
     Buf scratch = {0};
 
@@ -35,24 +33,46 @@ static void look_up_below(LookAhead *ahead, const char *path, int levels)
     for (size_t i = 0; i < names.count && !atomic_load(&ahead->stopping); i++) {
         const char *name = names.items[i];
 
-        if (levels > 0)
-            look_up_below(ahead, path_join(&arena, path, name), levels - 1);
-        else if (name[strspn(name, "0123456789")] == '\0')
+        if (name[strspn(name, "0123456789")] == '\0')
             look_up_relation(directory, name, &scratch);
     }
     close(directory);
     buf_free(&scratch);
     args_free(&names);
-    arena_free(&arena);
+}
+
+/* Replaces each directory with its entries. */
+static void descend(Args *paths, Arena *arena)
+{
+    Args below = {0};
+
+    vec_each (path, paths) {
+        Args names = {0};
+
+        (void)!file_list(*path, &names);
+        vec_each (name, &names)
+            args_add(&below, path_join(arena, *path, *name));
+        args_free(&names);
+    }
+    args_free(paths);
+    *paths = below;
 }
 
 static void run(void *context)
 {
     LookAhead *ahead = context;
     Arena arena = {0};
+    Args paths = {0};
 
-    look_up_below(ahead, path_join(&arena, ahead->datadir, "base"), 1);
-    look_up_below(ahead, path_join(&arena, ahead->datadir, "pg_tblspc"), 3);
+    /* The databases are in base, and in pg_tblspc/OID/VERSION. */
+    args_add(&paths, path_join(&arena, ahead->datadir, "pg_tblspc"));
+    descend(&paths, &arena);
+    descend(&paths, &arena);
+    args_add(&paths, path_join(&arena, ahead->datadir, "base"));
+    descend(&paths, &arena);
+    for (size_t i = 0; i < paths.count && !atomic_load(&ahead->stopping); i++)
+        look_up_database(ahead, paths.items[i]);
+    args_free(&paths);
     arena_free(&arena);
 }
 
