@@ -152,3 +152,9 @@ def test_help_manual_and_sample_are_in_step(store: Store, settle: Settle, workdi
     for text in page("configuration.md"), SAMPLE, *re.findall(r"^\| (`-.*?) \|", "\n".join(
             [page("usage.md"), page("restore.md")]), re.M):
         assert set(re.findall(r"--\w[\w-]+", text)) <= set().union(*options.values())
+
+
+def test_auto_jobs_on_the_command_line_beat_the_file(settle: Settle) -> None:
+    """pg_upgrade reads every other word after -j as 1."""
+    default = settle(None)["jobs"]
+    assert settle(f"jobs = {default + 1}", "-j", "auto")["jobs"] == default

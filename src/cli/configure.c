@@ -204,7 +204,7 @@ static void read_file(const Configuration *configuration, const char *named)
 static void read_option(const Configuration *configuration, const Key *key, const char *given)
 {
     /* pg_upgrade takes any -j, and runs serially for whatever is not a number above 1. */
-    if (key->type == KEY_JOBS)
+    if (key->type == KEY_JOBS && strcasecmp(given, "auto") != 0)
         configuration->settings->jobs =
             (uint64_t)MIN_OF(MAX_OF(strtol(given, NULL, 10), 1), MOST_JOBS);
     else
