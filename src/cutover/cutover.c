@@ -345,17 +345,14 @@ static void cut_over(Cutover *cutover, bool check_only)
 static int tell_result(Cutover *cutover, bool check_only)
 {
     bool failed = error_is_set(&cutover->error);
-    Error trouble = {0};
 
-    if (!report_write(&cutover->report, failed ? &cutover->error : NULL, &trouble))
-        log_error(&trouble, "warning");
+    report_write_or_warn(&cutover->report, failed ? &cutover->error : NULL);
     if (check_only || cutover->report.failures.count > 0)
         check_summary_list(&cutover->report);
     if (failed)
         log_error(&cutover->error, "error");
     else if (check_only)
         log_line("the cutover is prepared; the same command without --check takes the outage");
-    error_clear(&trouble);
     return cutover->signal_number ? 128 + cutover->signal_number
            : failed               ? EXIT_FAILURE
                                   : EXIT_SUCCESS;

@@ -293,7 +293,6 @@ int standby_run(const StandbySpec *spec)
     Standby standby = {
         .spec = spec, .old = spec->old.datadir, .new = spec->new.datadir, .kit.fd = -1};
     Error *error = &standby.error;
-    Error trouble = {0};
     Guardian guardian;
     int lock = -1;
 
@@ -306,15 +305,13 @@ int standby_run(const StandbySpec *spec)
     }
 
     bool failed = error_is_set(error);
-    if (!report_write(&standby.report, failed ? error : NULL, &trouble))
-        log_error(&trouble, "warning");
+    report_write_or_warn(&standby.report, failed ? error : NULL);
     log_error(error, "error");
     if (lock >= 0)
         close(lock);
     kit_reader_close(&standby.kit);
     report_free(&standby.report);
     error_clear(error);
-    error_clear(&trouble);
     arena_free(&standby.arena);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -444,7 +444,6 @@ static int work(const ScratchGuard *guard, const void *context)
     const RehearsalSpec *spec = context;
     Rehearsal rehearsal = {.spec = spec};
     Error *error = &rehearsal.error;
-    Error trouble = {0};
     Buf summary = {0};
 
     rehearsal.scratch = (Scratch){.directory = guard->directory,
@@ -475,8 +474,7 @@ static int work(const ScratchGuard *guard, const void *context)
     bool passed = !error_is_set(error);
     if (!passed)
         log_error(error, "error");
-    if (!report_write(&rehearsal.report, passed ? NULL : error, &trouble))
-        log_error(&trouble, "warning");
+    report_write_or_warn(&rehearsal.report, passed ? NULL : error);
     for (size_t i = 0; rehearsal.files != NULL && i < rehearsal.engine.databases.count; i++)
         rows_free(&rehearsal.files[i]);
     engine_free(&rehearsal.engine);
@@ -487,7 +485,6 @@ static int work(const ScratchGuard *guard, const void *context)
     report_free(&rehearsal.report);
     free(rehearsal.files);
     error_clear(error);
-    error_clear(&trouble);
     buf_free(&summary);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

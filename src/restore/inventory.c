@@ -1,7 +1,6 @@
 #include "restore/inventory.h"
 
-#include <string.h>
-
+#include "base/copy_text.h"
 #include "base/sql.h"
 #include "plan/effects.h"
 
@@ -35,21 +34,6 @@ void inventory_render(bool triggers_disabled, Buf *out)
 }
 /* clang-format on */
 
-/* Undoes the escapes that COPY writes. */
-static void add_field(Buf *out, Span field)
-{
-    static const char letters[] = "bfnrtv";
-    static const char controls[] = "\b\f\n\r\t\v";
-
-    for (size_t i = 0; i < field.length; i++) {
-        const char *letter = NULL;
-
-        if (field.start[i] == '\\' && i + 1 < field.length)
-            letter = strchr(letters, field.start[++i]);
-        buf_add(out, letter ? &controls[letter - letters] : &field.start[i], 1);
-    }
-}
-
 void inventory_add(Inventory *inventory, Span line)
 {
     Span schema;
@@ -61,9 +45,9 @@ void inventory_add(Inventory *inventory, Span line)
         inventory->meddled = true;
         return;
     }
-    add_field(&key, schema);
+    copy_text_decode(&key, schema);
     buf_add_char(&key, '\0');
-    add_field(&key, name);
+    copy_text_decode(&key, name);
     *map_slot(&inventory->objects, buf_span(&key)) =
         span_to_uint(line, INT16_MAX, &columns) ? (uint32_t)columns : EFFECTS_NOT_PLAIN;
     buf_free(&key);

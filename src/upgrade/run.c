@@ -513,10 +513,8 @@ static void stop_servers(Run *run)
 static void tell_result(Run *run, int status)
 {
     const RunSpec *spec = run->spec;
-    Error trouble = {0};
 
-    if (!report_write(run->report, status ? &run->error : NULL, &trouble))
-        log_error(&trouble, "warning");
+    report_write_or_warn(run->report, status ? &run->error : NULL);
     if (spec->check_only)
         check_summary_list(run->report);
     if (status != EXIT_SUCCESS) {
@@ -531,7 +529,6 @@ static void tell_result(Run *run, int status)
                (spec->settings.progress != PROGRESS_OFF || run->report->differences > 0)) {
         summary_print(&spec->context, run->report);
     }
-    error_clear(&trouble);
 }
 
 static int upgrade(Run *run)
