@@ -21,6 +21,9 @@
 #define MIN_OF(a, b) ((a) < (b) ? (a) : (b))
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 
+/* Tunes the allocator for arrays that grow large.  Call it before any thread starts. */
+void mem_init(void);
+
 /* The caller frees these results with free().  mem_alloc() returns zeroed memory. */
 void *mem_alloc(size_t count, size_t size) NEVER_NULL;
 char *mem_strdup(const char *text) NEVER_NULL;

@@ -1,16 +1,28 @@
 #include "base/mem.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define ARENA_BLOCK_SIZE ((size_t)64 * 1024)
+#define MAPPED_BYTES (4 * 1024 * 1024)
 
 struct ArenaBlock {
     struct ArenaBlock *next;
     uint64_t data[];
 };
+
+/*
+ * Left alone, glibc raises its threshold for mappings whenever it frees one.  Large arrays then
+ * grow in the heap, and their earlier copies stay resident: a tenth of the peak on a large schema.
+ */
+void mem_init(void)
+{
+    (void)mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+    (void)mallopt(M_TRIM_THRESHOLD, 2 * MAPPED_BYTES);
+}
 
 static void *checked(void *pointer)
 {

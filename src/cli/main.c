@@ -154,6 +154,7 @@ int main(int argc, char **argv)
 {
     int status = EXIT_FAILURE;
 
+    mem_init();
     occupy_standard_descriptors();
     (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGXFSZ, SIG_IGN);
