@@ -265,7 +265,8 @@ def test_cloudnativepg(make_rig: MakeRig) -> None:
              "PGHOST": str(make_dir(rig.root / "run")), "PGPORT": str(PORT),
              **config_file(rig)}).run()
     assert_accelerated(rig.upgrade.report())
-    assert set(os.listdir(new.data)) - before == {"delete_old_cluster.sh", "postmaster.opts"}
+    assert set(os.listdir(new.data)) - before == {"delete_old_cluster.sh", "postmaster.opts",
+                                                  "pg_hoist.record"}
     rig.assert_nothing_left()
     discard(old.data)
     assert_rows(new)

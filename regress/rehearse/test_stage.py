@@ -403,8 +403,8 @@ OBSTACLES_ON_18: Drift = {
                 "importing its statistics would run"),
 }
 OBSTACLES_ON_19: Drift = {
-    "folded": ("CREATE FUNCTION k() RETURNS int8 IMMUTABLE LANGUAGE sql"
-               " AS 'SELECT count(*) FROM public.t'; INSERT INTO t VALUES (1, 'a');"
+    "folded": ("CREATE TABLE u (); CREATE FUNCTION k() RETURNS int8 IMMUTABLE LANGUAGE sql"
+               " AS 'SELECT count(*) FROM public.u'; INSERT INTO t VALUES (1, 'a');"
                "CREATE STATISTICS s ON note, (id + k()) FROM t; ANALYZE t", "",
                "importing its statistics would run"),
 }
