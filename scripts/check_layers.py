@@ -12,7 +12,7 @@ LAYERS = """
     upgrade rehearse restore
     standin
     engine
-    stage verify data kit
+    stage verify data kit replication
     replay cluster
     io shortcut
     plan report

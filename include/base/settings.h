@@ -26,6 +26,13 @@ typedef enum Transfer {
     TRANSFER_SWAP,
 } Transfer;
 
+/* When a cutover rebuilds the indexes that the new version would read differently. */
+typedef enum Reindex {
+    REINDEX_AUTO, /* before the clients are resumed, unless that is refused for taking too long */
+    REINDEX_BEFORE,
+    REINDEX_AFTER,
+} Reindex;
+
 /* Paths are absolute, or NULL. */
 typedef struct Settings {
     const char *config_file; /* the one that was read */
@@ -43,9 +50,11 @@ typedef struct Settings {
 
     /* Of a cutover.  The commands are shell text, or NULL. */
     uint64_t timeout; /* in seconds */
+    Reindex reindex;
     const char *pause_command;
     const char *stop_command;
     const char *start_command;
+    const char *ready_command;
     const char *resume_command;
     const char *restart_old_command;
 } Settings;

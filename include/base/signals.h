@@ -28,6 +28,9 @@ bool signals_check(Error *error) MUST_CHECK;
 /* Returns a pending one, which then no longer is; or 0. */
 int signals_take(void);
 
+/* For steps that no signal may cut short.  One that is pending is dropped. */
+void signals_ignore(void);
+
 /* After they were ignored: SIGINT and SIGTERM stay pending again. */
 void signals_catch(void);
 

@@ -24,6 +24,12 @@
 #define SQL_NUMBER(text) "int8in(textout(" text "))"
 #define SQL_SETTING(name) SQL_NUMBER("current_setting('" name "')")
 
+/* A column that some versions lack, as text.  It is NULL in those. */
+#define SQL_FIELD(row, name) "row_to_json(" row ")->>'" name "'"
+
+/* For a row of pg_replication_slots. */
+#define SQL_SLOT_IS_LASTING(row) "coalesce(" SQL_FIELD(row, "temporary") ", '') <> 'true'"
+
 #define SQL_THIS_DATABASE                                                                          \
     "(SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())"
 

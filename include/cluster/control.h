@@ -41,6 +41,9 @@ bool control_is_pristine(const Control *control);
 const char *control_value(const Control *control, const char *label, Arena *arena) NEVER_NULL;
 uint64_t control_position(const Control *control, const char *label);
 
+/* From text that begins with a position such as "0/1A2B3C".  NULL gives 0. */
+uint64_t control_parse_position(const char *text);
+
 uint32_t control_next_xid(const Control *control);
 uint32_t control_next_multixact(const Control *control);
 uint32_t control_oldest_multixact(const Control *control);

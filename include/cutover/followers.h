@@ -14,6 +14,9 @@ typedef struct Followers {
     const Cluster *old;
     Report *report;
 
+    bool synchronous; /* commits on the new server wait for a standby */
+    bool has_kept_wal;
+    Error trouble; /* in creating the slots */
     Rows standbys; /* that were connected just before the stop */
     Rows slots;    /* the physical ones */
     Args kept;     /* the slots that have been created in the new cluster */
@@ -23,11 +26,11 @@ typedef struct Followers {
     double patience;   /* for a standby to receive it */
 } Followers;
 
-/* Says beforehand what synchronous replication will mean. */
-void followers_explain(const Cluster *new, const char *options, Report *report);
-
-/* Refuses, before the outage, a logical slot that the upgrade would lose and nobody reads. */
-bool followers_check(const Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
+/*
+ * Refuses, before the outage, if commits on the new server would wait for a standby that nothing
+ * brings back.  The new cluster's options must be those that it will serve with.
+ */
+bool followers_check_synchronous(Followers *followers, const Cluster *new, Error *error) MUST_CHECK;
 
 /*
  * Waits until all have what the old server has written, but no longer than the time limit.  A
@@ -38,7 +41,7 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
 /* Call it during the old server's shutdown, which a standby that does not answer would hold up. */
 void followers_watch_shutdown(void *followers);
 
-/* Creates the physical slots.  Trouble is a warning. */
+/* Creates the physical slots, unless it has done so before. */
 void followers_keep_wal(Followers *followers, const Endpoint *new);
 
 void followers_free(Followers *followers);

@@ -21,6 +21,9 @@ typedef struct Preparation {
     Arena arena;
 } Preparation;
 
+/* Refuses a standby, and finds the superuser's name.  It comes first. */
+bool preparation_examine(Preparation *preparation, Error *error) MUST_CHECK;
+
 /* Leaves a new cluster that pg_upgrade accepts, and a stage that is up to date. */
 bool preparation_run(Preparation *preparation, Error *error) MUST_CHECK;
 

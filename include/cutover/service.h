@@ -20,12 +20,16 @@ typedef struct Service {
     const Cluster *serving;
     Endpoint endpoint;
 
-    const char *log; /* the old server's, if its output goes to a file */
+    const char *log;     /* the old server's, if its output goes to a file */
+    const char *new_log; /* the new server's, if pg_ctl has started it */
     Arena arena;
 } Service;
 
 /* Finds the running old server, and refuses one that something else would start again. */
 bool service_open(Service *service, Error *error) MUST_CHECK;
+
+/* Runs none of them. */
+bool service_check_commands(Service *service, Error *error) MUST_CHECK;
 
 /* Gives way to a signal, and to the time limit. */
 bool service_pause(Service *service, Error *error) MUST_CHECK;
@@ -38,6 +42,9 @@ bool service_start(Service *service, const Cluster *cluster, Error *error) MUST_
 
 /* Only the wait. */
 bool service_await(Service *service, const Cluster *cluster, Error *error) MUST_CHECK;
+
+/* There must be a ready command.  It gives way to a signal. */
+bool service_ready(Service *service, Error *error) MUST_CHECK;
 
 bool service_resume(Service *service, Error *error) MUST_CHECK;
 

@@ -64,6 +64,13 @@ typedef struct ChangeReport {
     const char *detail;
 } ChangeReport;
 
+/* One of the checks that end a cutover. */
+typedef struct HealthReport {
+    const char *name;
+    bool ok;
+    const char *detail;
+} HealthReport;
+
 /* Seconds and bytes. */
 typedef struct RehearsalReport {
     double downtime;
@@ -101,6 +108,7 @@ typedef struct Report {
     Interval outage;
     double expected_outage; /* 0 without a rehearsal */
     const char *serving;    /* "old", "new" or NULL */
+    VEC(HealthReport) health;
 
     Arena arena;
 } Report;

@@ -9,6 +9,16 @@
 #include "cluster/cluster.h"
 #include "cluster/record.h"
 
+/* What the caller adds to an upgrade.  Each may be NULL, and a failure of either fails the run. */
+typedef struct RunHooks {
+    /* Called once with the old server that pg_upgrade has started, which no client can reach. */
+    bool (*read_old)(void *context, const Endpoint *old, Error *error);
+
+    /* Called after pg_upgrade has ended, and before the upgrade is recorded as finished. */
+    bool (*complete_new)(void *context, Error *error);
+    void *context;
+} RunHooks;
+
 typedef struct RunContext {
     /* Set by the caller.  Paths are absolute; a data directory is NULL if it was not found. */
     Cluster old;
@@ -24,6 +34,7 @@ typedef struct RunContext {
     const char *waldir; /* or NULL */
     bool supervised;    /* the caller holds the lock and the signals, and tells the result */
     Record record;      /* unless the caller has prepared it, run_context_open() does */
+    RunHooks hooks;
 
     /* Set by run_context_open(). */
     time_t started;

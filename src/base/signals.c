@@ -50,6 +50,14 @@ void signals_release(const sigset_t *signals, void (*action)(int))
     sigprocmask(SIG_UNBLOCK, signals, NULL);
 }
 
+void signals_ignore(void)
+{
+    sigset_t signals;
+
+    signals_stopping(&signals);
+    signals_release(&signals, SIG_IGN);
+}
+
 void signals_catch(void)
 {
     signals_mask(SIG_BLOCK);

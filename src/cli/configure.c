@@ -23,6 +23,7 @@ typedef enum KeyType {
     KEY_TEXT,
     KEY_STYLE,
     KEY_VERIFY,
+    KEY_REINDEX,
     KEY_PATH,
 } KeyType;
 
@@ -52,9 +53,11 @@ static const Key keys[] = {
     KEY(carry_statistics, "PG_HOIST_CARRY_STATISTICS", OPTION_CARRY_STATISTICS, KEY_SWITCH,
         COMMAND_UPGRADE | COMMAND_REHEARSE),
     KEY(timeout, "PG_HOIST_TIMEOUT", OPTION_TIMEOUT, KEY_NUMBER, COMMAND_CUTOVER),
+    KEY(reindex, "PG_HOIST_REINDEX", OPTION_REINDEX, KEY_REINDEX, COMMAND_CUTOVER),
     KEY(pause_command, "PG_HOIST_PAUSE_COMMAND", OPTION_PAUSE_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
     KEY(stop_command, "PG_HOIST_STOP_COMMAND", OPTION_STOP_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
     KEY(start_command, "PG_HOIST_START_COMMAND", OPTION_START_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
+    KEY(ready_command, "PG_HOIST_READY_COMMAND", OPTION_READY_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
     KEY(resume_command, "PG_HOIST_RESUME_COMMAND", OPTION_RESUME_COMMAND, KEY_TEXT,
         COMMAND_CUTOVER),
     KEY(restart_old_command, "PG_HOIST_RESTART_OLD_COMMAND", OPTION_RESTART_OLD_COMMAND, KEY_TEXT,
@@ -99,6 +102,8 @@ static const char *store(const Configuration *configuration, const Key *key, con
     static const char *const styles[] = {
         [PROGRESS_AUTO] = "auto", [PROGRESS_PLAIN] = "plain", [PROGRESS_OFF] = "off", NULL};
     static const char *const modes[] = {[VERIFY_ERROR] = "error", [VERIFY_WARN] = "warn", NULL};
+    static const char *const moments[] = {
+        [REINDEX_AUTO] = "auto", [REINDEX_BEFORE] = "before", [REINDEX_AFTER] = "after", NULL};
     void *field = (char *)configuration->settings + key->offset;
     Arena *arena = configuration->arena;
     int index;
@@ -130,6 +135,11 @@ static const char *store(const Configuration *configuration, const Key *key, con
         if ((index = find_word(text, modes)) < 0)
             return "Use \"error\" or \"warn\".";
         *(VerifyMode *)field = (VerifyMode)index;
+        return NULL;
+    case KEY_REINDEX:
+        if ((index = find_word(text, moments)) < 0)
+            return "Use \"auto\", \"before\" or \"after\".";
+        *(Reindex *)field = (Reindex)index;
         return NULL;
     default:
         if (directory != NULL && text[0] != '/' && text[0] != '\0')

@@ -104,12 +104,17 @@ const char *control_value(const Control *control, const char *label, Arena *aren
     return arena_strndup(arena, value, strcspn(value, "\n"));
 }
 
-uint64_t control_position(const Control *control, const char *label)
+uint64_t control_parse_position(const char *text)
 {
     char *end;
-    uint64_t high = strtoull(value_after(control->text, label), &end, 16);
+    uint64_t high = strtoull(text ? text : "", &end, 16);
 
     return high << 32 | (*end == '/' ? strtoull(end + 1, NULL, 16) : 0);
+}
+
+uint64_t control_position(const Control *control, const char *label)
+{
+    return control_parse_position(value_after(control->text, label));
 }
 
 /* The XID follows its epoch and a colon or, before 9.6, a slash. */

@@ -12,15 +12,24 @@
 #include "cluster/config_store.h"
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
+#include "cluster/private_server.h"
 #include "cutover/afterwards.h"
+#include "cutover/completion.h"
+#include "cutover/health.h"
+#include "cutover/reserve.h"
 #include "cutover/rollback.h"
 #include "io/capture.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
+#include "replication/replication_check.h"
 #include "report/report_file.h"
 #include "upgrade/advice.h"
 #include "upgrade/check_summary.h"
+#include "upgrade/start_lock.h"
 #include "upgrade/summary.h"
+
+/* The new server is in service, but something that worked before does not work now. */
+#define EXIT_UNHEALTHY 3
 
 typedef struct Cutover {
     Preparation preparation;
@@ -28,12 +37,18 @@ typedef struct Cutover {
     Report report;
     Service service;
     Followers followers;
+    Consumers consumers;
+    Indexes indexes;
+    Completion completion;
+    Health health;
+    Reserve reserve;
     Guardian guardian;
     bool guarded;
-    time_t started;
     int lock;
     bool paused; /* the pause command has been tried, or would have been */
     bool upgraded;
+    bool resumed;
+    bool unhealthy;
     bool own_configuration; /* the operator has made or edited the new cluster's */
     int signal_number;
     Error error;
@@ -46,8 +61,7 @@ static bool clean_up(const void *opaque)
     const Cutover *cutover = opaque;
     const char *directory = cutover->service.private_directory;
 
-    if (postmaster_has_option(cutover->context->new.datadir, directory))
-        postmaster_stop_both(directory, cutover->context->new.datadir, true, cutover->started);
+    private_server_clean_up(cutover->context->new.datadir, directory);
     return tree_remove(directory);
 }
 
@@ -66,7 +80,7 @@ static bool claim_old_server(Cutover *cutover)
         log_line("warning: with --swap there is no way back once the files begin to move");
     return guardian_start(&cutover->guardian, (Duty){.clean_up = clean_up, .context = cutover},
                           error) &&
-           service_open(service, error);
+           service_open(service, error) && service_check_commands(service, error);
 }
 
 static bool timed(Cutover *cutover, const char *name, bool (*phase)(Cutover *cutover))
@@ -78,6 +92,28 @@ static bool timed(Cutover *cutover, const char *name, bool (*phase)(Cutover *cut
     return ok;
 }
 
+static bool await_first_copies(Cutover *cutover)
+{
+    return replication_check_first_copies(&cutover->context->old, cutover->report.settings->timeout,
+                                          &cutover->error);
+}
+
+/* These come last, because the rehearsal may have taken hours. */
+static bool check_service(Cutover *cutover)
+{
+    const RunContext *context = cutover->context;
+    const Service *service = &cutover->service;
+    Error *error = &cutover->error;
+    Cluster new = context->new;
+
+    new.options = buf_text(&service->options.new);
+    return followers_check_synchronous(&cutover->followers, &new, error) &&
+           replication_check_new_cluster(&context->old, &new, service->private_directory, error) &&
+           indexes_plan(&cutover->indexes, error) && await_first_copies(cutover) &&
+           consumers_check(&cutover->consumers, &service->endpoint, error) &&
+           reserve_take(&cutover->reserve, &context->old, error);
+}
+
 /* It leaves the shutdown little to write.  The record keeps the old server's options. */
 static bool checkpoint(Cutover *cutover)
 {
@@ -85,7 +121,7 @@ static bool checkpoint(Cutover *cutover)
 
     record_prepare(&context->record, context->old.datadir, context->transfer, &cutover->arena);
     context->record.paused = cutover->report.settings->pause_command != NULL;
-    return followers_check(&cutover->followers, &cutover->service.endpoint, &cutover->error) &&
+    return health_note(&cutover->health, &context->old, &cutover->error) &&
            record_write(&context->record, RECORD_BEGUN, context->old.datadir, context->new.datadir,
                         &cutover->arena, &cutover->error) &&
            query_one(&cutover->service.endpoint, "template1", "CHECKPOINT", NULL, &cutover->error);
@@ -117,13 +153,25 @@ static bool catch_up(Cutover *cutover)
     return ok;
 }
 
+static void watch_shutdown(void *context)
+{
+    Cutover *cutover = context;
+
+    consumers_watch(&cutover->consumers);
+    followers_watch_shutdown(&cutover->followers);
+}
+
 static bool stop_old(Cutover *cutover)
 {
+    if (!consumers_begin_watch(&cutover->consumers, &cutover->service.endpoint, &cutover->error))
+        return false;
     begin_outage(cutover);
     log_line("stopping the old server");
-    return service_stop(&cutover->service,
-                        (CaptureTick){followers_watch_shutdown, &cutover->followers},
-                        &cutover->error);
+
+    bool ok =
+        service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
+    consumers_end_watch(&cutover->consumers);
+    return ok && consumers_prove(&cutover->consumers, &cutover->error);
 }
 
 static bool upgrade(Cutover *cutover)
@@ -131,6 +179,12 @@ static bool upgrade(Cutover *cutover)
     RunSpec spec = cutover->preparation.upgrade;
 
     spec.initdb = false;
+    cutover->completion = (Completion){.context = &spec.context,
+                                       .private_directory = cutover->service.private_directory,
+                                       .consumers = &cutover->consumers,
+                                       .followers = &cutover->followers,
+                                       .indexes = &cutover->indexes};
+    spec.context.hooks = completion_hooks(&cutover->completion);
     cutover->own_configuration = !config_store_is_unedited(spec.context.new.datadir);
     cutover->upgraded = run_upgrade_within(&spec, &cutover->report, &cutover->error);
     return cutover->upgraded;
@@ -144,24 +198,35 @@ static bool has_old_stayed_down(Cutover *cutover)
 
     bool ok = situation.old_state != OLD_IS_RUNNING && !situation.old_has_run;
     situation_free(&situation);
-    return ok || error_set(&cutover->error, "the old server has been started during the upgrade");
+    return ok || start_lock_explain(&cutover->error);
 }
 
-/* From here on no signal may cut anything short, since each step brings a server back. */
-static void ignore_signals(void)
-{
-    sigset_t stopping;
-
-    signals_stopping(&stopping);
-    signals_release(&stopping, SIG_IGN);
-}
-
-/* After --swap the only way is forward. */
+/* After --swap the only way is forward.  From here on, each step brings a server back. */
 static bool may_go_on(Cutover *cutover)
 {
     if (cutover->context->transfer != TRANSFER_SWAP && !signals_check(&cutover->error))
         return false;
-    ignore_signals();
+    signals_ignore();
+    reserve_release(&cutover->reserve);
+    return true;
+}
+
+/* A step that fails after the point of no return is a failed health check. */
+static void record_step(Cutover *cutover, const char *name, const char *success, bool ok,
+                        Error *failure)
+{
+    health_record(&cutover->health, name, success, ok ? NULL : failure);
+    error_clear(failure);
+}
+
+/* An index that is not rebuilt stays invalid, so the new server may serve in any case. */
+static bool rebuild_indexes(Cutover *cutover)
+{
+    Error failure = {0};
+
+    record_step(cutover, "indexes", "the indexes have been rebuilt",
+                completion_rebuild_indexes(&cutover->completion, cutover->service.new, &failure),
+                &failure);
     return true;
 }
 
@@ -199,24 +264,33 @@ static bool resume_clients(Cutover *cutover)
                    "The clients may still be paused. Do by hand what the resume command does.");
     else if (cutover->report.outage.start > 0)
         cutover->report.outage.end = report_now(&cutover->report);
+    cutover->resumed = ok;
     error_clear(&trouble);
     return ok;
 }
 
-static bool check_answer(Cutover *cutover)
+static bool create_slots(Cutover *cutover)
 {
-    Cluster new = *cutover->service.new;
-    Error warning = {0};
-    Rows rows = {0};
+    Followers *followers = &cutover->followers;
 
-    new.endpoint = cutover->service.endpoint;
-    followers_keep_wal(&cutover->followers, &new.endpoint);
-    if (!cluster_query(&new, "template1", "SELECT 1", &rows, &warning)) {
-        error_set(&warning, "the new server takes connections, but %s", warning.message.data);
-        report_warn(&cutover->report, NULL, &warning);
-    }
-    error_clear(&warning);
-    rows_free(&rows);
+    followers_keep_wal(followers, &cutover->service.endpoint);
+    if (error_is_set(&followers->trouble))
+        health_record(&cutover->health, "slots", NULL, &followers->trouble);
+    return true;
+}
+
+/* It has no time limit, so a signal must be able to end it.  The clients are resumed even then. */
+static bool run_ready_command(Cutover *cutover)
+{
+    Error failure = {0};
+
+    signals_catch();
+
+    bool ok = service_ready(&cutover->service, &failure);
+    signals_ignore();
+    if (!ok)
+        error_hint(&failure, "Do by hand what the ready command has left undone.");
+    record_step(cutover, "ready command", "the ready command has succeeded", ok, &failure);
     return true;
 }
 
@@ -226,7 +300,7 @@ static void note_signal(Cutover *cutover)
     if (cutover->signal_number != 0)
         error_set(&cutover->error, "the cutover was stopped by signal %d: %s",
                   cutover->signal_number, strsignal(cutover->signal_number));
-    ignore_signals();
+    signals_ignore();
 }
 
 static bool restart_old(Cutover *cutover, Situation *situation, Error *trouble)
@@ -256,6 +330,7 @@ static void go_back(Cutover *cutover)
     Situation situation;
     Error trouble = {0};
 
+    reserve_release(&cutover->reserve);
     situation_read(&situation, cutover->service.old, cutover->service.new);
     if (restart_old(cutover, &situation, &trouble)) {
         cutover->report.serving = "old";
@@ -284,29 +359,53 @@ static void go_back(Cutover *cutover)
     situation_free(&situation);
 }
 
+/* Where commits wait for a standby, the outage lasts until the first of them has ended. */
+static void end_outage(Cutover *cutover)
+{
+    Report *report = &cutover->report;
+    bool commits = health_check_commit(&cutover->health, &cutover->service.endpoint);
+    Buf duration = {0};
+
+    if (cutover->followers.synchronous && cutover->resumed)
+        report->outage.end = commits ? report_now(report) : 0;
+    clock_describe(report->outage.end - report->outage.start, &duration);
+    if (report->outage.end > 0)
+        log_line("the new server is in service, after an outage of %s%s", duration.data,
+                 cutover->followers.synchronous
+                     ? ", which lasted until a synchronous standby followed"
+                     : "");
+    buf_free(&duration);
+}
+
 static void finish(Cutover *cutover)
 {
     Report *report = &cutover->report;
-    double start = report_now(report);
-    Buf duration = {0};
+    const Service *service = &cutover->service;
+    Indexes *indexes = &cutover->indexes;
+    Error failure = {0};
 
-    clock_describe(report->outage.end - report->outage.start, &duration);
-    if (report->outage.end > 0)
-        log_line("the new server is in service, after an outage of %s", duration.data);
+    signals_catch();
+    end_outage(cutover);
     if (cutover->preparation.owns_stage)
         tree_remove(report->settings->stage);
-    if (report->outage.end > 0) {
-        signals_catch();
-        afterwards_analyze(&cutover->service.endpoint, cutover->context->major, report);
-        report_add_phase(report, "analyze", start);
+
+    double start = report_now(report);
+    if (cutover->resumed) {
+        afterwards_analyze(&service->endpoint, cutover->context->major, report);
+        start = report_add_phase(report, "analyze", start);
+        health_check_services(&cutover->health, &service->endpoint, service->new_log);
+        report_add_phase(report, "health", start);
     }
+    if (indexes->count > indexes->count_before)
+        record_step(cutover, "indexes", "the indexes have been rebuilt concurrently",
+                    indexes_rebuild_after(indexes, &service->endpoint, &failure), &failure);
     summary_print_times(report);
-    afterwards_list(&cutover->followers, cutover->service.new->datadir, cutover->context->transfer,
-                    report);
-    if (report->outage.end == 0)
+    afterwards_list(&cutover->followers, service->new->datadir, cutover->context->transfer, report);
+    if (cutover->resumed)
+        cutover->unhealthy = !health_is_good(&cutover->health, &cutover->error);
+    else
         error_detail(&cutover->error,
                      "The new server is running, and is the live one. Do not start the old one.");
-    buf_free(&duration);
 }
 
 static void cut_over(Cutover *cutover, bool check_only)
@@ -315,8 +414,9 @@ static void cut_over(Cutover *cutover, bool check_only)
     if (!claim_old_server(cutover))
         return;
     cutover->report.serving = "old";
-    if (!preparation_run(&cutover->preparation, &cutover->error) ||
-        (!check_only && !timed(cutover, "checkpoint", checkpoint))) {
+    if (!preparation_examine(&cutover->preparation, &cutover->error) ||
+        !await_first_copies(cutover) || !preparation_run(&cutover->preparation, &cutover->error) ||
+        !check_service(cutover) || (!check_only && !timed(cutover, "checkpoint", checkpoint))) {
         note_signal(cutover);
         error_detail(&cutover->error, "The old server has not been touched, and is in service.");
         return;
@@ -328,6 +428,7 @@ static void cut_over(Cutover *cutover, bool check_only)
     if (!timed(cutover, "pause", pause_clients) || !timed(cutover, "catch up", catch_up) ||
         !timed(cutover, "stop", stop_old) || !timed(cutover, "upgrade", upgrade) ||
         !may_go_on(cutover) || !has_old_stayed_down(cutover) ||
+        (cutover->indexes.count_before > 0 && !timed(cutover, "reindex", rebuild_indexes)) ||
         !timed(cutover, "start", start_new)) {
         note_signal(cutover);
         go_back(cutover);
@@ -336,7 +437,9 @@ static void cut_over(Cutover *cutover, bool check_only)
 
     /* The point of no return: the new cluster has run. */
     cutover->report.serving = "new";
-    timed(cutover, "slots", check_answer);
+    timed(cutover, "slots", create_slots);
+    if (cutover->report.settings->ready_command != NULL)
+        timed(cutover, "ready", run_ready_command);
     if (timed(cutover, "resume", resume_clients))
         record_conclude(cutover->context->new.datadir, &cutover->arena);
     finish(cutover);
@@ -354,13 +457,14 @@ static int tell_result(Cutover *cutover, bool check_only)
     else if (check_only)
         log_line("the cutover is prepared; the same command without --check takes the outage");
     return cutover->signal_number ? 128 + cutover->signal_number
+           : cutover->unhealthy   ? EXIT_UNHEALTHY
            : failed               ? EXIT_FAILURE
                                   : EXIT_SUCCESS;
 }
 
 int cutover_run(const CutoverSpec *spec)
 {
-    Cutover cutover = {.started = time(NULL) - 1, .lock = -1};
+    Cutover cutover = {.lock = -1};
     RunSpec *upgrade = &cutover.preparation.upgrade;
 
     cutover.preparation = (Preparation){.upgrade = spec->upgrade,
@@ -373,6 +477,12 @@ int cutover_run(const CutoverSpec *spec)
     cutover.service = (Service){
         .settings = &upgrade->settings, .old = &upgrade->context.old, .new = &upgrade->context.new};
     cutover.followers = (Followers){.old = &upgrade->context.old, .report = &cutover.report};
+    cutover.consumers = (Consumers){.old = &upgrade->context.old,
+                                    .fifo_directory = upgrade->context.new.datadir,
+                                    .seconds = upgrade->settings.timeout};
+    cutover.indexes = (Indexes){
+        .old = &upgrade->context.old, .new = &upgrade->context.new, .report = &cutover.report};
+    cutover.health.report = &cutover.report;
     report_init(&cutover.report, &upgrade->settings);
     (void)signal(SIGHUP, SIG_IGN);
     signals_mask(SIG_BLOCK);
@@ -384,6 +494,11 @@ int cutover_run(const CutoverSpec *spec)
     int status = tell_result(&cutover, spec->upgrade.check_only);
     if (cutover.lock >= 0)
         close(cutover.lock);
+    reserve_release(&cutover.reserve);
+    health_free(&cutover.health);
+    completion_free(&cutover.completion);
+    indexes_free(&cutover.indexes);
+    consumers_free(&cutover.consumers);
     followers_free(&cutover.followers);
     service_free(&cutover.service);
     report_free(&cutover.report);

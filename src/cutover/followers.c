@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/quote.h"
 #include "base/signals.h"
 #include "base/sql.h"
@@ -21,74 +22,79 @@ enum {
     STANDBY_BEHIND
 };
 
-/* Columns that some versions lack, or name differently, are read through JSON. */
-#define FIELD(row, name) "row_to_json(" row ")->>'" name "'"
-#define IS_LASTING "coalesce(" FIELD("s", "temporary") ", '') <> 'true'"
 #define POSITION(text) "pg_lsn_in(textout(" text "))"
 
 /* clang-format off */
 #define STANDBYS_QUERY \
     "SELECT pid, concat(application_name, ' at ' || host(client_addr))," \
-    " CASE WHEN " IS_LASTING " THEN slot_name END, coalesce(" \
-    POSITION("coalesce(" FIELD("r", "flush_lsn") ", " FIELD("r", "flush_location") ")") " < '%s', true)" \
+    " CASE WHEN " SQL_SLOT_IS_LASTING("s") " THEN slot_name END, coalesce(" \
+    POSITION("coalesce(" SQL_FIELD("r", "flush_lsn") ", " SQL_FIELD("r", "flush_location") ")") " < '%s', true)" \
     " FROM pg_stat_replication r LEFT JOIN pg_replication_slots s ON active_pid = pid" \
     " WHERE state <> 'backup' AND slot_type IS DISTINCT FROM 'logical'"
 
 #define OBSTACLES_QUERY \
     "SELECT concat('logical replication slot \"', slot_name, '\" has not caught up') FROM pg_replication_slots s" \
-    " WHERE slot_type = 'logical' AND (active OR %s) AND " POSITION(FIELD("s", "confirmed_flush_lsn")) " < '%s'" \
+    " WHERE slot_type = 'logical' AND (active OR %s) AND " SQL_SLOT_IS_LASTING("s") " AND " POSITION(SQL_FIELD("s", "confirmed_flush_lsn")) " < '%s'" \
     " UNION ALL SELECT concat('prepared transaction \"', gid, '\" has not ended') FROM pg_prepared_xacts"
 
 static const char slots_query[] =
     "SELECT slot_name, restart_lsn IS NOT NULL, active FROM pg_replication_slots s"
     " WHERE slot_type = 'physical'"
-    " AND " IS_LASTING " ORDER BY 1";
+    " AND " SQL_SLOT_IS_LASTING("s") " ORDER BY 1";
 /* clang-format on */
 
-void followers_explain(const Cluster *new, const char *options, Report *report)
+/* The consumer of a logical slot connects again by itself, and a standby must be upgraded first. */
+static const char synchronous_query[] =
+    "SELECT EXISTS (SELECT 1 FROM pg_db_role_setting, unnest(setconfig) item"
+    " WHERE item ~* '^synchronous_commit=(?!off|local|false|no|0)'),"
+    " bool_and(slot_type IS NOT DISTINCT FROM 'logical') FROM pg_stat_replication"
+    " LEFT JOIN pg_replication_slots ON active_pid = pid WHERE sync_state IN ('sync', 'quorum')";
+
+static const char *setting_of(Arena *arena, const Cluster *cluster, const char *name)
+{
+    return datadir_setting(arena, cluster->bindir, cluster->directory, cluster->options, name);
+}
+
+static bool refuse_synchronous(const char *names, Error *error)
+{
+    error_set(error, "commits on the new server would wait for a synchronous standby");
+    error_detail(error,
+                 "It has synchronous_standby_names = '%s', and a standby cannot follow it until "
+                 "that has been upgraded too.",
+                 names);
+    error_hint(error, "Give --standby-kit, and a --ready-command that upgrades and starts the "
+                      "standby. The outage then lasts until it follows.");
+    return error_hint(error, "Or empty synchronous_standby_names in the new cluster's "
+                             "configuration, and set it again once a standby follows. Until then, "
+                             "commits are only on the primary.");
+}
+
+bool followers_check_synchronous(Followers *followers, const Cluster *new, Error *error)
 {
     Arena arena = {0};
-    Error warning = {0};
+    Rows rows = {0};
+    const char *names = setting_of(&arena, new, "synchronous_standby_names");
+    const char *level = names ? setting_of(&arena, new, "synchronous_commit") : NULL;
+    bool ok = names == NULL ||
+              cluster_query(followers->old, "template1", synchronous_query, &rows, error);
 
-    if (datadir_setting(&arena, new->bindir, new->directory, options,
-                        "synchronous_standby_names")) {
-        error_set(&warning,
-                  "commits on the new server will wait until a synchronous standby has been "
-                  "upgraded and follows it");
-        error_hint(&warning,
-                   "Upgrade that standby at once, from the resume command if you like; or "
-                   "empty synchronous_standby_names in the new cluster for that time.");
-        report_warn(report, NULL, &warning);
-    }
-    error_clear(&warning);
+    followers->synchronous = ok && names != NULL &&
+                             (text_is(rows_text(&rows, 0, 0), "t") ||
+                              !(text_is(level, "off") || text_is(level, "local")));
+    if (followers->synchronous && followers->report->settings->ready_command == NULL &&
+        !text_is(rows_text(&rows, 0, 1), "t"))
+        ok = refuse_synchronous(names, error);
+    else if (followers->synchronous)
+        log_line("the outage will last until a synchronous standby follows the new server");
+    rows_free(&rows);
     arena_free(&arena);
+    return ok;
 }
 
 /* Otherwise pg_upgrade itself refuses a slot that has anything left to decode. */
 static bool loses_slots(const Followers *followers)
 {
     return !major_has(datadir_major(followers->old->datadir), FEATURE_SLOT_TRANSFER);
-}
-
-bool followers_check(const Followers *followers, const Endpoint *old, Error *error)
-{
-    Rows idle = {0};
-    bool ok =
-        !loses_slots(followers) ||
-        query_one(
-            old, "template1",
-            "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT active",
-            &idle, error);
-
-    if (ok && idle.count > 0) {
-        error_set(error, "logical replication slot \"%s\" has no consumer, so it cannot catch up",
-                  rows_text(&idle, 0, 0));
-        error_detail(error, "The changes that it holds would be lost with it.");
-        ok = error_hint(error,
-                        "Start its consumer, or drop the slot if nobody needs those changes.");
-    }
-    rows_free(&idle);
-    return ok;
 }
 
 static void name_standby(const Followers *followers, const char *kind, const char *name)
@@ -212,9 +218,8 @@ static void create_slot(Followers *followers, const Endpoint *new, const char *n
     if (query_one(new, "template1", sql.data, NULL, &warning)) {
         args_add(&followers->kept, name);
     } else {
-        error_prefix(&warning, "could not create a replication slot: ");
-        error_hint(&warning, "Run this in the new cluster at once: %s;", sql.data);
-        report_warn_for_later(followers->report, NULL, &warning);
+        error_detail(&followers->trouble, "%s", warning.message.data);
+        error_hint(&followers->trouble, "Run this in the new cluster at once: %s;", sql.data);
     }
     error_clear(&warning);
     buf_free(&sql);
@@ -227,6 +232,9 @@ void followers_keep_wal(Followers *followers, const Endpoint *new)
     bool has_kit = followers->report->settings->standby_kit != NULL;
     bool slotless = false;
 
+    if (followers->has_kept_wal)
+        return;
+    followers->has_kept_wal = true;
     for (size_t i = 0; i < slots->count; i++) {
         bool used = text_is(rows_text(slots, i, 1), "t");
 
@@ -238,6 +246,8 @@ void followers_keep_wal(Followers *followers, const Endpoint *new)
         slotless |= text_is_empty(rows_text(&followers->standbys, i, STANDBY_SLOT));
     if (has_kit && slotless && !args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
         create_slot(followers, new, FOLLOWERS_SHARED_SLOT, true);
+    if (followers->trouble.detail.length > 0)
+        buf_add_text(&followers->trouble.message, "a physical replication slot is missing");
 }
 
 void followers_free(Followers *followers)
@@ -246,4 +256,5 @@ void followers_free(Followers *followers)
     rows_free(&followers->slots);
     args_free(&followers->kept);
     map_free(&followers->ended);
+    error_clear(&followers->trouble);
 }

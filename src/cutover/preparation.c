@@ -26,7 +26,7 @@
 /* The shutdown checkpoint, the start and the waits of pg_ctl, none of which a rehearsal has. */
 #define STOP_AND_START_SECONDS 0.5
 
-static bool examine_old_server(Preparation *preparation, Error *error)
+bool preparation_examine(Preparation *preparation, Error *error)
 {
     RunContext *context = &preparation->upgrade.context;
     Rows rows = {0};
@@ -117,7 +117,6 @@ static bool prove_new_start(Preparation *preparation, Error *error)
                                     error))
         return false;
     new.options = buf_text(&service->options.new);
-    followers_explain(&new, new.options, preparation->report);
     return trial_start(&new, service->private_directory, error) ||
            error_prefix(error, "the new server would not start: ");
 }
@@ -219,8 +218,6 @@ static bool timed(Preparation *preparation, const char *name,
 
 bool preparation_run(Preparation *preparation, Error *error)
 {
-    if (!examine_old_server(preparation, error))
-        return false;
     inherit_options(preparation);
     if (!timed(preparation, "new cluster", create_and_check, error) ||
         !prove_new_start(preparation, error))

@@ -13,6 +13,7 @@
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
 #include "cluster/server_log.h"
+#include "cutover/command_check.h"
 #include "io/capture.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
@@ -58,6 +59,7 @@ bool service_open(Service *service, Error *error)
 
     service->serving = service->old;
     service->endpoint = service->old->endpoint;
+    service->endpoint.options = QUERY_WITHOUT_WAITING;
     if (pid == 0 || !postmaster_find_endpoint(arena, datadir, &service->endpoint)) {
         error_set(error, "no server is running in \"%s\"", datadir);
         return error_hint(error, "\"pg_hoist status\" with the same -b, -B, -d and -D says which "
@@ -93,6 +95,24 @@ static void set_facts(Service *service, Args *environment)
 
     for (size_t i = 0; i < lengthof(facts); i++)
         process_set_variable(environment, facts[i][0], facts[i][1]);
+}
+
+bool service_check_commands(Service *service, Error *error)
+{
+    const Settings *settings = service->settings;
+    const char *const commands[][2] = {
+        {"pause", settings->pause_command},   {"stop", settings->stop_command},
+        {"start", settings->start_command},   {"ready", settings->ready_command},
+        {"resume", settings->resume_command}, {"restart-old", settings->restart_old_command}};
+    Args environment = {0};
+    bool ok = true;
+
+    set_facts(service, &environment);
+    for (size_t i = 0; ok && i < lengthof(commands); i++)
+        ok = commands[i][1] == NULL ||
+             command_check(commands[i][0], commands[i][1], environment.items, error);
+    args_free(&environment);
+    return ok;
 }
 
 /*
@@ -131,6 +151,12 @@ bool service_pause(Service *service, Error *error)
            run_command(service, "pause", settings->pause_command,
                        (CaptureOptions){.interruptible = true, .seconds = settings->timeout},
                        error);
+}
+
+bool service_ready(Service *service, Error *error)
+{
+    return run_command(service, "ready", service->settings->ready_command,
+                       (CaptureOptions){.interruptible = true}, error);
 }
 
 bool service_resume(Service *service, Error *error)
@@ -184,8 +210,8 @@ bool service_stop(Service *service, CaptureTick tick, Error *error)
         (control.shut_down || error_set(error, "the old server did not shut down cleanly"));
 
     /* Whatever follows must not meet a server that is half-way down. */
-    while (!ok && postmaster_is_stopping(old->datadir))
-        clock_sleep(POLL_SECONDS);
+    for (; !ok && postmaster_is_stopping(old->datadir); clock_sleep(POLL_SECONDS))
+        tick.call(tick.context);
     control_free(&control);
     return ok;
 }
@@ -208,6 +234,7 @@ static bool start_by_pg_ctl(Service *service, const Cluster *cluster, Error *err
 
     if (!ok && file_read_from(log, earlier, &text))
         server_log_explain(buf_span(&text), error);
+    service->new_log = is_old ? NULL : log;
     log_line("the %s server's output goes to \"%s\"", is_old ? "old" : "new", log);
     buf_free(&text);
     return ok;
@@ -217,7 +244,7 @@ static bool start_by_pg_ctl(Service *service, const Cluster *cluster, Error *err
 bool service_await(Service *service, const Cluster *cluster, Error *error)
 {
     double limit = clock_now() + (double)service->settings->timeout;
-    Endpoint found = {.user = service->endpoint.user};
+    Endpoint found = {.user = service->endpoint.user, .options = QUERY_WITHOUT_WAITING};
 
     while (!postmaster_is_running(cluster->datadir) ||
            !postmaster_find_endpoint(&service->arena, cluster->datadir, &found) ||

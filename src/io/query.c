@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/signals.h"
 #include "plan/session.h"
 
@@ -23,24 +24,39 @@ static bool fail(const PGconn *pq, Error *error)
     return error_set(error, "%s", PQerrorMessage(pq));
 }
 
-static bool wait_for_input(PGconn *pq, Error *error)
+/* A backend that waits for a lock or a standby does not notice that its client has gone. */
+static bool cancel(const QuerySession *session)
 {
-    struct pollfd socket = {.fd = PQsocket(pq), .events = POLLIN};
+    PGcancel *request = PQgetCancel(session->pq);
+    char message[256];
 
-    while (socket.fd >= 0 && poll(&socket, 1, SIGNALS_CHECK_MS) == 0)
-        if (!signals_check(error))
-            return false;
-    return PQconsumeInput(pq) || fail(pq, error);
+    if (request != NULL)
+        PQcancel(request, message, sizeof(message));
+    PQfreeCancel(request);
+    return false;
 }
 
-static bool read_copy(PGconn *pq, const Receiver *receiver, Error *error)
+static bool wait_for_input(const QuerySession *session, Error *error)
+{
+    struct pollfd socket = {.fd = PQsocket(session->pq), .events = POLLIN};
+
+    while (socket.fd >= 0 && poll(&socket, 1, SIGNALS_CHECK_MS) == 0) {
+        if (!signals_check(error))
+            return false;
+        if (session->deadline > 0 && clock_now() >= session->deadline)
+            return cancel(session) || error_set(error, "the time limit has passed");
+    }
+    return PQconsumeInput(session->pq) || fail(session->pq, error);
+}
+
+static bool read_copy(const QuerySession *session, const Receiver *receiver, Error *error)
 {
     char *line;
 
-    for (int length; (length = PQgetCopyData(pq, &line, 1)) != -1;) {
+    for (int length; (length = PQgetCopyData(session->pq, &line, 1)) != -1;) {
         if (length < 0)
-            return fail(pq, error);
-        if (length == 0 && !wait_for_input(pq, error))
+            return fail(session->pq, error);
+        if (length == 0 && !wait_for_input(session, error))
             return false;
         if (length > 0 && receiver->row != NULL)
             receiver->row(receiver->context, (Span){line, (size_t)length - 1});
@@ -60,13 +76,16 @@ static void keep_rows(const PGresult *result, Rows *rows)
             args_add(&rows->values, PQgetvalue(result, row, column));
 }
 
-static bool execute(PGconn *pq, const char *sql, const Receiver *receiver, Error *error)
+/* After a statement has failed, the rest is still read, so that the session can be used again. */
+static bool receive(const QuerySession *session, const Receiver *receiver, Error *error)
 {
-    bool ok = PQsendQuery(pq, sql) || fail(pq, error);
+    PGconn *pq = session->pq;
+    bool refused = false;
+    bool ok = true;
 
     while (ok) {
         if (PQisBusy(pq)) {
-            ok = wait_for_input(pq, error);
+            ok = wait_for_input(session, error);
             continue;
         }
 
@@ -75,33 +94,73 @@ static bool execute(PGconn *pq, const char *sql, const Receiver *receiver, Error
         if (result == NULL)
             break;
         if (status == PGRES_COPY_OUT)
-            ok = read_copy(pq, receiver, error);
+            ok = read_copy(session, receiver, error);
         else if (status != PGRES_TUPLES_OK && status != PGRES_COMMAND_OK)
-            ok = fail(pq, error);
+            refused = !fail(pq, error);
         else if (receiver->rows != NULL)
             keep_rows(result, receiver->rows);
         PQclear(result);
     }
+    return ok && !refused;
+}
+
+bool query_send(QuerySession *session, const char *sql, Error *error)
+{
+    return PQsendQuery(session->pq, sql) || fail(session->pq, error);
+}
+
+bool query_finish(QuerySession *session, Rows *rows, Error *error)
+{
+    return receive(session, &(Receiver){.rows = rows}, error);
+}
+
+bool query_execute(QuerySession *session, const char *sql, Rows *rows, Error *error)
+{
+    return query_send(session, sql, error) && query_finish(session, rows, error);
+}
+
+bool query_open(QuerySession *session, const Endpoint *endpoint, const char *database, Error *error)
+{
+    Buf settings = {0};
+
+    session->pq = connection_begin(endpoint, database, true);
+    PQsetNoticeProcessor(session->pq, ignore_notice, NULL);
+    session_plain(major_of_version(PQserverVersion(session->pq)), &settings);
+
+    bool ok = (PQstatus(session->pq) == CONNECTION_OK || fail(session->pq, error)) &&
+              query_execute(session, settings.data, NULL, error);
+    buf_free(&settings);
     return ok;
+}
+
+int query_socket(const QuerySession *session)
+{
+    return PQsocket(session->pq);
+}
+
+int query_backend(const QuerySession *session)
+{
+    return PQbackendPID(session->pq);
+}
+
+void query_close(QuerySession *session)
+{
+    PQfinish(session->pq);
+    session->pq = NULL;
 }
 
 static bool run(const Endpoint *endpoint, const char *database, const char *const *queries,
                 const Receiver *receiver, Error *error)
 {
-    PGconn *pq = connection_begin(endpoint, database, true);
-    bool ok = PQstatus(pq) == CONNECTION_OK || fail(pq, error);
-    Buf session = {0};
+    QuerySession session = {0};
+    bool ok = query_open(&session, endpoint, database, error);
 
-    PQsetNoticeProcessor(pq, ignore_notice, NULL);
-    session_plain(major_of_version(PQserverVersion(pq)), &session);
-    ok = ok && execute(pq, session.data, &(Receiver){0}, error);
-    buf_free(&session);
     for (; ok && *queries != NULL; queries++)
-        ok = execute(pq, *queries, receiver, error);
+        ok = query_send(&session, *queries, error) && receive(&session, receiver, error);
     if (!ok)
-        error_set(error, "could not query database \"%s\": %s", PQdb(pq) ? PQdb(pq) : database,
-                  buf_text(&error->message));
-    PQfinish(pq);
+        error_set(error, "could not query database \"%s\": %s",
+                  PQdb(session.pq) ? PQdb(session.pq) : database, buf_text(&error->message));
+    query_close(&session);
     return ok;
 }
 

@@ -248,5 +248,6 @@ void report_free(Report *report)
     free(report->failures.items);
     free(report->warnings.items);
     free(report->changes.items);
+    free(report->health.items);
     arena_free(&report->arena);
 }

@@ -61,6 +61,16 @@ static json_t *json_changes(const Report *report)
     return list;
 }
 
+static json_t *json_health(const Report *report)
+{
+    json_t *list = json_array();
+
+    vec_each (check, &report->health)
+        json_array_append_new(list, json_pack("{ss sb so}", "name", check->name, "ok", check->ok,
+                                              "detail", json_text(check->detail)));
+    return list;
+}
+
 static void add_lists(const Report *report, json_t *root)
 {
     json_t *phases = json_array();
@@ -131,6 +141,7 @@ static json_t *json_of_report(const Report *report, const Error *failure)
                             report->expected_outage > 0 ? json_seconds(report->expected_outage)
                                                         : json_null());
         json_object_set_new(root, "serving", json_text(report->serving));
+        json_object_set_new(root, "health", json_health(report));
     }
     json_object_set_new(root, "standby_kit",
                         json_text(report->kit_written ? report->settings->standby_kit : NULL));

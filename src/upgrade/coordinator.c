@@ -18,6 +18,7 @@
 #include "engine/restore_database.h"
 #include "engine/server_settings.h"
 #include "upgrade/initdb.h"
+#include "upgrade/start_lock.h"
 #include "verify/counters.h"
 
 static bool is_pipelined(const Coordinator *coordinator)
@@ -62,14 +63,13 @@ static const char *old_control_file(Coordinator *coordinator)
                           CONTROL_FILE);
 }
 
-/* A supervisor that has not been told of the upgrade may start it at any moment. */
-static bool has_old_stayed_down(Coordinator *coordinator, Error *error)
+static bool keep_old_down(Coordinator *coordinator, Error *error)
 {
-    if (!postmaster_is_running(coordinator->context->old.datadir) &&
-        text_is(old_control_file(coordinator), coordinator->stopped_control))
-        return true;
-    error_set(error, "the old server has been started during the upgrade");
-    return error_detail(error, "The new cluster would lack what it has done since.");
+    const RunContext *context = coordinator->context;
+
+    return start_lock_take(context->old.datadir, context->record.mark, error) &&
+           (text_is(old_control_file(coordinator), coordinator->stopped_control) ||
+            start_lock_explain(error));
 }
 
 /* The checks that must pass before pg_upgrade may go on to transfer files. */
@@ -79,7 +79,7 @@ static bool pass_point_of_no_return(Coordinator *coordinator)
     Error error = {0};
 
     coordinator->restored =
-        has_old_stayed_down(coordinator, &error) &&
+        keep_old_down(coordinator, &error) &&
         counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
         run_context_record(context, RECORD_RESTORED, &error) &&
         channel_retire(context->run_directory, &error);
@@ -391,7 +391,9 @@ static void begin_dumps(Coordinator *coordinator, const Call *call)
     coordinator->output_directory = arena_strdup(&engine->arena, call->output_directory);
     set_old_server(coordinator, &call->endpoint, call->database);
     old.endpoint = engine->old_server;
-    if (!initdb_check(context, &old, &error))
+    if (!initdb_check(context, &old, &error) ||
+        (context->hooks.read_old != NULL &&
+         !context->hooks.read_old(context->hooks.context, &old.endpoint, &error)))
         fail(coordinator, &error);
     report_enter_phase(engine->report, NULL);
 }

@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
@@ -24,6 +25,8 @@
 #include "upgrade/coordinator.h"
 #include "upgrade/initdb.h"
 #include "upgrade/relay.h"
+#include "upgrade/replication_steps.h"
+#include "upgrade/start_lock.h"
 #include "upgrade/summary.h"
 #include "verify/preflight.h"
 
@@ -50,6 +53,7 @@ typedef struct Run {
     Buf old_options;
     Buf new_options;
     KitManifest kit;
+    ReplicationSteps replication;
     Process *pg_upgrade;
     Relay relay;
     bool killed;
@@ -361,6 +365,39 @@ static void blame_settings(Run *run)
     }
 }
 
+/*
+ * Some supervisors remove a lock file that no server has written.  The new cluster has not run, so
+ * the old one is whole, and gets its control file back.  After --swap the only way is forward.
+ */
+static bool has_old_stayed_down(Run *run)
+{
+    RunContext *context = &run->spec->context;
+    const char *old = context->old.datadir;
+    Arena *arena = &context->arena;
+    bool disabled = !file_exists_in(old, CONTROL_FILE);
+
+    if (context->transfer == TRANSFER_SWAP ||
+        (!postmaster_is_running(old) &&
+         text_is(record_control(arena, old, disabled ? CONTROL_FILE_DISABLED : CONTROL_FILE),
+                 context->record.old_control)))
+        return true;
+    return file_rename_durably(path_join(arena, context->new.datadir, CONTROL_FILE),
+                               path_join(arena, context->new.datadir, RECORD_ABANDONED_CONTROL),
+                               &run->error) &&
+           (!disabled || file_rename_durably(path_join(arena, old, CONTROL_FILE_DISABLED),
+                                             path_join(arena, old, CONTROL_FILE), &run->error)) &&
+           start_lock_explain(&run->error);
+}
+
+static bool complete_new_cluster(Run *run)
+{
+    const RunHooks *hooks = &run->spec->context.hooks;
+
+    return !run->spec->accelerate ||
+           (has_old_stayed_down(run) &&
+            (hooks->complete_new == NULL || hooks->complete_new(hooks->context, &run->error)));
+}
+
 /* Settles the status and the error, once nothing is running any more. */
 static int conclude(Run *run, bool ran)
 {
@@ -376,7 +413,8 @@ static int conclude(Run *run, bool ran)
         (spec->check_only && !spec->untouched ? !error_is_set(&run->error)
                                               : !spec->accelerate || run->coordinator.restored)) {
         error_clear(&run->error);
-        return EXIT_SUCCESS;
+        if (complete_new_cluster(run))
+            return EXIT_SUCCESS;
     }
     if (!error_is_set(&run->error) && run->status == 0) {
         error_set(&run->error, "pg_upgrade reported success, but its restores were not verified");
@@ -529,6 +567,8 @@ static void tell_result(Run *run, int status)
                (spec->settings.progress != PROGRESS_OFF || run->report->differences > 0)) {
         summary_print(&spec->context, run->report);
     }
+    if (status == EXIT_SUCCESS)
+        replication_steps_print(&run->replication);
 }
 
 static int upgrade(Run *run)
@@ -569,9 +609,12 @@ int run_upgrade(RunSpec *spec)
 {
     Report report;
     Run run = {.spec = spec, .report = &report, .status = -1};
-    int status = upgrade(&run);
 
+    replication_steps_attach(&run.replication, &spec->context, &report);
+
+    int status = upgrade(&run);
     tell_result(&run, status);
+    replication_steps_free(&run.replication);
     free_run(&run);
     report_free(&report);
     return status;

@@ -16,6 +16,7 @@
 #include "cluster/trial.h"
 #include "engine/server_settings.h"
 #include "io/private_directory.h"
+#include "upgrade/start_lock.h"
 
 #define ACCEPTED_MARK "accepted"
 #define OUTPUT_DIRECTORY "pg_upgrade_output.d"
@@ -240,6 +241,8 @@ bool run_context_clean_up(const RunContext *context)
     if (context->old.datadir != NULL && context->new.datadir != NULL) {
         const char *log_directory = run_context_log_directory(context, &arena);
 
+        if (context->record.mark != NULL)
+            start_lock_release(context->old.datadir, context->record.mark);
         stopped = postmaster_stop_both(context->old.datadir, context->new.datadir,
                                        file_exists_in(context->run_directory, ACCEPTED_MARK),
                                        context->started);

@@ -14,8 +14,8 @@
 void summary_print_times(const Report *report)
 {
     static const char *const phases[] = {
-        "initdb",  "rehearsal", "pause",       "catch up", "stop",   "checks", "dump",
-        "restore", "transfer",  "standby kit", "start",    "resume", "analyze"};
+        "initdb",   "rehearsal",   "pause",   "catch up", "stop",  "checks", "dump",   "restore",
+        "transfer", "standby kit", "reindex", "start",    "ready", "resume", "analyze"};
     const SlowObject *slowest = report->slowest.items;
     size_t objects = 0;
     bool carried = false;

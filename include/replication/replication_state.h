@@ -1,0 +1,47 @@
+/*
+ * The state of logical replication that pg_upgrade leaves behind, as statements that restore it.
+ *
+ * From an old cluster before 17 that is every logical slot, and each subscription's tables,
+ * position and enabled state.  From any version it is the replication origins that belong to no
+ * subscription.
+ */
+#ifndef REPLICATION_REPLICATION_STATE_H
+#define REPLICATION_REPLICATION_STATE_H
+
+#include "base/major.h"
+#include "cluster/cluster.h"
+
+/* In the new data directory, until it has been run. */
+#define REPLICATION_SCRIPT "pg_hoist.restore_replication.sh"
+
+/* Each can be repeated without harm, and changes only catalogs. */
+typedef struct ReplicationStatement {
+    const char *database;
+    const char *sql;
+} ReplicationStatement;
+
+/* All zeroes is a cluster with nothing to restore. */
+typedef struct ReplicationState {
+    VEC(ReplicationStatement) statements;
+    Args slots;
+    Args subscriptions;
+    Args origins;
+    Args unfinished; /* a description of each table that is left out, being in its first copy */
+    Arena arena;
+} ReplicationState;
+
+/* The positions are final only if the server runs without logical replication workers. */
+bool replication_state_read(ReplicationState *state, const Endpoint *old, Major old_major,
+                            Error *error) MUST_CHECK;
+
+/* No client may have written to the new cluster, or its slots would begin too late. */
+bool replication_state_restore(const ReplicationState *state, const Endpoint *new,
+                               Error *error) MUST_CHECK;
+
+/* Writes a shell script that does the same, in a private start of the stopped new cluster. */
+bool replication_state_write_script(const ReplicationState *state, const Cluster *new,
+                                    const char *path, Error *error) MUST_CHECK;
+
+void replication_state_free(ReplicationState *state);
+
+#endif

@@ -1,0 +1,95 @@
+#include "cutover/completion.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/signals.h"
+#include "cluster/datadir.h"
+#include "cluster/private_server.h"
+
+static bool read_old(void *context, const Endpoint *old, Error *error)
+{
+    Completion *completion = context;
+    ReplicationState *replication = &completion->replication;
+
+    if (!replication_state_read(replication, old, datadir_major(completion->context->old.datadir),
+                                error))
+        return false;
+    if (replication->unfinished.count > 0)
+        return error_set(error, "%s began its first copy just before the stop",
+                         replication->unfinished.items[0]);
+    vec_each (slot, &replication->slots)
+        if (!consumers_were_watched(completion->consumers, *slot))
+            return error_set(
+                error, "logical replication slot \"%s\" was created just before the stop", *slot);
+    return indexes_read(completion->indexes, old, error);
+}
+
+/* The mark makes this one of the upgrade's own starts, after which a rollback is still safe. */
+static bool change_catalogs(Completion *completion, Error *error)
+{
+    RunContext *context = completion->context;
+    PrivateServer server = {
+        .cluster = &context->new,
+        .directory = completion->private_directory,
+        .options = arena_format(&completion->replication.arena, "-b -c %s", context->record.mark)};
+    bool ok = private_server_start(&server, error) &&
+              indexes_invalidate(completion->indexes, &server.endpoint, error) &&
+              replication_state_restore(&completion->replication, &server.endpoint, error);
+
+    private_server_stop(&server);
+    return ok;
+}
+
+/*
+ * After --swap the only way is forward, so the upgrade is recorded as finished first.  If the rest
+ * fails or is killed, "status" finds the script and says to run it.
+ */
+static bool complete_swap(Completion *completion, Error *error)
+{
+    RunContext *context = completion->context;
+    ReplicationState *replication = &completion->replication;
+    const char *script = path_join(&replication->arena, context->new.datadir, REPLICATION_SCRIPT);
+
+    signals_ignore();
+    return record_write(&context->record, RECORD_UPGRADED, context->old.datadir,
+                        context->new.datadir, &replication->arena, error) &&
+           replication_state_write_script(replication, &context->new, script, error) &&
+           change_catalogs(completion, error) &&
+           (unlink(script) == 0 || error_file(error, "remove file", script));
+}
+
+static bool complete_new(void *context, Error *error)
+{
+    Completion *completion = context;
+
+    if (completion->replication.statements.count == 0 && completion->indexes->count == 0)
+        return true;
+    return completion->context->transfer == TRANSFER_SWAP ? complete_swap(completion, error)
+                                                          : change_catalogs(completion, error);
+}
+
+RunHooks completion_hooks(Completion *completion)
+{
+    return (RunHooks){read_old, complete_new, completion};
+}
+
+/* The standbys replay the rebuilding, so their slots must keep its WAL. */
+bool completion_rebuild_indexes(Completion *completion, const Cluster *new, Error *error)
+{
+    PrivateServer server = {.cluster = new, .directory = completion->private_directory};
+
+    if (!private_server_start(&server, error))
+        return error_prefix(error, "could not start the new server to rebuild its indexes: ");
+    followers_keep_wal(completion->followers, &server.endpoint);
+
+    bool ok = indexes_rebuild_before(completion->indexes, &server.endpoint, error);
+    private_server_stop(&server);
+    return ok;
+}
+
+void completion_free(Completion *completion)
+{
+    replication_state_free(&completion->replication);
+}

@@ -1,0 +1,79 @@
+#include "upgrade/replication_steps.h"
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/quote.h"
+#include "cluster/datadir.h"
+
+static void warn(ReplicationSteps *steps, Error *trouble)
+{
+    error_prefix(trouble, "there is no script that restores logical replication: ");
+    error_hint(trouble, "If the old cluster has subscriptions, logical replication slots or "
+                        "replication origins, synchronize them again from the beginning.");
+    report_warn_for_later(steps->report, NULL, trouble);
+    error_clear(trouble);
+}
+
+static bool read_state(void *context, const Endpoint *old, Error *error)
+{
+    ReplicationSteps *steps = context;
+    Error trouble = {0};
+
+    if (!replication_state_read(&steps->state, old, datadir_major(steps->context->old.datadir),
+                                &trouble)) {
+        replication_state_free(&steps->state);
+        warn(steps, &trouble);
+    }
+    return true;
+}
+
+static bool write_script(void *context, Error *error)
+{
+    ReplicationSteps *steps = context;
+    const Cluster *new = &steps->context->new;
+    const char *path = path_join(&steps->state.arena, new->datadir, REPLICATION_SCRIPT);
+    Error trouble = {0};
+
+    if (steps->state.statements.count == 0)
+        return true;
+    if (replication_state_write_script(&steps->state, new, path, &trouble))
+        steps->script = path;
+    else
+        warn(steps, &trouble);
+    return true;
+}
+
+void replication_steps_attach(ReplicationSteps *steps, RunContext *context, Report *report)
+{
+    *steps = (ReplicationSteps){.context = context, .report = report};
+    context->hooks = (RunHooks){read_state, write_script, steps};
+}
+
+void replication_steps_print(const ReplicationSteps *steps)
+{
+    const ReplicationState *state = &steps->state;
+    Buf path = {0};
+
+    if (steps->script == NULL)
+        return;
+    quote_shell(&path, steps->script);
+    log_line("pg_upgrade has left logical replication behind (slots: %zu, subscriptions: %zu, "
+             "origins: %zu)",
+             state->slots.count, state->subscriptions.count, state->origins.count);
+    log_line("before you start the new server, restore that with: sh %s", path.data);
+    if (state->subscriptions.count > 0)
+        log_line("do not enable or refresh a subscription before that, or it will skip changes");
+    vec_each (table, &state->unfinished)
+        log_line("%s was in its first copy; once the new server runs, empty the table and run "
+                 "ALTER SUBSCRIPTION ... REFRESH PUBLICATION",
+                 *table);
+    if (state->slots.count > 0)
+        log_line("a consumer that had not received everything when the old server stopped must "
+                 "be synchronized again from the beginning");
+    buf_free(&path);
+}
+
+void replication_steps_free(ReplicationSteps *steps)
+{
+    replication_state_free(&steps->state);
+}
