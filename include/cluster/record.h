@@ -2,9 +2,11 @@
  * How far an upgrade has come, kept durably in the new data directory as pg_hoist.record.  It is
  * what "status" and "rollback" rest on.
  *
- * Format 1: the line "pg_hoist record<TAB>1", then lines of a key, a tab and a value as COPY text,
- * and the line "end".  A reader ignores keys that it does not know.  The line "concluded" may
- * follow.
+ * Format 2: the line "pg_hoist record<TAB>2", then lines of a key, a tab and a value as COPY text,
+ * and the line "end".  A reader ignores keys that it does not know.  The last key is "checksum",
+ * with the CRC-32 of all the lines before it.  The line "concluded" may follow "end".
+ *
+ * Format 1 has no checksum, and is read too.
  */
 #ifndef CLUSTER_RECORD_H
 #define CLUSTER_RECORD_H
@@ -49,7 +51,10 @@ typedef struct Record {
 /* Fills in what is known before either cluster is touched.  Nothing is written. */
 void record_prepare(Record *record, const char *old_datadir, Transfer transfer, Arena *arena);
 
-/* Writes it with that step, and waits for the disk. */
+/*
+ * Writes it with that step, and waits for the disk.  For RECORD_UPGRADED the new server must be
+ * stopped, and what it has written since the previous step is first synced by sync_server_writes().
+ */
 bool record_write(Record *record, RecordStep step, const char *old_datadir, const char *new_datadir,
                   Arena *arena, Error *error) MUST_CHECK;
 

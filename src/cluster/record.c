@@ -2,16 +2,21 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "base/copy_text.h"
 #include "base/file.h"
 #include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/postmaster.h"
+#include "cluster/sync.h"
 
-#define FIRST_LINE "pg_hoist record\t1"
+#define FIRST_LINE "pg_hoist record\t2"
+#define FIRST_LINE_WITHOUT_CHECKSUM "pg_hoist record\t1"
+#define CHECKSUM_KEY "checksum\t"
 #define CONCLUDED "concluded\n"
 
 /* A control file begins with the system identifier. */
@@ -87,14 +92,23 @@ void record_prepare(Record *record, const char *old_datadir, Transfer transfer, 
     buf_free(&start);
 }
 
+/* The last two lines of a record that begins with this text. */
+static const char *ending_of(Span text, Arena *arena)
+{
+    return arena_format(arena, CHECKSUM_KEY "%lu\nend\n",
+                        crc32_z(0, (const Bytef *)text.start, text.length));
+}
+
 bool record_write(Record *record, RecordStep step, const char *old_datadir, const char *new_datadir,
                   Arena *arena, Error *error)
 {
+    const char *path = path_join(arena, new_datadir, RECORD_FILE);
+    struct stat previous;
     Buf text = {0};
 
-    /* pg_upgrade's last start comes after its sync, and has fsync off. */
+    /* pg_upgrade's last start has fsync off, and comes after its sync and the previous step. */
     if (step == RECORD_UPGRADED && !record->standby &&
-        !file_sync(path_join(arena, new_datadir, CONTROL_FILE), error))
+        !sync_server_writes(new_datadir, stat(path, &previous) == 0 ? previous.st_mtime : 0, error))
         return false;
     record->new_datadir = path_resolve(arena, new_datadir);
     if (step == RECORD_RESTORED)
@@ -112,11 +126,10 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
             buf_add_char(&text, '\n');
         }
     }
-    buf_add_text(&text, "end\n");
+    buf_add_text(&text, ending_of(buf_span(&text), arena));
 
     /* pg_basebackup must be able to read it where the cluster allows its group in. */
-    bool ok = file_replace_durably(path_join(arena, new_datadir, RECORD_FILE), buf_span(&text),
-                                   file_mode(new_datadir) & 0640, error);
+    bool ok = file_replace_durably(path, buf_span(&text), file_mode(new_datadir) & 0640, error);
     if (ok)
         record->step = step;
     buf_free(&text);
@@ -156,6 +169,18 @@ static bool read_line(Record *record, Span key, Span value, Arena *arena)
     return true;
 }
 
+/* A checksum counts in format 1 too, since the damage may have hit the number of the format. */
+static bool has_right_checksum(const Buf *text, bool required, Arena *arena)
+{
+    const char *start = buf_text(text);
+    const char *line = strstr(start, "\n" CHECKSUM_KEY);
+
+    if (line == NULL)
+        return !required;
+    line++;
+    return text_starts_with(line, ending_of((Span){start, (size_t)(line - start)}, arena));
+}
+
 bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *error)
 {
     const char *path = path_join(arena, new_datadir, RECORD_FILE);
@@ -169,7 +194,10 @@ bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *e
         return errno == ENOENT || errno == ENOTDIR || error_file(error, "read file", path);
 
     Span rest = buf_span(&text);
-    bool ok = span_split(&rest, '\n', &line) && span_is(line, FIRST_LINE);
+    bool known = span_split(&rest, '\n', &line) &&
+                 (span_is(line, FIRST_LINE) || span_is(line, FIRST_LINE_WITHOUT_CHECKSUM));
+    bool ok = known && has_right_checksum(&text, span_is(line, FIRST_LINE), arena);
+    bool altered = known && !ok;
     while (ok && !complete && span_split(&rest, '\n', &line)) {
         complete = span_is(line, "end");
         if (span_split(&line, '\t', &key) && line.start != NULL)
@@ -180,6 +208,8 @@ bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *e
     if (ok && complete && record->mark != NULL)
         return true;
     *record = (Record){0};
+    if (altered)
+        return error_set(error, "file \"%s\" is damaged: its checksum is wrong or missing", path);
     return error_set(error, "file \"%s\" is damaged, or was written by a later pg_hoist", path);
 }
 
