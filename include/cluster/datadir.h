@@ -37,7 +37,10 @@ char *datadir_of_wal(Arena *arena, const char *datadir) NEVER_NULL;
 /* Adds the directories that a cluster of this major has in the tablespaces of "datadir". */
 void datadir_list_tablespaces(const char *datadir, Major major, Args *out);
 
-/* Only those that this very cluster has made: a later one may have taken a removed one's name. */
+/*
+ * Only those that this very cluster has provably made: a later one may have taken a removed one's
+ * name.  On a file system that keeps no times of birth there are none.
+ */
 void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out);
 
 /* Where the cluster keeps a database's files in a tablespace. */

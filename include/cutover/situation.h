@@ -25,6 +25,14 @@ typedef enum NewState {
     NEW_IS_UNKNOWN,
 } NewState;
 
+/* Why a server that runs takes no clients. */
+typedef enum Hindrance {
+    HINDRANCE_NONE,
+    HINDRANCE_STARTING,
+    HINDRANCE_STOPPING,
+    HINDRANCE_UPGRADE_MODE,
+} Hindrance;
+
 typedef struct Situation {
     const Cluster *old;
     const Cluster *new;
@@ -32,6 +40,9 @@ typedef struct Situation {
     OldState old_state;
     NewState new_state;
     bool new_running;
+    Hindrance old_hindrance; /* only with OLD_IS_RUNNING */
+    Hindrance new_hindrance; /* only with "new_running" */
+    bool record_unreadable;
     bool old_has_run;  /* since its data was copied or linked */
     const char *doubt; /* why the new state is unknown, as a sentence */
     Arena arena;

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import signal
+import subprocess
 
 import pytest
 
-from cutting import on_clusters, rollback, shown, status
+from bindir import quote
+from cutting import cutover_rig, on_clusters, rollback, shown, status
 from harness.cluster import Cluster, discard
-from harness.process import make_dir
+from harness.process import CHECKOUT, Command, make_dir
 from harness.upgrade import Upgrade
 from rig import (WITH_TABLESPACES, MakeRig, Rig, assert_replayed, assert_rows, needs_major,
                  processes_in, slow, wait_until)
@@ -144,7 +146,7 @@ def test_without_a_usable_record(make_rig: MakeRig) -> None:
     rig = make_rig(args=["--link"], tool="stock")
     rig.run()
     assert_refused(rig)
-    (rig.new.data / "pg_hoist.record").write_text("pg_hoist record\t2\nstep\tupgraded\nend\n")
+    (rig.new.data / "pg_hoist.record").write_text("pg_hoist record\t3\nstep\tupgraded\nend\n")
     assert "later pg_hoist" in status(rig)["obstacle"]
     assert_refused(rig)
     swapped = shown(on_clusters(rig, "rollback", old=rig.new, new=rig.old))
@@ -158,3 +160,85 @@ def test_going_back_leaves_nothing_that_harms_the_old_cluster(make_rig: MakeRig)
     assert all(path.exists() for path in left)
     assert rollback(rig).returncode == 0
     assert not any(path.exists() for path in left)
+
+
+def preload(rig: Rig, **switches: str) -> None:
+    library = rig.root / "file_system.so"
+    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", "-D_GNU_SOURCE", "-o", library,
+                    CHECKOUT / "regress/support/file_system.c"], check=True)
+    rig.upgrade.env = {**rig.upgrade.env, "LD_PRELOAD": str(library), **switches}
+
+
+@pytest.mark.parametrize("mode", ["--swap", slow("--link")])
+def test_last_start_is_synced_before_the_control_file(make_rig: MakeRig, mode: str) -> None:
+    if mode == "--swap":
+        needs_major(18, mode)
+    rig = make_rig(args=[mode])
+    log, mark = rig.root / "syncs", rig.root / "last-start"
+    preload(rig, SYNC_LOG=str(log))
+    rig.bin.before("pg_ctl", f"rm -f {quote(log)}; sleep 0.02; touch {quote(mark)}", "*start")
+    rig.run()
+    control = rig.new.data / "global/pg_control"
+    written = {str(path) for path in rig.new.data.glob("*/**/*")
+               if path.stat().st_mtime_ns >= mark.stat().st_mtime_ns}
+    assert str(rig.new.data / "pg_wal" / rig.new.controldata()[
+        "Latest checkpoint's REDO WAL file"]) in written
+    synced = log.read_text().splitlines()
+    assert written - set(synced[:synced.index(str(control))]) == {str(control)}
+
+
+def test_damaged_record_and_unknown_birth_times(make_rig: MakeRig) -> None:
+    rig = make_rig(WITH_TABLESPACES, ["--link"])
+    rig.run()
+    record = rig.new.data / "pg_hoist.record"
+    whole = record.read_text()
+    control, last = whole.index("new_control\t") + 20, len(whole) - len("0\nend\n")
+    for place in control, whole.index("\n") - 1, last:
+        record.write_text(whole[:place] + "10"[whole[place] == "1"] + whole[place + 1:])
+        assert stands(rig) == ("unknown", "unknown", False)
+        assert "checksum is wrong" in status(rig)["obstacle"]
+    assert_refused(rig)
+
+    # Format 1 is the same without the checksum.
+    record.write_text(whole.partition("checksum\t")[0].replace("\t2\n", "\t1\n", 1) + "end\n")
+    assert stands(rig) == ("old", "ready", True)
+
+    preload(rig, NO_BIRTH_TIMES="1")
+    theirs = rig.new_tablespace_dirs()
+    result = rollback(rig)
+    assert result.returncode == 0 and len(theirs) == 2
+    assert all(folder.exists() and str(folder) in result.stderr for folder in theirs)
+    assert_rows(rig.old)
+
+
+def test_status_of_a_killed_cutover(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--link", "--no-rehearsal", "--resume-command", "true")
+    rig.add("--pause-command", "kill -KILL $PPID")
+    assert rig.run(check=False).status != 0
+    wait_until(lambda: not status(rig)["busy"], "the guardian")
+    advice = status(rig)["next"]
+    assert "may go on serving" in advice and "still paused" in advice
+
+    def assert_out_of_service() -> None:
+        advice = status(rig)["next"]
+        assert advice.startswith("No server is in service.") and "still paused" in advice
+        assert "may go on serving" not in advice
+
+    # A client holds up a smart shutdown.
+    pid_file = rig.old.data / "postmaster.pid"
+    with rig.old.psql_command().spawn(subprocess.PIPE, subprocess.PIPE) as client:
+        assert client.stdin and client.stdout
+        client.stdin.write(b"\\echo connected\n")
+        client.stdin.flush()
+        client.stdout.readline()
+        os.kill(int(pid_file.read_text().split()[0]), signal.SIGTERM)
+        wait_until(lambda: "stopping" in pid_file.read_text(), "the shutdown")
+        assert_out_of_service()
+        assert "is shutting down" in rollback(rig).stderr
+    wait_until(lambda: not pid_file.exists(), "its end")
+
+    # What is left when the guardian is killed too, while pg_upgrade has the old server.
+    Command([rig.old.major.program("pg_ctl"), "-w", "start", "-l", rig.root / "private.log",
+             "-D", rig.old.data, "-o", f"-b -c listen_addresses= -k {rig.root}"], rig.root).run()
+    assert_out_of_service()
+    assert rollback(rig).returncode == 0 and not pid_file.exists()

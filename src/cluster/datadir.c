@@ -149,7 +149,10 @@ void datadir_list_tablespaces(const char *datadir, Major major, Args *out)
     arena_free(&arena);
 }
 
-/* Whoever makes the one makes the other in the same breath.  An unknown birth reads as zero. */
+/*
+ * CREATE TABLESPACE makes the directory and the link together, so their times are close.  Some file
+ * systems keep no time of birth, or report zero, and then nothing is proved.
+ */
 static bool was_made_with(const char *directory, const char *link)
 {
     struct statx born = {0};
@@ -157,6 +160,7 @@ static bool was_made_with(const char *directory, const char *link)
 
     return lstat(link, &linked) == 0 && S_ISLNK(linked.st_mode) &&
            statx(AT_FDCWD, directory, 0, STATX_BTIME, &born) == 0 &&
+           (born.stx_mask & STATX_BTIME) != 0 && born.stx_btime.tv_sec > 0 &&
            born.stx_btime.tv_sec <= linked.st_mtime + 1;
 }
 

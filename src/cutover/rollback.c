@@ -108,6 +108,36 @@ static bool move_aside(Arena *arena, const char *directory, bool keep_place, Err
            error_file(error, "create directory", directory);
 }
 
+static bool set_tablespaces_aside(Arena *arena, const char *datadir, Major major, Error *error)
+{
+    Args own = {0};
+    Args left = {0};
+    Error warning = {0};
+    bool ok = true;
+
+    datadir_list_own_tablespaces(datadir, major, &own);
+    vec_each (directory, &own)
+        ok = ok && move_aside(arena, *directory, false, error);
+    if (ok)
+        datadir_list_tablespaces(datadir, major, &left);
+    if (left.count > 0) {
+        error_set(&warning, "some tablespace directories are left in the way of another attempt");
+        error_detail(&warning, "Their times of creation are unknown, or do not show that this "
+                               "upgrade made them:");
+        vec_each (directory, &left)
+            error_detail(&warning, "%s", *directory);
+        error_hint(&warning,
+                   "Find out whether another cluster of PostgreSQL %s uses them. Only if none "
+                   "does, rename them before another attempt.",
+                   major_name(major).text);
+        log_error(&warning, "warning");
+    }
+    error_clear(&warning);
+    args_free(&own);
+    args_free(&left);
+    return ok;
+}
+
 /* The data directory goes last, since a repeated command needs the record in it. */
 bool rollback_set_aside(Situation *situation, Error *error)
 {
@@ -116,7 +146,6 @@ bool rollback_set_aside(Situation *situation, Error *error)
     const char *datadir = situation->record.new_datadir;
     const char *kit = situation->record.kit_file;
     Major major = bindir_major(situation->new->bindir);
-    Args tablespaces = {0};
     Args segments = {0};
     bool ok = true;
 
@@ -126,13 +155,12 @@ bool rollback_set_aside(Situation *situation, Error *error)
 
     /* A standby that took it would follow no primary. */
     if (ok && situation->record.step >= RECORD_RESTORED && kit != NULL && file_size(kit) > 0) {
-        log_line("the standby kit of this attempt is void, and so is any copy of it");
+        log_line(
+            "the standby kit of this attempt is no longer valid, and neither is any copy of it");
         ok = move_aside(arena, kit, false, error);
     }
     if (situation->record.step >= RECORD_ACCEPTED && major > datadir_major(old))
-        datadir_list_own_tablespaces(datadir, major, &tablespaces);
-    vec_each (tablespace, &tablespaces)
-        ok = ok && move_aside(arena, *tablespace, false, error);
+        ok = ok && set_tablespaces_aside(arena, datadir, major, error);
 
     const char *wal = path_resolve(arena, path_join(arena, datadir, "pg_wal"));
     if (wal != NULL && path_below(wal, datadir) == NULL && file_list(wal, &segments) &&
@@ -141,7 +169,6 @@ bool rollback_set_aside(Situation *situation, Error *error)
 
     /* A symbolic link to it must not be left dangling. */
     ok = ok && move_aside(arena, datadir, !text_is(datadir, situation->new->datadir), error);
-    args_free(&tablespaces);
     args_free(&segments);
     return ok;
 }
@@ -162,7 +189,11 @@ static void tell_next_step(Situation *situation)
                                            : "--initdb or \"pg_hoist cutover\"");
     else
         log_line("there was nothing to set aside");
-    if (situation->old_state == OLD_IS_RUNNING)
+    if (situation->old_hindrance == HINDRANCE_STOPPING)
+        log_line("the old server is shutting down; once it has, start it in your usual way, or "
+                 "with: %s",
+                 command.data);
+    else if (situation->old_state == OLD_IS_RUNNING)
         log_line("the old server is running");
     else
         log_line("next: start the old server in your usual way, or with: %s", command.data);

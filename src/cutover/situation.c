@@ -16,6 +16,15 @@ static OldState read_old(const char *datadir)
     return file_exists_in(datadir, CONTROL_FILE_DISABLED) ? OLD_IS_DISABLED : OLD_IS_ABSENT;
 }
 
+static Hindrance read_hindrance(const char *datadir)
+{
+    if (postmaster_is_running(datadir) && !postmaster_has_served(datadir, time(NULL)))
+        return HINDRANCE_UPGRADE_MODE;
+    if (postmaster_is_stopping(datadir))
+        return HINDRANCE_STOPPING;
+    return postmaster_is_starting(datadir) ? HINDRANCE_STARTING : HINDRANCE_NONE;
+}
+
 static const char *old_control(Situation *situation)
 {
     return record_control(&situation->arena, situation->old->datadir,
@@ -88,6 +97,7 @@ static NewState read_new(Situation *situation)
 
     if (!record_read(record, datadir, arena, &unreadable)) {
         situation->doubt = arena_format(arena, "The %s.", unreadable.message.data);
+        situation->record_unreadable = true;
         error_clear(&unreadable);
         return NEW_IS_UNKNOWN;
     }
@@ -125,6 +135,10 @@ void situation_read(Situation *situation, const Cluster *old, const Cluster *new
     /* A server in upgrade mode is only what a killed run has left behind. */
     situation->new_running =
         postmaster_is_running(new->datadir) && postmaster_has_served(new->datadir, time(NULL));
+    if (situation->old_state == OLD_IS_RUNNING)
+        situation->old_hindrance = read_hindrance(old->datadir);
+    if (situation->new_running)
+        situation->new_hindrance = read_hindrance(new->datadir);
     situation->new_state = read_new(situation);
     situation->old_has_run = situation->record.old_control != NULL &&
                              situation->old_state != OLD_IS_ABSENT &&

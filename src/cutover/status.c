@@ -28,6 +28,13 @@ static const State new_states[] = {
     [NEW_IS_UNKNOWN] = {"unknown", "is in an unknown state"},
 };
 
+static const char *const running[] = {
+    [HINDRANCE_NONE] = "is running",
+    [HINDRANCE_STARTING] = "is starting up",
+    [HINDRANCE_STOPPING] = "is shutting down",
+    [HINDRANCE_UPGRADE_MODE] = "is running for pg_upgrade only, and takes no clients",
+};
+
 static const char *const progress[] = {
     [RECORD_NONE] = "no upgrade into it is recorded",
     [RECORD_BEGUN] = "the upgrade came as far as its checks",
@@ -48,6 +55,13 @@ static const char *advise_on_old(const Situation *situation)
         return "Repeat \"pg_hoist standby\", or go back with \"pg_hoist rollback\".";
     if (situation_is_unstarted(situation))
         return "Do not start the new server. Run \"pg_hoist rollback\", which says how to go on.";
+    if (situation->old_hindrance == HINDRANCE_UPGRADE_MODE)
+        return "If no pg_upgrade is at work, run \"pg_hoist rollback\", which stops pg_upgrade's "
+               "server and says how to start the old server.";
+    if (situation->old_hindrance == HINDRANCE_STOPPING)
+        return "Wait until the old server has shut down, and then start it again.";
+    if (situation->old_hindrance == HINDRANCE_STARTING)
+        return "Wait until the old server has started.";
     if (situation->old_state == OLD_IS_RUNNING)
         return "The old server may go on serving, or be upgraded.";
     return situation->record.step == RECORD_NONE
@@ -62,6 +76,9 @@ static const char *advise(const Situation *situation, const char *live, bool bus
                "its servers stop within seconds.";
     if (text_is(live, "old"))
         return advise_on_old(situation);
+    if (text_is(live, "new") && situation->new_hindrance == HINDRANCE_STOPPING)
+        return "Wait until the new server has shut down, and then start it again. Do not start the "
+               "old one.";
     if (text_is(live, "new"))
         return situation->new_running ? "Go on with the new server, and do not start the old one."
                                       : "Start the new server, and do not start the old one.";
@@ -71,14 +88,23 @@ static const char *advise(const Situation *situation, const char *live, bool bus
            "you know which cluster has the latest commits.";
 }
 
+/* If the live cluster is not known, a server may be in service on some other directory. */
+static bool is_out_of_service(const Situation *situation, const char *live)
+{
+    return !text_is(live, "unknown") &&
+           (situation->old_state != OLD_IS_RUNNING || situation->old_hindrance != HINDRANCE_NONE) &&
+           (!situation->new_running || situation->new_hindrance != HINDRANCE_NONE);
+}
+
 /* For a cutover that was cut off, and may still be carried on by hand. */
-static const char *add_steps_left(Situation *situation, const char *advice)
+static const char *add_steps_left(Situation *situation, const char *live, const char *advice)
 {
     const Record *record = &situation->record;
 
-    if (record->concluded || record->step != RECORD_UPGRADED || situation->old_has_run)
+    if (record->concluded)
         return advice;
-    if (record->slots != NULL)
+    if (record->slots != NULL && record->step == RECORD_UPGRADED && !situation->old_has_run &&
+        (text_is(live, "new") || situation->new_state == NEW_IS_READY))
         advice = arena_format(&situation->arena,
                               "%s As soon as the new server runs, create those of these physical "
                               "slots that it lacks, with WAL reserved: %s.",
@@ -113,13 +139,20 @@ bool status_describe(const Cluster *old, const Cluster *new, const char *report,
     const char *live = situation_live(&situation);
     const char *obstacle = situation_obstacle(&situation);
     const char *next = advise(&situation, live, busy);
-    if (!busy && (text_is(live, "new") || situation.new_state == NEW_IS_READY))
-        next = add_steps_left(&situation, next);
+    if (is_out_of_service(&situation, live))
+        next = arena_format(&situation.arena, "No server is in service. %s", next);
+    if (!busy)
+        next = add_steps_left(&situation, live, next);
     add_line(out, "Live cluster: ", NULL, live);
-    add_line(out, "Old cluster:  ", old->datadir, old_states[situation.old_state].text);
+    add_line(out, "Old cluster:  ", old->datadir,
+             situation.old_state == OLD_IS_RUNNING ? running[situation.old_hindrance]
+                                                   : old_states[situation.old_state].text);
     add_line(out, "New cluster:  ", new->datadir,
-             situation.new_running ? "is running" : new_states[situation.new_state].text);
-    add_line(out, "Progress:     ", NULL, progress[situation.record.step]);
+             situation.new_running ? running[situation.new_hindrance]
+                                   : new_states[situation.new_state].text);
+    add_line(out, "Progress:     ", NULL,
+             situation.record_unreadable ? "unknown, because the record cannot be read"
+                                         : progress[situation.record.step]);
     add_line(out, "Way back:     ", NULL,
              obstacle ? arena_format(&situation.arena, "none. %s", obstacle) : "open");
     add_line(out, "Next:         ", NULL, next);
