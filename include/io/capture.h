@@ -6,12 +6,16 @@
 
 /*
  * Runs a program to its end, outside any loop, and collects its stdout and stderr.  If a signal
- * that stops the run is pending, the program gets SIGTERM, and is still waited for.
+ * that stops the run is pending, the program gets SIGTERM, and is still waited for.  Its
+ * messages are in English, so that they can be searched.
  */
 bool capture_program(char *const *arguments, char *const *environment, Buf *output,
                      Error *error) MUST_CHECK;
 
-/* The same in a session of its own, where no signal to this process or its group can reach it. */
+/*
+ * The same in the user's language, and in a session of its own, where no signal to this process or
+ * its group can reach it.
+ */
 bool capture_detached(char *const *arguments, bool interruptible, Buf *output,
                       Error *error) MUST_CHECK;
 

@@ -50,6 +50,12 @@ void process_kill_group(int leader);
 /* Copies this process's environment, if "environment" is empty, and sets or removes a variable. */
 void process_set_variable(Args *environment, const char *name, const char *value);
 
+/*
+ * Asks in the same way for messages that are not translated.  No category of the locale changes, so
+ * initdb still chooses the same ones.  A server inherits this, so it is not for one in service.
+ */
+void process_ask_for_english(Args *environment);
+
 /* Sets an error such as 'pg_dump exited with status 1'. */
 bool process_error(Error *error, const char *program, int status);
 

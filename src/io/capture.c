@@ -110,9 +110,17 @@ bool capture_run(char *const *arguments, CaptureOptions options, Buf *output, Er
 
 bool capture_program(char *const *arguments, char *const *environment, Buf *output, Error *error)
 {
-    return capture_run(arguments,
-                       (CaptureOptions){.environment = environment, .interruptible = true}, output,
-                       error);
+    Args english = {0};
+
+    if (environment != NULL)
+        args_add_all(&english, environment);
+    process_ask_for_english(&english);
+
+    bool ok = capture_run(arguments,
+                          (CaptureOptions){.environment = english.items, .interruptible = true},
+                          output, error);
+    args_free(&english);
+    return ok;
 }
 
 bool capture_detached(char *const *arguments, bool interruptible, Buf *output, Error *error)

@@ -241,6 +241,12 @@ void process_set_variable(Args *environment, const char *name, const char *value
     *environment = result;
 }
 
+/* gettext puts this variable before LC_ALL, LC_MESSAGES and a server's lc_messages. */
+void process_ask_for_english(Args *environment)
+{
+    process_set_variable(environment, "LANGUAGE", "C");
+}
+
 bool process_error(Error *error, const char *program, int status)
 {
     if (status > 128)
