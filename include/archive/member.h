@@ -12,7 +12,8 @@
 typedef struct Member {
     Buf path; /* of the file that was opened last */
     bool is_open;
-    bool misnamed; /* it ends in ".gz" and is not gzip's, so it is read as it stands */
+    bool misnamed;  /* it ends in ".gz" and is not gzip's, so it is read as it stands */
+    bool frameless; /* it ends in ".lz4" or ".zst", and is empty */
 
     int fd;
     struct gzFile_s *gzip; /* owns the descriptor; or NULL */

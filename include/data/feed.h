@@ -17,10 +17,11 @@ typedef struct Feeds {
     uv_loop_t *loop;
     Pool *pool;
     Blocks *blocks;
-    Spool *spool;      /* NULL for a file */
-    Feed *streaming;   /* the feed, if any, of the extent that is still arriving */
-    bool bulk_objects; /* feeds_trial() has succeeded */
-    Losses losses;     /* added to as large objects are loaded, for the caller to take */
+    Spool *spool;               /* NULL for a file */
+    Feed *streaming;            /* the feed, if any, of the extent that is still arriving */
+    bool bulk_objects;          /* feeds_trial() has succeeded */
+    Losses losses;              /* added to as large objects are loaded, for the caller to take */
+    EmptyObjects empty_objects; /* twice, if a batch was repeated */
 } Feeds;
 
 typedef enum FeedFlag {

@@ -14,11 +14,15 @@ typedef struct Portion {
     bool ends_entry;
 } Portion;
 
+/* Large objects whose lz4 or zstd files are empty, as pg_dump leaves those of empty objects. */
+typedef VEC(uint32_t) EmptyObjects;
+
 /* All zeroes is an empty parcel. */
 typedef struct Parcel {
     Buf bytes;
     VEC(Portion) portions;
     Losses losses; /* large objects whose files could not be read */
+    EmptyObjects empty_objects;
 } Parcel;
 
 typedef struct UnpackItem {
@@ -46,7 +50,8 @@ typedef struct Unpacker {
     uint32_t oid;
     uint64_t position;
 
-    const char *directory; /* NULL for the custom format */
+    const char *directory;          /* NULL for the custom format */
+    ArchiveCompression compression; /* that pg_dump used */
     const ObjectFile *object_files;
     uint32_t files_begun; /* of the current item */
     Member member;

@@ -160,6 +160,22 @@ def test_damaged_large_object_spoils_no_other(server: Server, sample: Sample, da
             f"{OBJECTS} WHERE loid <> 5020", "sample")
 
 
+@pytest.mark.parametrize("method, other", [("lz4", "zst"), slow("zstd", "lz4")])
+def test_empty_file_of_a_large_object(server: Server, method: str, other: str) -> None:
+    """Object 1 is empty and 2 looks the same. pg_dump cannot have written the file of 3."""
+    archive = server.archive_of("SELECT lo_create(1); SELECT lo_from_bytea(i, 'kept')"
+                                " FROM generate_series(2, 4) i", "-Fd", f"-Z{method}")
+    next(archive.glob("blob_2.dat.*")).write_bytes(b"")
+    with server.database() as database:
+        result = server.restore(archive, database)
+        assert result.status == 0 and "OIDs: 1, 2." in result.stderr
+    next(archive.glob("blob_3.dat.*")).rename(archive / f"blob_3.dat.{other}").write_bytes(b"")
+    with server.database() as database:
+        result = server.restore(archive, database)
+        assert result.status == 1 and "large object 3 was not loaded" in result.stderr
+        assert server.psql(OBJECTS, database) == "1|4"
+
+
 def test_large_object_that_is_damaged_late_is_not_written(server: Server) -> None:
     archive = server.archive_of("SELECT lo_from_bytea(1, repeat('x', 5 << 20)::bytea),"
                                 " lo_from_bytea(2, 'kept')", "-Fd")

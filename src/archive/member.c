@@ -93,6 +93,8 @@ bool member_open(Member *member, const char *directory, const char *name, Error 
     member->unread = span_of("");
 
     ArchiveCompression method = method_of(member->path.data);
+    member->frameless =
+        (method == COMPRESSION_LZ4 || method == COMPRESSION_ZSTD) && status.st_size == 0;
     if (method == COMPRESSION_GZIP) {
         member->gzip = gzdopen(member->fd, "rb");
         if (member->gzip == NULL || gzbuffer(member->gzip, WINDOW_BYTES) != 0)

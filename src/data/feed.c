@@ -112,6 +112,8 @@ static Supplied turn_parcel(Feed *feed, Error *error)
         vec_each (loss, &feed->current.losses)
             vec_push(&feed->feeds->losses, *loss);
         feed->current.losses.count = 0;
+        vec_each (oid, &feed->current.empty_objects)
+            vec_push(&feed->feeds->empty_objects, *oid);
     }
     work_ahead(feed);
     return SUPPLY_MORE;

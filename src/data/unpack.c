@@ -18,6 +18,7 @@ void unpacker_init(Unpacker *unpacker, const Blocks *blocks)
                            .decompressor = decompressor_create(blocks->archive->compression),
                            .compressed = span_of(""),
                            .directory = blocks->archive->directory,
+                           .compression = blocks->archive->compression,
                            .object_files = blocks->object_files.items};
 }
 
@@ -46,6 +47,7 @@ void parcel_free(Parcel *parcel)
     vec_each (loss, &parcel->losses)
         error_clear(loss);
     free(parcel->losses.items);
+    free(parcel->empty_objects.items);
 }
 
 bool unpacker_can_go_on(const Unpacker *unpacker)
@@ -160,7 +162,7 @@ static void take_frame(Unpacker *unpacker, const UnpackItem *item, Parcel *parce
     }
 }
 
-static bool open_file(Unpacker *unpacker, const UnpackItem *item, Error *error)
+static bool open_file(Unpacker *unpacker, const UnpackItem *item, Parcel *parcel, Error *error)
 {
     Member *member = &unpacker->member;
     const ObjectFile *object =
@@ -173,6 +175,12 @@ static bool open_file(Unpacker *unpacker, const UnpackItem *item, Error *error)
     unpacker->position = 0;
     if (!member_open(member, unpacker->directory, object ? object->name : item->file, error))
         return false;
+
+    /* Only pg_dump writes a compressed file without a frame, and only for an empty large object. */
+    if (member->frameless && (object == NULL || member->method != unpacker->compression))
+        return error_set(error, "could not read file \"%s\": it is empty", member->path.data);
+    if (member->frameless)
+        vec_push(&parcel->empty_objects, unpacker->oid);
 
     /* COPY would refuse a table's nonsense, but a large object takes any bytes. */
     return object == NULL || !member->misnamed ||
@@ -226,7 +234,7 @@ static void take_from_directory(Unpacker *unpacker, const UnpackItem *item, Parc
         portion->length += parcel->bytes.length - before;
         unpacker->position += parcel->bytes.length - before;
     } else if (unpacker->files_begun < (item->holds_objects ? item->extent.objects : 1)) {
-        (void)!open_file(unpacker, item, &error);
+        (void)!open_file(unpacker, item, parcel, &error);
     } else {
         unpacker->files_begun = 0;
         end_item(unpacker, parcel);
@@ -239,6 +247,7 @@ void unpacker_fill(Unpacker *unpacker, Parcel *parcel)
 {
     buf_truncate(&parcel->bytes, 0);
     parcel->portions.count = 0;
+    parcel->empty_objects.count = 0;
     while (unpacker_can_go_on(unpacker) && parcel->bytes.length < PARCEL_BYTES &&
            parcel->portions.count < PARCEL_PORTIONS) {
         const UnpackItem *item = &unpacker->items.items[unpacker->done];

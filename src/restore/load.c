@@ -1,5 +1,6 @@
 #include "restore/load.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -25,6 +26,7 @@
 #define SPARE_LOCKS 25
 
 #define MOST_REPORTED_FAILURES 100
+#define MOST_LISTED_OBJECTS 20
 
 /*
  * A query before the plan: the drops of --clean, what --create needs, and then the questions.  A
@@ -512,9 +514,46 @@ static void find_data(Load *load)
     error_clear(&error);
 }
 
+static int compare_oids(const void *a, const void *b)
+{
+    uint32_t first = *(const uint32_t *)a;
+    uint32_t second = *(const uint32_t *)b;
+
+    return (first > second) - (first < second);
+}
+
+/* It cannot be an error, since a sound archive with an empty large object looks just the same. */
+static void warn_of_empty_objects(Load *load)
+{
+    EmptyObjects *oids = &load->feeds.empty_objects;
+    Error warning = {0};
+    Buf list = {0};
+    size_t count = 0;
+
+    if (oids->count == 0)
+        return;
+    qsort(oids->items, oids->count, sizeof(*oids->items), compare_oids);
+    vec_each (oid, oids) {
+        if ((oid == oids->items || oid[-1] != *oid) && ++count <= MOST_LISTED_OBJECTS) {
+            buf_separate(&list, ", ");
+            buf_format(&list, "%" PRIu32, *oid);
+        }
+    }
+    error_set(&warning, "large objects with an empty compressed file: %zu", count);
+    error_detail(&warning,
+                 "They got no data. Such a file has lost its contents, unless the object was empty "
+                 "when it was dumped. OIDs: %s%s.",
+                 list.data, count > MOST_LISTED_OBJECTS ? ", and others" : "");
+    error_hint(&warning, "Check that they are empty in the dumped database too.");
+    report_warn(&load->report, load->database, &warning);
+    error_clear(&warning);
+    buf_free(&list);
+}
+
 static void conclude(Load *load)
 {
     note_losses(load);
+    warn_of_empty_objects(load);
     if (load->errors > 0 && !load->stopped) {
         error_set(&load->failure, "errors ignored on restore: %zu", load->errors);
         log_error(&load->failure, "warning");
@@ -579,6 +618,7 @@ int load_run(const LoadSpec *spec)
     free(load.step_of);
     free(load.preliminaries.items);
     free(load.feeds.losses.items);
+    free(load.feeds.empty_objects.items);
     arena_free(&load.arena);
     error_clear(&load.failure);
     if (load.interruption.signal_number != 0)
