@@ -27,7 +27,7 @@ def demo(root: Path, tables: int, jobs: int) -> None:
     store, source = Store(root), shape("tenants", tables)
     store.pg_hoist()
     if old == new:
-        say(f"Only PostgreSQL {new.number} is installed, so it is upgraded to itself.")
+        say(f"No other major here can be upgraded to {new.number}, so that is upgraded to itself.")
     say(f"Generating a PostgreSQL {old.number} cluster of {tables:,} tables in {root}")
     store.old(source, old)
 

@@ -79,11 +79,18 @@ require_packages() {
     fi
 }
 
-has_major() {
+bindir_of() {
     for root in "$SYSTEM_ROOT" "$CACHE" "$DEBIAN_ROOT"; do
-        [ -x "$root/$1/bin/pg_upgrade" ] && return 0
+        [ -x "$root/$1/bin/pg_upgrade" ] && echo "$root/$1/bin" && return 0
     done
     return 1
+}
+
+has_major() { bindir_of "$1" >/dev/null; }
+
+# Minor releases from November 2026 on have them, and cannot be upgraded to one that has none.
+has_column_versions() {
+    grep -qsF binary_upgrade_set_next_attribute_versions "$(bindir_of "$1")/postgres"
 }
 
 conda_forge() {
@@ -152,6 +159,62 @@ get_all_majors() {
     [ -z "$absent" ] || say "no source has PostgreSQL$absent; their tests are skipped"
 }
 
+# Prints the versions of postgresql-15 that apt offers, the newest first.
+versions_of_15() {
+    have apt-get || return 0
+    if can_use_apt; then update_apt >&2; fi
+    apt-cache madison postgresql-15 2>/dev/null | awk '/Packages$/ { print $3 }' | sort -urV
+}
+
+# Unpacks version $1 of Debian's 15 into $own_root/$2. The system's own packages stay as they are.
+unpack_15() (
+    umask 022
+    target=$own_root/$2
+    [ ! -e "$target" ] || exit 1
+    say "unpacking PostgreSQL $1 into $target"
+    work=$(mktemp -d) || exit 1
+    trap 'rm -rf "$work"; [ -e "$target/bin" ] || rm -rf "$target"' EXIT
+    cd "$work" && mkdir -p "$target/debian" || exit 1
+    apt-get -qq -o APT::Sandbox::User="$(id -un)" download "postgresql-15=$1" \
+        "postgresql-client-15=$1" || exit 1
+    for package in ./*.deb; do dpkg-deb -x "$package" "$target/debian" || exit 1; done
+    bindir=debian/usr/lib/postgresql/15/bin
+    # The link comes last, because it is the sign of a complete installation.
+    "$target/$bindir/postgres" --version >/dev/null && ln -s "$bindir" "$target/bin"
+)
+
+get_newest_15() {
+    if has_major 15-newest || gave_up_on 15-newest; then return 0; fi
+    version=$(versions_of_15 | head -n 1)
+    if [ -z "$version" ] || ! unpack_15 "$version" 15-newest; then
+        say "Debian's newest PostgreSQL 15 could not be had; tests that need it are skipped"
+        give_up_on 15-newest
+    fi
+}
+
+is_15_too_new() {
+    has_column_versions 15 || return 1
+    for number in 16 17 18 19; do
+        if has_major "$number" && ! has_column_versions "$number"; then return 0; fi
+    done
+    return 1
+}
+
+# If the system's 15 cannot be upgraded to the other majors, an earlier one is put before it.
+get_upgradable_15() {
+    if ! is_15_too_new || [ -e "$own_root/15" ] || gave_up_on 15-earlier; then return 0; fi
+    for version in $(versions_of_15 | tail -n +2); do
+        if unpack_15 "$version" 15 && ! is_15_too_new; then return 0; fi
+        rm -rf "${own_root:?}/15"
+    done
+    if have micromamba &&
+        (umask 022 && conda_forge create --prefix "$own_root/15" "postgresql>=15,<15.20"); then
+        return 0
+    fi
+    say "this PostgreSQL 15 is too new for the other majors' minor releases; update those"
+    give_up_on 15-earlier
+}
+
 # Debian builds PostGIS only for its own PostgreSQL, so that is installed too.
 get_postgis() {
     for control in /usr/share/postgresql/*/extension/postgis.control; do
@@ -191,11 +254,15 @@ package)
 demo)
     require_packages "$BUILD_PACKAGES python3"
     get_two_majors
+    get_upgradable_15
     ;;
 check)
     require_packages "$BUILD_PACKAGES $DEB_PACKAGES python3 $CHECK_PACKAGES"
     get_all_majors
     get_postgis
+    # Only now, since installing PostGIS may have updated the system's 15.
+    get_upgradable_15
+    get_newest_15
     get_pgvector 16
     get_pgvector 18
     ;;

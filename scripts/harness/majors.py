@@ -12,6 +12,8 @@ ACCELERATED = range(15, 20)
 # So new that scripts/setup.sh may find no source for it.
 UPCOMING = 19
 DEBIAN_ROOT = Path("/usr/lib/postgresql")
+# Where scripts/setup.sh unpacks the newest minor release of Debian's 15.
+_NEWEST_15 = "15-newest"
 
 
 class MissingMajor(HarnessError):
@@ -32,6 +34,8 @@ class Major:
     @property
     def label(self) -> str:
         """Tells two builds of one major apart, in file names."""
+        if self.bindir.parent.name == _NEWEST_15:
+            return _NEWEST_15
         return f"{self.number}{'deb' if self.bindir.is_relative_to(DEBIAN_ROOT) else ''}"
 
     def program(self, name: str) -> Path:
@@ -66,8 +70,27 @@ def find(number: float, debian: bool = False) -> Major:
                   "installed; scripts/setup.sh check installs what it can")
 
 
+@functools.cache
+def has_column_versions(major: Major) -> bool:
+    """Minor releases from November 2026 on. scripts/setup.sh asks in the same way."""
+    return b"binary_upgrade_set_next_attribute_versions" in major.program("postgres").read_bytes()
+
+
+def can_upgrade(old: Major, new: Major) -> bool:
+    return not has_column_versions(old) or has_column_versions(new)
+
+
+def with_column_versions() -> Major:
+    """A build of 15 that has them."""
+    for bindir in [root / name / "bin" for name in (_NEWEST_15, "15") for root in _roots()]:
+        if (bindir / "pg_upgrade").exists() and has_column_versions(Major(15, bindir)):
+            return Major(15, bindir)
+    raise MissingUpcomingMajor("PostgreSQL 15.20 or later is not installed; "
+                               "scripts/setup.sh check installs what it can")
+
+
 def default_pair() -> tuple[Major, Major]:
-    """PG_HOIST_PAIR=OLD-NEW; else 15 to 18, or the nearest, which may be one major twice."""
+    """PG_HOIST_PAIR=OLD-NEW; else 15 to 18, or the nearest that works, even one major twice."""
     if chosen := os.environ.get("PG_HOIST_PAIR"):
         first, _, second = chosen.partition("-")
         return find(int(first)), find(int(second))
@@ -75,7 +98,8 @@ def default_pair() -> tuple[Major, Major]:
     targets = [number for number in majors if number in ACCELERATED and number < UPCOMING]
     if not targets:
         raise MissingMajor("none of PostgreSQL 15 to 18 is installed; run scripts/setup.sh demo")
-    new = max(targets)
-    old = min((number for number in majors if 10 <= number < new),
-              key=lambda number: abs(number - 15), default=new)
+    pairs = [(old, new) for new in targets for old in majors
+             if 10 <= old < new and can_upgrade(majors[old], majors[new])]
+    old, new = min(pairs, key=lambda pair: (-pair[1], abs(pair[0] - 15)),
+                   default=(max(targets), max(targets)))
     return majors[old], majors[new]

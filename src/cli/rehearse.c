@@ -5,6 +5,7 @@
 #include "base/major.h"
 #include "base/path.h"
 #include "cluster/bindir.h"
+#include "cluster/column_versions.h"
 #include "cluster/datadir.h"
 #include "cluster/wrapdir.h"
 #include "rehearse/rehearse.h"
@@ -52,7 +53,8 @@ int command_rehearse(Invocation *invocation)
                   major_name(major_newest_accelerated()).text);
         return EXIT_FAILURE;
     }
-    if (!describe_live(invocation, &spec.old))
+    if (!describe_live(invocation, &spec.old) ||
+        !column_versions_check(spec.old.bindir, spec.new_bindir, error))
         return EXIT_FAILURE;
     if (values[OPTION_NEW_DATADIR] != NULL) {
         const char *directory = path_absolute(&invocation->arena, values[OPTION_NEW_DATADIR]);

@@ -7,6 +7,7 @@
 #include "base/major.h"
 #include "base/path.h"
 #include "cluster/bindir.h"
+#include "cluster/column_versions.h"
 #include "cluster/datadir.h"
 #include "cluster/wrapdir.h"
 #include "io/capture.h"
@@ -148,6 +149,9 @@ static bool describe(Invocation *invocation, const char *who, bool may_create, R
     spec->check_only = options->values[OPTION_CHECK] != NULL;
     spec->initdb = may_create;
     spec->accelerate = !spec->untouched && !spec->check_only;
+    if (!spec->untouched &&
+        !column_versions_check(context->old.bindir, context->new.bindir, &invocation->error))
+        return false;
     if (who == NULL || !spec->untouched)
         return !may_create || command_keep_apart(invocation, &context->old, &context->new);
     error_set(&invocation->error,

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "cluster/column_versions.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/locks.h"
@@ -14,6 +15,7 @@
 #include "engine/restore_database.h"
 #include "engine/server_settings.h"
 #include "io/lease.h"
+#include "io/query.h"
 #include "verify/counters.h"
 #include "verify/survey.h"
 
@@ -106,27 +108,58 @@ static void on_finished(Engine *engine, Database *database)
     pool_stop(engine->pool);
 }
 
-/*
- * Without a wrapped old side the counters are read while the old server runs.  Its control file
- * then still shows the last shutdown, and its options file begins with the path of postgres.
- */
-static bool record_counters(const char *datadir, const char *dump_directory, Error *error)
+/* A running server's options file begins with the path of postgres.  NULL on failure. */
+static const char *find_old_bindir(const char *datadir, Arena *arena, Error *error)
 {
-    Arena arena = {0};
-    const char *path = path_join(&arena, datadir, "postmaster.opts");
-    Control control = {0};
+    const char *path = path_join(arena, datadir, "postmaster.opts");
     Buf options = {0};
     bool ok = file_read(path, &options) || error_file(error, "read file", path);
     const char *end = strstr(buf_text(&options), "/postgres \"");
 
     ok = ok && (end != NULL ||
                 error_set(error, "could not find the old server's program in \"%s\"", path));
-    ok = ok &&
-         control_read(&control, arena_strndup(&arena, options.data, (size_t)(end - options.data)),
-                      datadir, error) &&
-         counters_save(&control, dump_directory, error);
-    control_free(&control);
+
+    const char *bindir =
+        ok ? arena_strndup(arena, options.data, (size_t)(end - options.data)) : NULL;
     buf_free(&options);
+    return bindir;
+}
+
+/*
+ * Without a wrapped old side the counters are read while the old server runs.  Its control file
+ * then still shows the last shutdown.
+ */
+static bool record_counters(const char *datadir, const char *dump_directory, Error *error)
+{
+    Arena arena = {0};
+    const char *bindir = find_old_bindir(datadir, &arena, error);
+    Control control = {0};
+    bool ok = bindir != NULL && control_read(&control, bindir, datadir, error) &&
+              counters_save(&control, dump_directory, error);
+
+    control_free(&control);
+    arena_free(&arena);
+    return ok;
+}
+
+/*
+ * A dump is the first call that can learn of both installations.  pg_upgrade asks for that of
+ * template1 first.  If the old server does not answer, the dump itself says why.
+ */
+static bool check_minor_releases(const Wrap *wrap, const Call *call, Error *error)
+{
+    Arena arena = {0};
+    Error unanswered = {0};
+    Rows rows = {0};
+    const char *bindir = NULL;
+
+    if (call->type == CALL_DUMP && text_is(call->database, "template1") &&
+        query_one(&call->endpoint, call->database, "SHOW data_directory", &rows, &unanswered))
+        bindir = find_old_bindir(rows_text(&rows, 0, 0), &arena, &unanswered);
+
+    bool ok = bindir == NULL || column_versions_check(bindir, wrap->bindir, error);
+    rows_free(&rows);
+    error_clear(&unanswered);
     arena_free(&arena);
     return ok;
 }
@@ -174,6 +207,9 @@ static bool begin(Engine *engine, Error *error)
 bool wrapped_serve(const Wrap *wrap, const Call *call, Major major, const Settings *settings,
                    Error *error)
 {
+    if (!check_minor_releases(wrap, call, error))
+        return false;
+
     bool is_dump = call->type == CALL_DUMP;
     char *path = mem_format("%s/%s", call->dump_directory, is_dump ? DUMP_LEASES : RESTORE_LEASES);
     Leases *leases = leases_open(path, settings->jobs, error);

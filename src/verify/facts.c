@@ -115,6 +115,19 @@ static void query_view_columns(const FactScope *scope, Buf *out)
                scope->restored ? "true" : "pg_relation_size(oid) > 0");
 }
 
+/*
+ * Stored composite values depend on these, and the type of such a value may be a view's.  A column
+ * has none if it was made under a minor release from before November 2026.
+ */
+static void query_column_versions(const FactScope *scope, Buf *out)
+{
+    buf_add_text(out, "c.oid::int8 * 2048 + attnum, concat(" RELATION_NAME ", '.', CASE WHEN"
+                      " attisdropped THEN concat('(dropped ', attnum, ')') ELSE attname::text END),"
+                      " substring(attoptions::text, 'pg_attver=([0-9]+)')"
+                      " FROM pg_attribute" OF_RELATION "attrelid WHERE " USER_COLUMN
+                      " AND attoptions::text ~ 'pg_attver=' ORDER BY 2");
+}
+
 /* Domains have arrays from 11 on; multiranges came, and sequences lost their row type, in 14. */
 static void query_types(const FactScope *scope, Buf *out)
 {
@@ -362,6 +375,7 @@ const FactClass fact_classes[] = {
     {'t', COMPARE_EQUAL, "TOAST table of",
      "file number,tablespace,frozen XID,oldest multixact,index,file number of the index",
      query_toast},
+    {'v', COMPARE_SUBSET, "version of column", "version", query_column_versions},
     {'y', COMPARE_EQUAL, "type", "kind,array type,length and alignment", query_types},
     {'e', COMPARE_EQUAL, "enum", "label,OID of the label", query_enums},
     {'h', COMPARE_EQUAL, "inheritance of", "parent,partition bound", query_inheritance},
