@@ -47,7 +47,9 @@ def compress(file: Path) -> None:
 @pytest.mark.parametrize("compression", COMPRESSIONS)
 def test_compressions(server: Server, sample: Sample, compression: str) -> None:
     result = server.compare(sample("-Fd", "-j2", f"-Z{compression}"))
-    assert result.stdout == result.stderr == ""
+    assert result.stdout == ""
+    # The sample has one empty large object.
+    assert "OIDs: 5000." in result.stderr if compression in ("lz4", "zstd") else not result.stderr
 
 
 @pytest.mark.parametrize("number", [14, slow(15), slow(16), slow(17)])
