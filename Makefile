@@ -32,7 +32,7 @@ SUBMAKE = $(MAKE) --no-print-directory -s -j$(PARALLEL)
 
 SHARE = $(DESTDIR)$(PREFIX)/share
 DOCS = $(SHARE)/doc/pg-hoist
-MANUAL = README.md LICENSE $(wildcard docs/*.md docs/*/*.md docs/*.svg)
+MANUAL = README.md CHANGELOG.md LICENSE $(wildcard docs/*.md docs/*/*.md docs/*.svg)
 EXAMPLES = configs/pg_hoist.conf configs/upgrade.yml
 # The program reads /etc whatever the prefix, but a private prefix must not lead to a write there.
 CONFIG = $(if $(filter /usr /usr/local,$(PREFIX:/=)),configs/pg_hoist.conf)

@@ -3,12 +3,11 @@
 import os
 import signal
 from collections.abc import Callable
-from pathlib import Path
 
 import pytest
 
 from bindir import HOOK, quote
-from cutting import cutover_rig, rollback, serving, status
+from cutting import QUICK, cutover_rig, rollback, serving, status
 from harness import majors
 from harness.cluster import PORT
 from harness.cutover import Writer
@@ -16,8 +15,6 @@ from harness.process import CHECKOUT, Command, make_dir
 from harness.upgrade import Outcome
 from rig import WITH_TABLESPACES, MakeRig, Rig, configure, last_lines, needs_major, slow, wait_until
 from staging import UNQUALIFIED_CALL, assert_adopted, check_stage
-
-QUICK = ("--link", "--no-rehearsal")
 
 
 def note_commands(rig: Rig) -> Callable[[], list[str]]:
@@ -248,40 +245,6 @@ def test_commands_from_the_file_and_the_operators_own_cluster(make_rig: MakeRig)
         "start_command = '\"$PG_HOIST_NEW_BINDIR/pg_ctl\" -W start -D \"$PG_HOIST_NEW_DATADIR\"'\n")
     assert_adopted(rig.run())
     assert rig.old.psql("SHOW temp_buffers") == "11MB"
-
-
-@pytest.mark.parametrize("stalled", [False, slow(True)])
-def test_logical_slot(make_rig: MakeRig, stalled: bool) -> None:
-    rig = cutover_rig(make_rig, *QUICK, "--timeout", "2" if stalled else "30",
-                      settings={"wal_level": "logical"}, pair=(majors.find(17), majors.find(18)))
-    rig.old.psql("CREATE PUBLICATION news FOR ALL TABLES;")
-    rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
-    consumer = rig.old.command("pg_recvlogical", "-d", "postgres", "-S", "feed", "--start", "-n",
-                               "-F", "1", "-s", "1", "-f", Path("/dev/null"),
-                               "-o", "proto_version=1",
-                               "-o", "publication_names=news").spawn()
-    try:
-        wait_until(lambda: rig.old.psql("SELECT active FROM pg_replication_slots") == "t", "it")
-        if stalled:
-            consumer.send_signal(signal.SIGSTOP)
-        with Writer(rig.old).writing():
-            outcome = rig.run(check=False)
-    finally:
-        consumer.kill()
-        consumer.wait()
-    print(outcome.output)
-    assert serving(rig) == (rig.old if stalled else rig.new).data
-    assert ('slot "feed" has not caught up' in outcome.output) == stalled
-    assert rig.old.psql("SELECT slot_name FROM pg_replication_slots") == "feed"
-
-
-@pytest.mark.slow
-def test_idle_logical_slot_that_would_be_lost(make_rig: MakeRig) -> None:
-    rig = cutover_rig(make_rig, *QUICK, settings={"wal_level": "logical"})
-    notes = note_commands(rig)
-    rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput')")
-    assert 'slot "feed" has no consumer' in last_lines(rig.run(check=False).output)
-    assert (serving(rig), notes()) == (rig.old.data, [])
 
 
 @pytest.mark.slow

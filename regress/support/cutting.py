@@ -8,7 +8,12 @@ from typing import Any
 from harness.cluster import Cluster, Settings, discard
 from harness.cutover import Cutover
 from harness.process import Command, Word
+from harness.upgrade import Outcome
 from rig import MakeRig, Rig
+
+QUICK = ("--link", "--no-rehearsal")
+# For an operator's command: reaches the server that is in service.
+PSQL = '"$PG_HOIST_NEW_BINDIR/psql" -h "$PG_HOIST_HOST" -p "$PG_HOIST_PORT" -U postgres'
 
 
 def cutover_rig(make_rig: MakeRig, *args: str, settings: Settings = {}, **options: Any) -> Rig:
@@ -22,6 +27,10 @@ def cutover_rig(make_rig: MakeRig, *args: str, settings: Settings = {}, **option
 
 def serving(rig: Rig) -> Path:
     return Path(rig.old.psql("SHOW data_directory"))
+
+
+def health(outcome: Outcome) -> dict[str, bool]:
+    return {check["name"]: check["ok"] for check in outcome.report["health"]}
 
 
 def on_clusters(rig: Rig, name: str, *args: Word, old: Cluster | None = None,
