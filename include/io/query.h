@@ -30,6 +30,10 @@ typedef struct QuerySession {
 bool query_open(QuerySession *session, const Endpoint *endpoint, const char *database,
                 Error *error) MUST_CHECK;
 
+/* The same without the session's settings, which a replication connection to 10 does not take. */
+bool query_connect(QuerySession *session, const Endpoint *endpoint, const char *database,
+                   Error *error) MUST_CHECK;
+
 /* "rows", unless NULL, is replaced by the last result, and is left alone if there is none. */
 bool query_execute(QuerySession *session, const char *sql, Rows *rows, Error *error) MUST_CHECK;
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from bindir import quote
-from cutting import QUICK, PSQL, cutover_rig, health, serving
+from cutting import QUICK, PSQL, cutover_rig, health, serving, status
 from harness import majors
 from harness.cluster import Cluster, discard
 from harness.cutover import Writer
@@ -217,6 +217,7 @@ def test_closing_lines_of_a_plain_upgrade_lose_nothing(make_rig: MakeRig) -> Non
         rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'test_decoding')")
     upstream.psql("INSERT INTO commits VALUES (2)")
     advice = rig.run().output.partition("restore that with: ")[2].partition("\n")[0]
+    assert "run the script" in status(rig)["next"]
     state = "SELECT subenabled, (SELECT count(*) FROM pg_replication_slots) FROM pg_subscription"
     with rig.new.running():
         assert rig.new.psql(state) == "f|0"

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/signals.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/private_server.h"
 
@@ -26,6 +27,17 @@ static bool read_old(void *context, const Endpoint *old, Error *error)
     return indexes_read(completion->indexes, old, error);
 }
 
+/* The standby kit begins at the checkpoint of this shutdown. */
+static bool is_shut_down(const Cluster *new, Error *error)
+{
+    Control control = {0};
+    bool ok = control_read(&control, new->bindir, new->datadir, error) &&
+              (control.shut_down || error_set(error, "the new server did not shut down cleanly"));
+
+    control_free(&control);
+    return ok;
+}
+
 /* The mark makes this one of the upgrade's own starts, after which a rollback is still safe. */
 static bool change_catalogs(Completion *completion, Error *error)
 {
@@ -39,7 +51,7 @@ static bool change_catalogs(Completion *completion, Error *error)
               replication_state_restore(&completion->replication, &server.endpoint, error);
 
     private_server_stop(&server);
-    return ok;
+    return ok && is_shut_down(&context->new, error);
 }
 
 /*
@@ -78,7 +90,8 @@ RunHooks completion_hooks(Completion *completion)
 /* The standbys replay the rebuilding, so their slots must keep its WAL. */
 bool completion_rebuild_indexes(Completion *completion, const Cluster *new, Error *error)
 {
-    PrivateServer server = {.cluster = new, .directory = completion->private_directory};
+    PrivateServer server = {
+        .cluster = new, .directory = completion->private_directory, .options = "-c fsync=on"};
 
     if (!private_server_start(&server, error))
         return error_prefix(error, "could not start the new server to rebuild its indexes: ");

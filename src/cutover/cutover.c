@@ -334,7 +334,8 @@ static void go_back(Cutover *cutover)
     situation_read(&situation, cutover->service.old, cutover->service.new);
     if (restart_old(cutover, &situation, &trouble)) {
         cutover->report.serving = "old";
-        resume_clients(cutover);
+        if (resume_clients(cutover))
+            record_conclude(cutover->context->new.datadir, &cutover->arena);
         if (!rollback_set_aside(&situation, &trouble))
             report_warn(&cutover->report, NULL, &trouble);
         error_hint(error,

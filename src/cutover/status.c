@@ -1,9 +1,12 @@
 #include "cutover/status.h"
 
+#include "base/file.h"
 #include "base/json.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "cluster/datadir.h"
 #include "cutover/situation.h"
+#include "replication/replication_state.h"
 #include "report/report_file.h"
 
 typedef struct State {
@@ -100,7 +103,13 @@ static bool is_out_of_service(const Situation *situation, const char *live)
 static const char *add_steps_left(Situation *situation, const char *live, const char *advice)
 {
     const Record *record = &situation->record;
+    const char *script = path_join(&situation->arena, situation->new->datadir, REPLICATION_SCRIPT);
 
+    if (file_exists(script) && !situation->new_running && record->step == RECORD_UPGRADED)
+        advice = arena_format(&situation->arena,
+                              "%s Before you start the new server, run the script \"%s\", or "
+                              "logical replication will skip changes.",
+                              advice, script);
     if (record->concluded)
         return advice;
     if (record->slots != NULL && record->step == RECORD_UPGRADED && !situation->old_has_run &&

@@ -119,16 +119,23 @@ bool query_execute(QuerySession *session, const char *sql, Rows *rows, Error *er
     return query_send(session, sql, error) && query_finish(session, rows, error);
 }
 
+bool query_connect(QuerySession *session, const Endpoint *endpoint, const char *database,
+                   Error *error)
+{
+    session->pq = connection_begin(endpoint, database, true);
+    PQsetNoticeProcessor(session->pq, ignore_notice, NULL);
+    return PQstatus(session->pq) == CONNECTION_OK || fail(session->pq, error);
+}
+
 bool query_open(QuerySession *session, const Endpoint *endpoint, const char *database, Error *error)
 {
     Buf settings = {0};
 
-    session->pq = connection_begin(endpoint, database, true);
-    PQsetNoticeProcessor(session->pq, ignore_notice, NULL);
+    if (!query_connect(session, endpoint, database, error))
+        return false;
     session_plain(major_of_version(PQserverVersion(session->pq)), &settings);
 
-    bool ok = (PQstatus(session->pq) == CONNECTION_OK || fail(session->pq, error)) &&
-              query_execute(session, settings.data, NULL, error);
+    bool ok = query_execute(session, settings.data, NULL, error);
     buf_free(&settings);
     return ok;
 }

@@ -76,12 +76,13 @@ static bool hold_shutdown(Consumers *consumers, const Endpoint *old, Error *erro
     Endpoint replication = *old;
 
     replication.conninfo = "replication=database";
+    replication.options = QUERY_AS_SUPERUSER " -c search_path= -c statement_timeout=0";
     unlink(path);
     consumers->holding = mkfifo(path, 0600) == 0 &&
                          (consumers->fifo = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC)) >= 0;
 
     bool ok = (consumers->holding || error_file(error, "create FIFO", path)) &&
-              query_open(&consumers->witness, &replication, "template1", error) &&
+              query_connect(&consumers->witness, &replication, "template1", error) &&
               hold_backend(consumers, old, path, error);
     unlink(path);
     free(path);

@@ -260,6 +260,8 @@ static bool start_pg_upgrade(Run *run)
                 .progress = spec->accelerate ? &run->coordinator.engine.monitor.progress : NULL};
     build_command(run, &command);
     process_set_variable(&environment, RUN_MARK_VARIABLE, "1");
+    if (spec->context.supervised)
+        process_ask_for_english(&environment);
     if (!spec->accelerate || coordinator_open(&run->coordinator, &run->loop, &run->guardian.watcher,
                                               run->report, &run->error))
         run->pg_upgrade = process_start(&run->loop,
