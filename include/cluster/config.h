@@ -2,8 +2,9 @@
 #ifndef CLUSTER_CONFIG_H
 #define CLUSTER_CONFIG_H
 
-#include "cluster/cluster.h"
+#include "cluster/command_line.h"
 #include "cluster/config_tree.h"
+#include "report/report.h"
 
 #define CONFIG_AUTOMATIC "postgresql.auto.conf"
 
@@ -29,6 +30,12 @@ bool config_read(Config *config, const Cluster *reader, const char *datadir,
 
 /* Before 12: takes in recovery.conf, whose settings later majors have among the others. */
 bool config_add_recovery(Config *config, Error *error) MUST_CHECK;
+
+/*
+ * Makes the settings of a command line part of the files, so that they count as they did there.
+ * Each line that this writes is added to the report, unless that is NULL.
+ */
+void config_add_command_line(Config *config, const CommandLine *start, Report *report);
 
 /* The line that has the last word on a parameter, or NULL. */
 const ConfigLine *config_find(const Config *config, const char *name);

@@ -12,11 +12,21 @@
 #include "report/report.h"
 
 /*
- * A copy that has been edited is left as it is, with a warning.  Any other file that is in the way
- * is kept as NAME.original.
+ * For a cluster whose postgresql.conf is in a directory of its own, which gets its own list.
+ *
+ * A copy that has been edited is left as it is, with a warning.  If its source has changed as well,
+ * that is an error: the fresh copy is written as NAME.merge and listed, and the error is repeated
+ * until the operator has removed it.  Any other file that is in the way is kept as NAME.original.
  */
+bool config_store_apart(const ConfigTree *tree, const char *directory, const char *datadir,
+                        Report *report, Error *error) MUST_CHECK;
+
+/* The same for a cluster that has everything in its data directory. */
 bool config_store(const ConfigTree *tree, const char *datadir, Report *report,
                   Error *error) MUST_CHECK;
+
+/* Writes the tree's first file, and those of the others that are missing.  Nothing is listed. */
+bool config_store_supplement(const ConfigTree *tree, const char *datadir, Error *error) MUST_CHECK;
 
 bool config_store_is_present(const char *datadir);
 

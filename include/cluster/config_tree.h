@@ -24,6 +24,7 @@ typedef struct ConfigFile {
     const char *source;
     const char *real_source; /* with symbolic links resolved */
     const char *target;      /* relative to the new data directory */
+    bool in_datadir;         /* the server looks for it there, wherever postgresql.conf is */
     unsigned mode;
     size_t depth;    /* of inclusion */
     VEC(Span) lines; /* without their newlines */

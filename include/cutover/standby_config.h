@@ -5,7 +5,7 @@
 #include "cluster/cluster.h"
 #include "report/report.h"
 
-/* Neither cluster is started. */
+/* The settings of its last command line become part of the files.  Neither cluster is started. */
 bool standby_config_copy(const Cluster *old, const Cluster *new, const char *private_directory,
                          Report *report, Error *error) MUST_CHECK;
 

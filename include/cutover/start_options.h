@@ -13,8 +13,11 @@ typedef struct StartOptions {
     Buf new_upgrade;
 } StartOptions;
 
-/* What the new version does not take is left out, with a warning. */
-void start_options_read(StartOptions *options, const Cluster *old, const Cluster *new,
+/*
+ * What the new version does not take is left out, with a warning.  If the configuration is
+ * "copied", its files have the settings, and the new server gets no options.
+ */
+void start_options_read(StartOptions *options, const Cluster *old, const Cluster *new, bool copied,
                         const char *private_directory, Report *report);
 
 /* Once the new cluster has its configuration: sees that clients find it where the old one was. */

@@ -7,8 +7,9 @@
 
 /*
  * Runs initdb, unless a cluster is there already: a run may follow its own --check.  Then copies
- * the configuration, if the context says so.  Where that has no user, the cluster's superuser
- * becomes that of both endpoints.
+ * the configuration, if the context says so; in a cutover, a cluster that keeps its own gets the
+ * settings that it lacks, and is refused if its access rules admit more.  Where that has no user,
+ * the cluster's superuser becomes that of both endpoints.
  */
 bool initdb_provide(RunContext *context, Report *report, Error *error) MUST_CHECK;
 

@@ -245,6 +245,59 @@ def test_standby_that_reads_the_archive(make_rig: MakeRig) -> None:
     assert ": a..b'" in (standby.new.data / "postgresql.auto.conf").read_text()
 
 
+def test_command_lines_and_a_synchronized_slot(make_rig: MakeRig) -> None:
+    """Both old servers have settings that are in no file, and the new standby gets no option."""
+    rig = cutover_rig(make_rig, "--link", "--no-rehearsal", "--standby-kit", "kit",
+                      pair=(majors.find(17), majors.find(18)))
+    archive = make_dir(rig.root / "archive")
+    rig.old.stop()
+    rig.old.start({"wal_level": "logical", "archive_mode": "on",
+                   "archive_command": f"cp %p {archive}/%f"})
+    rig.old.psql("CREATE ROLE guest LOGIN")
+    standby = Standby.of(rig, rig.old, "standby")
+    standby.old.psql("ALTER SYSTEM SET primary_conninfo = 'host=/nowhere'")
+    standby.old.stop()
+    rules = rig.root / "strict.conf"
+    rules.write_text("local all guest reject\nlocal all all trust\n")
+    standby.old.start({
+        "hba_file": rules, "primary_conninfo": f"{address(rig.old)} dbname=postgres",
+        "wal_level": "logical", "hot_standby_feedback": "on", "sync_replication_slots": "on",
+        "restore_command": f"cp {archive}/%f %p", "wal_retrieve_retry_interval": "50ms"})
+    standby.old.psql("SELECT pg_create_physical_replication_slot('cascade')")
+    rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'pgoutput', failover => true)")
+
+    def is_synchronized(cluster: Cluster) -> bool:
+        rig.old.psql("SELECT pg_log_standby_snapshot();"
+                     "SELECT pg_replication_slot_advance('feed', pg_current_wal_lsn())")
+        return cluster.psql("SELECT count(*) FROM pg_replication_slots"
+                            " WHERE synced AND NOT temporary") == "1"
+
+    wait_until(lambda: is_synchronized(standby.old), "the slot")
+    rig.old.psql("CREATE PUBLICATION news")
+    consumer = rig.old.command("pg_recvlogical", "-d", "postgres", "-S", "feed", "--start", "-F1",
+                               "-s1", "-f", "/dev/null", "-o", "proto_version=1",
+                               "-o", "publication_names=news").spawn()
+    try:
+        wait_until(lambda: rig.old.psql("SELECT bool_and(active) FROM pg_replication_slots") == "t",
+                   "the consumer")
+        rig.run()
+    finally:
+        consumer.kill()
+        consumer.wait()
+    standby.stop_in_step()
+    result = standby.upgrade()
+    assert result.returncode == 0
+    assert re.findall(r'create its replication slot "(\w+)"', result.stderr) == ["cascade"]
+
+    standby.new.command("pg_ctl", "start", "-D", standby.new.data, "-l", standby.new.log).run()
+    rig.old.psql("CREATE TABLE later ()")
+    wait_until(lambda: standby.old.psql("SELECT to_regclass('later')"), "the primary's table")
+    attempt = standby.old.psql_command("-c", "", env={"PGUSER": "guest"}).run(check=False)
+    assert "pg_hba.conf rejects" in attempt.stderr
+    wait_until(lambda: standby.old.psql("SELECT slot_name FROM pg_replication_slots WHERE synced"),
+               "the slot")
+
+
 def with_member(kit: Path, name: str, kind: bytes = tarfile.REGTYPE) -> Path:
     """A copy with one more member, just before the checksums."""
     copy = kit.with_name("changed")

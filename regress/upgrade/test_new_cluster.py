@@ -55,8 +55,12 @@ def test_initdb_follows_the_old_cluster(store: Store, workdir: Path, old: int, n
     for name in "Data page checksum version", "Bytes per WAL segment":
         assert pair.new.controldata()[name] == pair.old.controldata()[name]
     assert pair.new.data.stat().st_mode == pair.old.data.stat().st_mode
-    assert "warning: the new cluster trusts" in output
-    assert not re.search(r"^host.*trust", (pair.new.data / "pg_hba.conf").read_text(), re.M)
+    assert "no client but the cluster's owner gets in" in output
+    with pair.new.running():
+        assert pair.new.psql("SELECT type, cardinality(user_name), auth_method"
+                             " FROM pg_hba_file_rules", env={"PGUSER": ODD_USER}) == "local|1|peer"
+        pair.new.psql("CREATE ROLE postgres LOGIN", env={"PGUSER": ODD_USER})
+        assert "no pg_hba.conf entry" in pair.new.psql_command("-c", "").run(check=False).stderr
 
 
 @pytest.mark.parametrize("new, wrong, named", [

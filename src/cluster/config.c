@@ -17,12 +17,14 @@ static const char lines_query[] =
 static bool read_files(ConfigTree *tree, const Rows *places, Error *error)
 {
     tree->directory = path_directory(&tree->arena, rows_text(places, 0, 0));
-    return config_tree_add(tree, CONFIG_SETTINGS, rows_text(places, 0, 0), "postgresql.conf",
-                           error) &&
-           config_tree_add(tree, CONFIG_SETTINGS,
-                           path_join(&tree->arena, tree->datadir, CONFIG_AUTOMATIC),
-                           CONFIG_AUTOMATIC, error) &&
-           config_tree_add(tree, CONFIG_RULES, rows_text(places, 0, 1), "pg_hba.conf", error) &&
+    if (!config_tree_add(tree, CONFIG_SETTINGS, rows_text(places, 0, 0), "postgresql.conf",
+                         error) ||
+        !config_tree_add(tree, CONFIG_SETTINGS,
+                         path_join(&tree->arena, tree->datadir, CONFIG_AUTOMATIC), CONFIG_AUTOMATIC,
+                         error))
+        return false;
+    tree->files.items[1]->in_datadir = true;
+    return config_tree_add(tree, CONFIG_RULES, rows_text(places, 0, 1), "pg_hba.conf", error) &&
            config_tree_add(tree, CONFIG_RULES, rows_text(places, 0, 2), "pg_ident.conf", error) &&
            config_tree_follow_includes(tree, error);
 }
@@ -167,6 +169,28 @@ void config_append(Config *config, const char *name, const char *value, const ch
                                            arena_strdup(arena, value)}));
     vec_push(&file->lines, span_of(""));
     buf_free(&text);
+}
+
+/* postgresql.auto.conf is read last, so a line there would win over one that is appended. */
+void config_add_command_line(Config *config, const CommandLine *start, Report *report)
+{
+    static const char remark[] = "was on the old server's command line";
+
+    vec_each (setting, &start->settings) {
+        const ConfigLine *line = config_find(config, setting->name);
+
+        if (command_line_is_place(setting->name) || (line && text_is(line->value, setting->value)))
+            continue;
+        if (line != NULL && line->file->in_datadir)
+            config_rewrite(config, &config->lines.items[line - config->lines.items], line->name,
+                           setting->value, remark);
+        else
+            config_append(config, setting->name, setting->value, remark);
+        line = config_find(config, setting->name);
+        if (report != NULL)
+            report_add_change(report, (ChangeReport){line->name, "added", line->file->target,
+                                                     line->number, remark});
+    }
 }
 
 void config_free(Config *config)

@@ -4,12 +4,20 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/file.h"
+#include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/config_paths.h"
 #include "cluster/config_store.h"
 #include "cluster/datadir.h"
 #include "cluster/parameters.h"
+#include "cluster/postmaster.h"
 #include "cluster/trial.h"
+
+/* In the new data directory.  It has the old server's postmaster.opts, which pg_upgrade replaces.
+ */
+#define KEPT_START "pg_hoist.start"
+#define START_FILE "postmaster.opts"
 
 typedef struct Translation {
     const ConfigCopy *copy;
@@ -37,10 +45,10 @@ static const char defaults_query[] =
     "SELECT lower(name COLLATE \"C\"), concat(vartype, unit), boot_val FROM pg_settings"
     " WHERE context <> 'internal'";
 
-static void note(const Translation *translation, const ConfigLine *line, const char *change,
-                 const char *detail)
+void config_copy_note(const ConfigCopy *copy, const ConfigLine *line, const char *change,
+                      const char *detail)
 {
-    report_add_change(translation->copy->report,
+    report_add_change(copy->report,
                       (ChangeReport){line->name, change, line->file->target, line->number, detail});
 }
 
@@ -52,8 +60,8 @@ static void rename_line(Translation *translation, ConfigLine *line, const char *
         value = arena_format(translation->arena, "%" PRIu64 "MB",
                              (uint64_t)strtoul(value, NULL, 0) *
                                  translation->copy->identity->wal_segment_mb);
-    note(translation, line, "renamed",
-         arena_format(translation->arena, "renamed, and now %s = %s", name, value));
+    config_copy_note(translation->copy, line, "renamed",
+                     arena_format(translation->arena, "renamed, and now %s = %s", name, value));
     config_rewrite(translation->config, line, name, value,
                    arena_format(translation->arena, "was %s", line->name));
 }
@@ -68,13 +76,13 @@ static void translate_line(Translation *translation, ConfigLine *line)
     if (successor != NULL) {
         rename_line(translation, line, successor);
     } else if (!parameters_exists(parameters, line->name)) {
-        note(translation, line, "removed",
-             arena_format(translation->arena, "%s, and commented out", absent));
+        config_copy_note(translation->copy, line, "removed",
+                         arena_format(translation->arena, "%s, and commented out", absent));
         config_comment_out(translation->config, line, absent);
     } else if (text_is(line->name, "password_encryption") &&
                !parameters_takes(parameters, line->name, line->value)) {
         /* It was a switch, of which both positions came to mean md5. */
-        note(translation, line, "renamed", "its value is now called md5");
+        config_copy_note(translation->copy, line, "renamed", "its value is now called md5");
         config_rewrite(translation->config, line, line->name, "md5", "was a switch");
     }
 }
@@ -83,8 +91,8 @@ static void add_line(Translation *translation, const char *name, const char *val
                      const char *reason)
 {
     config_append(translation->config, name, value, reason);
-    note(translation, config_find(translation->config, name), "added",
-         arena_format(translation->arena, "set to %s, %s", value, reason));
+    config_copy_note(translation->copy, config_find(translation->config, name), "added",
+                     arena_format(translation->arena, "set to %s, %s", value, reason));
 }
 
 static void add_lines(Translation *translation)
@@ -101,7 +109,7 @@ static void add_lines(Translation *translation)
                      arena_format(translation->arena, "as %s was", split->from));
     }
 
-    /* The old server may have these on its command line. */
+    /* The old server may have these by default, or from -o. */
     for (size_t i = 0; i < identity->need_count; i++)
         if (config_find(translation->config, identity->needs[i].name) == NULL)
             add_line(translation, identity->needs[i].name, identity->needs[i].value,
@@ -194,7 +202,7 @@ static bool prove(const ConfigCopy *copy, Error *error)
         "Mend that in the old cluster's files, in a way that both versions take, or install what the new version lacks. Then run this command again.");
 }
 
-static void warn_of_archive(const ConfigCopy *copy, const Config *config)
+void config_copy_warn_of_archive(const ConfigCopy *copy, const Config *config)
 {
     const ConfigLine *line = config_find(config, "archive_command");
     Arena arena = {0};
@@ -217,16 +225,91 @@ static void warn_of_archive(const ConfigCopy *copy, const Config *config)
     arena_free(&arena);
 }
 
+/* In a configuration directory, these tell the service manager which cluster it belongs to. */
+static void keep_own_names(const ConfigCopy *copy, Config *config)
+{
+    static const char *const names[] = {"cluster_name", "external_pid_file"};
+    static const char remark[] = "the new cluster's own";
+    Arena *arena = &config->tree.arena;
+    const Cluster *new = copy->new;
+
+    config_append(config, "data_directory", new->datadir, remark);
+    config_append(config, "hba_file", path_join(arena, new->directory, "pg_hba.conf"), remark);
+    config_append(config, "ident_file", path_join(arena, new->directory, "pg_ident.conf"), remark);
+    for (size_t i = 0; i < lengthof(names); i++) {
+        const ConfigLine *line = config_find(config, names[i]);
+        const char *value = datadir_setting(arena, new->bindir, new->directory, "", names[i]);
+
+        if (value == NULL ||
+            (line != NULL && (line->file->in_datadir || text_is(line->value, value))))
+            continue;
+        config_append(config, names[i], value, remark);
+        config_copy_note(copy, config_find(config, names[i]), "added",
+                         "keeps the value that it has in the new cluster");
+    }
+}
+
+bool config_copy_write(const ConfigCopy *copy, Config *config, Error *error)
+{
+    const Cluster *new = copy->new;
+
+    if (text_is(new->directory, new->datadir))
+        return config_store(&config->tree, new->datadir, copy->report, error);
+    keep_own_names(copy, config);
+    return config_store_apart(&config->tree, new->directory, new->datadir, copy->report, error);
+}
+
+static void warn_of_unknown_start(const ConfigCopy *copy)
+{
+    Error warning = {0};
+
+    error_set(&warning, "the options of the old server's command line are not known");
+    error_detail(&warning, "Its last start was pg_upgrade's, which has replaced " START_FILE ".");
+    error_hint(&warning, "If it had any, such as hba_file, start it in the usual way, stop it, and "
+                         "copy the configuration again before the upgrade.");
+    report_warn(copy->report, NULL, &warning);
+    error_clear(&warning);
+}
+
+/* A check of a stopped cluster starts it, so the copy that follows needs what this one has read. */
+static bool read_start(const ConfigCopy *copy, CommandLine *start, Error *error)
+{
+    Arena arena = {0};
+    const char *old = copy->old->datadir;
+    const char *kept = path_join(&arena, copy->new->datadir, KEPT_START);
+    unsigned mode = file_mode(copy->new->datadir) & 0750;
+    Buf text = {0};
+    bool ok = true;
+
+    if (!postmaster_was_upgrading(old) && file_read_in(old, START_FILE, &text))
+        ok = file_make_directories(kept, mode, error) &&
+             file_replace(path_join(&arena, kept, START_FILE), buf_span(&text), mode & 0640, error);
+    else if (postmaster_was_upgrading(old) && !file_exists(kept))
+        warn_of_unknown_start(copy);
+    command_line_read(start, kept);
+    buf_free(&text);
+    arena_free(&arena);
+    return ok;
+}
+
 bool config_copy(const ConfigCopy *copy, Error *error)
 {
-    Config config;
-    bool ok = config_read(&config, copy->old, copy->old->datadir, error) &&
-              config_copy_translate(copy, &config, error) &&
-              config_store(&config.tree, copy->new->datadir, copy->report, error) &&
-              (copy->proven || (prove(copy, error) && note_defaults(copy, &config, error)));
+    Cluster reader = *copy->old;
+    CommandLine start = {0};
+    Config config = {0};
+    bool ok =
+        (copy->proven || read_start(copy, &start, error)) &&
+        (postmaster_is_running(reader.datadir) || command_line_follow(&start, &reader, error)) &&
+        config_read(&config, &reader, reader.datadir, error);
 
+    if (ok)
+        config_add_command_line(&config, &start, copy->report);
+    ok = ok && config_copy_translate(copy, &config, error) &&
+         config_copy_write(copy, &config, error) &&
+         (copy->proven || (prove(copy, error) && note_defaults(copy, &config, error)));
     if (ok && !copy->proven)
-        warn_of_archive(copy, &config);
+        config_copy_warn_of_archive(copy, &config);
     config_free(&config);
+    command_line_free(&start);
     return ok;
 }

@@ -22,12 +22,6 @@ typedef struct Move {
     Error *error;
 } Move;
 
-static bool places_main_file(const char *name)
-{
-    return text_is(name, "data_directory") || text_is(name, "config_file") ||
-           text_is(name, "hba_file") || text_is(name, "ident_file");
-}
-
 static bool is_path_parameter(const char *name)
 {
     return fnmatch("*_file", name, 0) == 0 || fnmatch("*keyfile", name, 0) == 0 ||
@@ -178,9 +172,9 @@ static bool move_line(Move *move, ConfigLine *line, Report *report)
                    strstr(line->value, "FILE:") == NULL;
     const char *moved;
 
-    if (places_main_file(line->name)) {
-        config_comment_out(move->config, line, "it is in this data directory");
-        change.detail = "commented out, since it is in the new data directory";
+    if (command_line_is_place(line->name)) {
+        config_comment_out(move->config, line, "the new cluster has its own");
+        change.detail = "commented out, since the new cluster has its own";
         report_add_change(report, change);
         return true;
     }

@@ -111,14 +111,19 @@ bool config_tree_take(ConfigTree *tree, const char *source, const char **target,
     *target = choose_target(tree, source);
     if (at_target(tree, *target) != NULL || real == NULL || stat(real, &status) != 0)
         return true;
-    if (config_tree_below(tree, real, tree->datadir) == NULL &&
-        config_tree_below(tree, real, tree->directory) == NULL)
-        enter(tree, CONFIG_LINK, source, *target);
-    else if (S_ISDIR(status.st_mode))
-        enter(tree, CONFIG_DIRECTORY, source, *target);
-    else if (S_ISREG(status.st_mode))
-        return config_tree_add(tree, CONFIG_OTHER, source, *target, error);
-    return true;
+
+    bool is_link = config_tree_below(tree, real, tree->datadir) == NULL &&
+                   config_tree_below(tree, real, tree->directory) == NULL;
+    if (!is_link && !S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return true;
+
+    ConfigFile *file = enter(tree,
+                             is_link                   ? CONFIG_LINK
+                             : S_ISDIR(status.st_mode) ? CONFIG_DIRECTORY
+                                                       : CONFIG_OTHER,
+                             source, *target);
+    file->in_datadir = true;
+    return file->kind != CONFIG_OTHER || read_lines(tree, file, error);
 }
 
 static bool starts_with_any(Span text, const char *characters)
@@ -285,6 +290,7 @@ static bool include_file(ConfigTree *tree, const ConfigFile *includer, const cha
 
     ConfigFile *file = enter(tree, includer->kind, source, target);
     file->depth = includer->depth + 1;
+    file->in_datadir = includer->in_datadir;
     return read_lines(tree, file, error);
 }
 
@@ -295,7 +301,7 @@ static bool include_directory(ConfigTree *tree, const ConfigFile *includer, cons
     bool ok = file_list(source, &names) || error_file(error, "read directory", source);
 
     if (at_target(tree, target) == NULL)
-        enter(tree, CONFIG_DIRECTORY, source, target);
+        enter(tree, CONFIG_DIRECTORY, source, target)->in_datadir = includer->in_datadir;
     vec_each (name, &names) {
         const char *path = path_join(&tree->arena, source, *name);
         struct stat status;

@@ -62,6 +62,15 @@ static void add_server_options(Preparation *preparation, Cluster *cluster, const
     buf_free(&escaped);
 }
 
+/* A cluster that the operator has made keeps its configuration, unless --copy-config is given. */
+static bool copies_configuration(const RunContext *context)
+{
+    const Cluster *new = &context->new;
+
+    return context->copy_config || config_store_is_present(new->directory) ||
+           (text_is(new->directory, new->datadir) && !file_exists_in(new->datadir, "PG_VERSION"));
+}
+
 static void inherit_options(Preparation *preparation)
 {
     RunSpec *upgrade = &preparation->upgrade;
@@ -69,7 +78,8 @@ static void inherit_options(Preparation *preparation)
     Service *service = preparation->service;
     Args arguments = {0};
 
-    start_options_read(&service->options, &context->old, &context->new, service->private_directory,
+    start_options_read(&service->options, &context->old, &context->new,
+                       copies_configuration(context), service->private_directory,
                        preparation->report);
     args_add(&arguments, upgrade->arguments.items[0]);
     add_server_options(preparation, &context->old, "-o", &service->options.old_upgrade, &arguments);
@@ -79,19 +89,15 @@ static void inherit_options(Preparation *preparation)
     upgrade->arguments = arguments;
 }
 
-/* A cluster that the operator has made keeps its configuration, unless --copy-config is given. */
 static bool create_and_check(Preparation *preparation, Error *error)
 {
     RunSpec check = preparation->upgrade;
-    const Cluster *new = &check.context.new;
     const char *live_port = preparation->service->endpoint.port;
     Report report;
 
     check.initdb = check.check_only = true;
     check.accelerate = false;
-    check.context.copy_config |=
-        text_is(new->directory, new->datadir) &&
-        (!file_exists_in(new->datadir, "PG_VERSION") || config_store_is_present(new->datadir));
+    check.context.copy_config = copies_configuration(&check.context);
     check.arguments = (Args){0};
     args_add_all(&check.arguments, preparation->upgrade.arguments.items);
     args_add_all(&check.arguments,

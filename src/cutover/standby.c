@@ -15,6 +15,7 @@
 #include "cutover/rollback.h"
 #include "cutover/standby_config.h"
 #include "cutover/standby_proof.h"
+#include "cutover/standby_slots.h"
 #include "io/capture.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
@@ -252,7 +253,6 @@ static void tell_next_steps(Standby *standby)
 {
     Arena *arena = &standby->arena;
     const char *old_wal = path_resolve(arena, datadir_of_wal(arena, standby->old));
-    Args slots = {0};
 
     check_summary_list(&standby->report);
     if (standby->spec->waldir == NULL && old_wal &&
@@ -260,15 +260,11 @@ static void tell_next_steps(Standby *standby)
         log_line(
             "warning: the new cluster has pg_wal in its data directory, and the old one in \"%s\"",
             old_wal);
-    log_line("next: start the new version's server in \"%s\"", standby->new);
-    (void)!file_list(path_join(arena, standby->old, "pg_replslot"), &slots);
-    vec_each (slot, &slots)
-        log_line("then at once create its replication slot \"%s\" again, with its WAL reserved",
-                 *slot);
+    log_line("next: start the new version's server in \"%s\"", standby->spec->new.directory);
+    standby_slots_advise(standby->old);
     log_line("%s", standby->spec->transfer == TRANSFER_LINK
                        ? "once that has been started, the old standby is gone: they share files"
                        : "the old standby is unchanged");
-    args_free(&slots);
 }
 
 static void upgrade_standby(Standby *standby)

@@ -5,7 +5,6 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "cluster/config_copy.h"
-#include "cluster/config_store.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/trial.h"
@@ -38,8 +37,8 @@ static void warn_if_alone(const Config *config, Report *report)
     if (config_find(config, "primary_conninfo") != NULL ||
         config_find(config, "restore_command") != NULL)
         return;
-    error_set(&warning, "the standby's configuration files have no primary_conninfo");
-    error_hint(&warning, "Start it with the options that it had on its command line.");
+    error_set(&warning, "the standby has neither primary_conninfo nor restore_command");
+    error_hint(&warning, "Set one of them in the new cluster, or it will not follow the primary.");
     report_warn(report, NULL, &warning);
     error_clear(&warning);
 }
@@ -68,7 +67,7 @@ static void warn_of_archive(const Config *config, Report *report)
 
 static bool check_settings(const Cluster *new, Error *error)
 {
-    if (datadir_check_settings(new->bindir, new->datadir, "", error))
+    if (datadir_check_settings(new->bindir, new->directory, "", error))
         return true;
     error_prefix(error, "the new version does not take the standby's configuration: ");
     return error_hint(error, "Mend that in the old standby's files, and run this command again.");
@@ -79,18 +78,25 @@ bool standby_config_copy(const Cluster *old, const Cluster *new, const char *pri
 {
     Control control = {0};
     Config config = {0};
+    CommandLine start;
+    Cluster started = *old;
     Cluster reader;
-    bool ok = control_read(&control, old->bindir, old->datadir, error) &&
-              make_reader(&reader, old, control.wal_segment_bytes, private_directory,
+
+    command_line_read(&start, old->datadir);
+
+    bool ok = command_line_follow(&start, &started, error) &&
+              control_read(&control, old->bindir, old->datadir, error) &&
+              make_reader(&reader, &started, control.wal_segment_bytes, private_directory,
                           &control.arena, error) &&
               config_read(&config, &reader, old->datadir, error) &&
               config_add_recovery(&config, error);
+    if (ok)
+        config_add_command_line(&config, &start, report);
 
     Identity identity = {.wal_segment_mb = control.wal_segment_bytes >> 20};
-    ok = ok &&
-         config_copy_translate(&(ConfigCopy){old, new, &identity, private_directory, report, false},
-                               &config, error) &&
-         config_store(&config.tree, new->datadir, report, error) && check_settings(new, error) &&
+    ConfigCopy copy = {old, new, &identity, private_directory, report, false};
+    ok = ok && config_copy_translate(&copy, &config, error) &&
+         config_copy_write(&copy, &config, error) && check_settings(new, error) &&
          file_replace(path_join(&control.arena, new->datadir, "standby.signal"), span_of(""),
                       file_mode(new->datadir) & 0640, error);
     if (ok) {
@@ -98,6 +104,7 @@ bool standby_config_copy(const Cluster *old, const Cluster *new, const char *pri
         warn_of_archive(&config, report);
     }
     config_free(&config);
+    command_line_free(&start);
     control_free(&control);
     return ok;
 }

@@ -1,27 +1,12 @@
 #include "cutover/start_options.h"
 
-#include <ctype.h>
-#include <string.h>
-
 #include "base/path.h"
 #include "base/quote.h"
+#include "cluster/command_line.h"
 #include "cluster/config_store.h"
 #include "cluster/datadir.h"
 #include "cluster/parameters.h"
 #include "cluster/postmaster.h"
-
-/* The server's options that stand for a setting.  One with a value here takes none. */
-static const char *const letters[][3] = {{"-B", "shared_buffers"},
-                                         {"-D", "data_directory"},
-                                         {"-F", "fsync", "off"},
-                                         {"-N", "max_connections"},
-                                         {"-S", "work_mem"},
-                                         {"-e", "datestyle", "euro"},
-                                         {"-h", "listen_addresses"},
-                                         {"-i", "listen_addresses", "*"},
-                                         {"-k", "unix_socket_directories"},
-                                         {"-l", "ssl", "on"},
-                                         {"-p", "port"}};
 
 static const char *const address[] = {"port", "listen_addresses", "unix_socket_directories"};
 
@@ -29,6 +14,7 @@ typedef struct Reading {
     StartOptions *options;
     const Cluster *old;
     const Cluster *new;
+    bool copied;
     Parameters parameters;
     Report *report;
     Arena arena;
@@ -61,18 +47,22 @@ static bool is_among(const char *name, const char *const *names, size_t count)
 
 static void take_setting(Reading *reading, const char *name, const char *value)
 {
-    static const char *const places[] = {"data_directory", "config_file", "hba_file", "ident_file"};
-    static const char *const upgrades_own[] = {"hba_file",        "external_pid_file",
-                                               "archive_command", "archive_library",
-                                               "archive_mode",    "data_directory"};
+    static const char *const archiving[] = {"archive_command", "archive_library"};
+    static const char *const upgrades_own[] = {"external_pid_file", "archive_command",
+                                               "archive_library", "archive_mode"};
+    const Settings *settings = reading->report->settings;
     StartOptions *options = reading->options;
     bool is_address = is_among(name, address, lengthof(address));
     Buf moved = {0};
 
-    /* The old server keeps archiving, and the new one must not begin to. */
-    if (!is_address && !text_is(name, "hba_file") && !text_is(name, "data_directory"))
+    /*
+     * The old server keeps archiving, except that a standby must not get the segment with a kit's
+     * checkpoint.  The new server must not begin to archive.
+     */
+    if (!is_address && !text_is(name, "hba_file") && !text_is(name, "data_directory") &&
+        !(settings->standby_kit != NULL && is_among(name, archiving, lengthof(archiving))))
         add_setting(&options->old_upgrade, name, value);
-    if (is_among(name, places, lengthof(places)))
+    if (reading->copied || command_line_is_place(name))
         return;
     if (!parameters_exists(&reading->parameters, name)) {
         leave_out(reading, name);
@@ -80,60 +70,32 @@ static void take_setting(Reading *reading, const char *name, const char *value)
     }
     buf_add_replacing(&moved, span_of(value), path_join(&reading->arena, reading->old->datadir, ""),
                       path_join(&reading->arena, reading->new->datadir, ""));
-    add_setting(&options->new, name, buf_text(&moved));
+    if (settings->start_command == NULL)
+        add_setting(&options->new, name, buf_text(&moved));
     if (!is_address && !is_among(name, upgrades_own, lengthof(upgrades_own)))
         add_setting(&options->new_upgrade, name, buf_text(&moved));
     buf_free(&moved);
 }
 
-static void take_assignment(Reading *reading, const char *assignment)
-{
-    size_t length = strcspn(assignment, "=");
-    char *name = arena_strndup(&reading->arena, assignment, length);
-
-    for (char *c = name; *c != '\0'; c++)
-        *c = (char)(*c == '-' ? '_' : tolower((unsigned char)*c));
-    take_setting(reading, name, assignment + length + (assignment[length] == '='));
-}
-
-/* Returns the number of words that the option has. */
-static size_t take_option(Reading *reading, char *const *words)
-{
-    bool attached = strlen(words[0]) > 2;
-    const char *value = attached ? words[0] + 2 : words[1] ? words[1] : "";
-
-    if (text_starts_with(words[0], "--") || text_starts_with(words[0], "-c")) {
-        take_assignment(reading, value);
-        return attached ? 1 : 2;
-    }
-    for (size_t i = 0; i < lengthof(letters); i++) {
-        if (!text_starts_with(words[0], letters[i][0]) || (letters[i][2] != NULL && attached))
-            continue;
-        take_setting(reading, letters[i][1], letters[i][2] ? letters[i][2] : value);
-        return attached || letters[i][2] ? 1 : 2;
-    }
-    if (words[0][0] == '-')
-        leave_out(reading,
-                  arena_strndup(&reading->arena, words[0], attached ? 2 : strlen(words[0])));
-    return 1;
-}
-
-void start_options_read(StartOptions *options, const Cluster *old, const Cluster *new,
+void start_options_read(StartOptions *options, const Cluster *old, const Cluster *new, bool copied,
                         const char *private_directory, Report *report)
 {
     Reading reading = {
         .options = options,
         .old = old,
         .new = new,
+        .copied = copied,
         .parameters = {.bindir = new->bindir, .private_directory = private_directory},
         .report = report};
-    Args words = {0};
+    CommandLine start;
 
     buf_add_text(&options->old, postmaster_options(&reading.arena, old->datadir));
-    postmaster_arguments(old->datadir, &words);
-    for (size_t i = 0; i < words.count;)
-        i += take_option(&reading, words.items + i);
-    args_free(&words);
+    command_line_read(&start, old->datadir);
+    vec_each (setting, &start.settings)
+        take_setting(&reading, setting->name, setting->value);
+    vec_each (option, &start.others)
+        leave_out(&reading, *option);
+    command_line_free(&start);
     parameters_free(&reading.parameters);
     arena_free(&reading.arena);
 }
@@ -164,7 +126,8 @@ bool start_options_keep_address(StartOptions *options, const Cluster *old, const
             add_setting(&options->old, name, value);
         if (text_is(then ? then : "", value))
             continue;
-        if (implicit && config_store_is_present(new->datadir)) {
+        if (implicit && config_store_is_present(new->datadir) &&
+            report->settings->start_command == NULL) {
             add_setting(&options->new, name, value);
             error_set(&warning, "the new cluster's configuration lacks %s = '%s'", name, value);
             error_hint(&warning, "pg_ctl is given that for this start. Add it for later ones.");

@@ -1,14 +1,13 @@
 #include "upgrade/initdb.h"
 
-#include <pwd.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/quote.h"
-#include "cluster/config_copy.h"
+#include "cluster/access_rules.h"
+#include "cluster/config_carry.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/identity.h"
@@ -19,7 +18,7 @@ static void build_command(const RunContext *context, const Identity *identity, A
                           Args *out)
 {
     args_add_all(out, (char *[]){path_join(arena, context->new.bindir, "initdb"), "-D",
-                                 (char *)context->new.datadir, NULL});
+                                 (char *)context->new.datadir, "--auth=reject", NULL});
     identity_initdb_options(identity, context->major, out);
     if (context->waldir != NULL)
         args_add(out, arena_format(arena, "--waldir=%s", context->waldir));
@@ -55,24 +54,20 @@ static bool is_unused(const Cluster *cluster, Error *error)
 
 static bool create(RunContext *context, const Identity *identity, Error *error)
 {
-    const struct passwd *account = getpwuid(geteuid());
-    bool peer = account != NULL && text_is(account->pw_name, identity->superuser);
     Args command = {0};
     Buf output = {0};
 
-    /* pg_upgrade must get in without a password, but nobody over the network. */
     build_command(context, identity, &context->arena, &command);
-    args_add(&command, peer ? "--auth-local=peer" : "--auth-local=trust");
-    args_add(&command, "--auth-host=scram-sha-256");
 
     bool ok = capture_detached(command.items, false, &output, error) &&
+              access_rules_admit_owner(context->new.datadir, identity->superuser, error) &&
               identity_complete(identity, &context->new, context->major, error);
     if (ok)
         log_line("created the new cluster in \"%s\"%s", context->new.datadir,
-                 context->copy_config ? "" : ", with initdb's configuration files");
-    if (ok && !peer && !context->copy_config)
+                 context->copy_config ? "" : ", with initdb's settings");
+    if (ok && !context->copy_config && text_is(context->new.directory, context->new.datadir))
         log_line(
-            "warning: the new cluster trusts every local connection until you replace its pg_hba.conf");
+            "no client but the cluster's owner gets in until you add rules to its pg_hba.conf");
     args_free(&command);
     buf_free(&output);
     return ok;
@@ -131,16 +126,16 @@ static void warn_of_wal(RunContext *context, Report *report)
     error_clear(&warning);
 }
 
-static bool copy_config(RunContext *context, const Identity *identity, Report *report, Error *error)
+/* A cutover opens the new server to the clients, so a configuration of its own must do for them. */
+static bool configure(RunContext *context, const Identity *identity, Report *report, Error *error)
 {
-    if (!text_is(context->new.directory, context->new.datadir)) {
-        error_set(error, "--copy-config needs a data directory in -D");
-        return error_detail(error, "\"%s\" holds only configuration files.",
-                            context->new.directory);
-    }
-    return config_copy(&(ConfigCopy){&context->old, &context->new, identity, context->run_directory,
-                                     report, false},
-                       error);
+    ConfigCopy copy = {&context->old,          &context->new, identity,
+                       context->run_directory, report,        false};
+
+    if (context->copy_config)
+        return config_copy(&copy, error);
+    return !context->supervised ||
+           (config_carry(&copy, error) && access_rules_compare(copy.old, copy.new, report, error));
 }
 
 static bool read_old(RunContext *context, Identity *identity, Error *error)
@@ -153,23 +148,24 @@ static bool read_old(RunContext *context, Identity *identity, Error *error)
 bool initdb_provide(RunContext *context, Report *report, Error *error)
 {
     bool exists = file_exists_in(context->new.datadir, "PG_VERSION");
+    bool configures = context->copy_config || context->supervised;
     double start = report_now(report);
     Identity identity;
 
     if (exists && !is_unused(&context->new, error))
         return false;
-    if (exists && !context->copy_config
+    if (exists && !configures
             ? !identity_read(&identity, &context->new, context->major, &context->arena, error)
             : !read_old(context, &identity, error))
         return false;
     if (exists)
         log_line("\"%s\" already holds a cluster, which is used%s", context->new.datadir,
-                 context->copy_config ? "" : " as it is");
+                 configures ? "" : " as it is");
     else if ((context->waldir && !check_waldir(context, error)) ||
              !create(context, &identity, error))
         return false;
     warn_of_wal(context, report);
-    if (context->copy_config && !copy_config(context, &identity, report, error))
+    if (!configure(context, &identity, report, error))
         return false;
     if (!exists || context->copy_config)
         report_add_phase(report, "initdb", start);
