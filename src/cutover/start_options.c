@@ -50,16 +50,22 @@ static void take_setting(Reading *reading, const char *name, const char *value)
     static const char *const archiving[] = {"archive_command", "archive_library"};
     static const char *const upgrades_own[] = {"external_pid_file", "archive_command",
                                                "archive_library", "archive_mode"};
+
+    /* Inherited options count as the caller's, and would undo what pg_hoist sets to be safe. */
+    static const char *const precautions[] = {"max_logical_replication_workers", "event_triggers",
+                                              "autovacuum", "autovacuum_max_workers",
+                                              "autovacuum_worker_slots"};
     const Settings *settings = reading->report->settings;
     StartOptions *options = reading->options;
-    bool is_address = is_among(name, address, lengthof(address));
+    bool is_inherited = !is_among(name, address, lengthof(address)) &&
+                        !is_among(name, precautions, lengthof(precautions));
     Buf moved = {0};
 
     /*
      * The old server keeps archiving, except that a standby must not get the segment with a kit's
      * checkpoint.  The new server must not begin to archive.
      */
-    if (!is_address && !text_is(name, "hba_file") && !text_is(name, "data_directory") &&
+    if (is_inherited && !text_is(name, "hba_file") && !text_is(name, "data_directory") &&
         !(settings->standby_kit != NULL && is_among(name, archiving, lengthof(archiving))))
         add_setting(&options->old_upgrade, name, value);
     if (reading->copied || command_line_is_place(name))
@@ -72,7 +78,7 @@ static void take_setting(Reading *reading, const char *name, const char *value)
                       path_join(&reading->arena, reading->new->datadir, ""));
     if (settings->start_command == NULL)
         add_setting(&options->new, name, buf_text(&moved));
-    if (!is_address && !is_among(name, upgrades_own, lengthof(upgrades_own)))
+    if (is_inherited && !is_among(name, upgrades_own, lengthof(upgrades_own)))
         add_setting(&options->new_upgrade, name, buf_text(&moved));
     buf_free(&moved);
 }
