@@ -13,6 +13,9 @@ typedef struct Reserve {
 /* Takes space beside the old cluster's data and beside its WAL. */
 bool reserve_take(Reserve *reserve, const Cluster *old, Error *error) MUST_CHECK;
 
+/* Whether either file system has less room left than is reserved on it. */
+bool reserve_is_needed(const Reserve *reserve);
+
 /* It may be repeated.  A process that was forked since reserve_take() must have ended. */
 void reserve_release(Reserve *reserve);
 

@@ -99,7 +99,8 @@ def small_disk(workdir: Path) -> Iterator[Path]:
 
 def test_disk_fills_during_the_outage(make_rig: MakeRig, small_disk: Path) -> None:
     rig = cutover_rig(make_rig, *QUICK, root=small_disk.name)
-    rig.bin.before("psql", f"cat /dev/zero >> {quote(small_disk / 'filler')} 2>&-")
+    rig.upgrade.env = {"TMPDIR": str(small_disk.parent)}
+    rig.bin.before("pg_resetwal", f"cat /dev/zero >> {quote(small_disk / 'filler')}; exit 1", "-o*")
     try:
         with Writer(rig.old).writing():
             assert rig.upgrade.command().run(check=False).returncode == 1

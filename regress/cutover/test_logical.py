@@ -31,7 +31,7 @@ def neighbour(rig: Rig, name: str) -> Cluster:
 
 def subscribe(subscriber: Cluster, publisher: Cluster, table: str, name: str,
               database: str = "postgres") -> None:
-    publisher.psql(f"CREATE PUBLICATION {table} FOR TABLE {table}")
+    publisher.psql(f"CREATE PUBLICATION {table} FOR TABLE {table} WITH (publish = insert)")
     subscriber.psql(f'CREATE SUBSCRIPTION "{name}" CONNECTION \'{address(publisher)}'
                     f" dbname=postgres' PUBLICATION {table} WITH (slot_name = {table})", database)
     wait_until(lambda: subscriber.psql("SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel",

@@ -207,7 +207,10 @@ static bool may_go_on(Cutover *cutover)
     if (cutover->context->transfer != TRANSFER_SWAP && !signals_check(&cutover->error))
         return false;
     signals_ignore();
-    reserve_release(&cutover->reserve);
+
+    /* A start that fails half-way for lack of room would end the way back. */
+    if (reserve_is_needed(&cutover->reserve))
+        reserve_release(&cutover->reserve);
     return true;
 }
 
@@ -438,6 +441,7 @@ static void cut_over(Cutover *cutover, bool check_only)
 
     /* The point of no return: the new cluster has run. */
     cutover->report.serving = "new";
+    reserve_release(&cutover->reserve);
     timed(cutover, "slots", create_slots);
     if (cutover->report.settings->ready_command != NULL)
         timed(cutover, "ready", run_ready_command);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/path.h"
@@ -45,6 +47,18 @@ bool reserve_take(Reserve *reserve, const Cluster *old, Error *error)
 
     control_free(&control);
     return ok;
+}
+
+bool reserve_is_needed(const Reserve *reserve)
+{
+    struct statvfs system;
+    struct stat file;
+
+    for (size_t i = 0; i < reserve->count; i++)
+        if (fstat(reserve->files[i], &file) == 0 && fstatvfs(reserve->files[i], &system) == 0 &&
+            system.f_bavail * system.f_frsize < (uint64_t)file.st_size)
+            return true;
+    return false;
 }
 
 void reserve_release(Reserve *reserve)
