@@ -44,6 +44,16 @@ typedef enum Feature {
     FEATURE_UNLOGGED_SEQUENCES,
     FEATURE_WIDE_MULTIXACT_OFFSETS,
 
+    /* Of how indexes are built and read. */
+    FEATURE_LOGGED_HASH_INDEXES,
+    FEATURE_BUILTIN_PROVIDER,           /* it goes by the major's version of Unicode */
+    FEATURE_NORMALIZATION,              /* and so does this */
+    FEATURE_PROVIDER_CASE_FOLDING,      /* in text search, pg_trgm and ltree, instead of libc's */
+    FEATURE_PROVIDER_CHARACTER_CLASSES, /* in text search, pg_trgm and fuzzystrmatch */
+    FEATURE_SAFE_SEARCH_PATH,           /* for the functions that ANALYZE and REINDEX call */
+    FEATURE_SNOWBALL_2024,              /* the stem of "added" is "add", no longer "ad" */
+    FEATURE_SNOWBALL_3,                 /* that of "emergency" is "emergenc", no longer "emerg" */
+
     /* Of the server and its settings. */
     FEATURE_ARCHIVE_LIBRARY,  /* and no stats_temp_directory any more */
     FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */

@@ -5,7 +5,10 @@
 #include "base/major.h"
 #include "cutover/followers.h"
 
-/* Analyzes the tables that have no statistics.  A signal ends that. */
+/*
+ * Analyzes the tables that have no statistics.  One that fails or stays locked gets a warning, and
+ * the others are still analyzed.  A signal ends the work.
+ */
 void afterwards_analyze(const Endpoint *new, Major major, Report *report);
 
 /* Prints what is left to the operator. */

@@ -13,7 +13,7 @@ typedef struct Preflight {
     const Cluster *new; /* it is asked only if its "datadir" is set, and must then be unused */
     const char *target; /* the new data directory, which need not exist; or NULL */
     Transfer transfer;
-    bool recreates_slots; /* the physical ones */
+    bool recreates_slots; /* the checks are a cutover's, which also rebuilds indexes */
     const char *private_directory;
     Report *report;
 
@@ -23,7 +23,10 @@ typedef struct Preflight {
     bool plain;         /* nothing outside the databases' catalogs concerns pg_upgrade's checks */
 } Preflight;
 
-/* Adds every failure and warning to the report.  Trouble in looking is only a warning. */
+/*
+ * Adds every failure and warning to the report.  Trouble in looking is only a warning, except that
+ * a cutover fails if it cannot tell whether every table's rows are transferred.
+ */
 void preflight_run(Preflight *preflight);
 
 /* After a failed upgrade: adds the settings that may be why to the error. */

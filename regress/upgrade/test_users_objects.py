@@ -119,15 +119,13 @@ def test_escapes_in_a_name_pass_between_stand_ins(make_rig: MakeRig) -> None:
 @pytest.mark.parametrize("args", [[], slow(["--swap"])])
 def test_staged_table_that_is_not_transferred_keeps_its_file(make_rig: MakeRig, store: Store,
                                                              args: list[str]) -> None:
-    """pg_upgrade leaves out a schema of this name, so stock's table is there and is empty."""
+    """pg_upgrade leaves out a schema of this name, which is refused only if a table has rows."""
     if args:
         needs_major(18, "--swap")
     source = Source("left-out", "CREATE SCHEMA binary_upgrade; CREATE TABLE binary_upgrade.t"
-                    " (a text PRIMARY KEY); INSERT INTO binary_upgrade.t VALUES ('a')")
+                    " (a text PRIMARY KEY)")
     rig = make_rig(staged(store, source, ANY_TRAFFIC), args)
     use_stage(rig)
     outcome = rig.run()
     assert_adopted(outcome)
-    assert '"binary_upgrade"."t" in database "app" will be empty' in (
-        outcome.report["warnings"][0]["message"])
     rig.assert_equals_stock(*args)

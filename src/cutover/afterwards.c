@@ -2,8 +2,15 @@
 
 #include "base/log.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "base/sql.h"
 #include "cluster/datadir.h"
+#include "cutover/maintenance.h"
+
+/* Longer than deadlock_timeout's default, after which autovacuum gives way. */
+#define LOCK_SECONDS 2
+
+#define MOST_LISTED 20
 
 /*
  * A table that is known to be empty has no statistics to get.  Extended ones are carried over only
@@ -17,35 +24,53 @@ static const char commands_query[] =
     " FROM pg_statistic_ext s WHERE NOT EXISTS (SELECT FROM pg_statistic_ext_data WHERE stxoid = s.oid))))"
     " ORDER BY relpages";
 
-static bool analyze_database(const Endpoint *endpoint, const char *database, size_t *tables,
+static void warn_unanalyzed(const char *database, const Args *commands, const Args *causes,
+                            size_t failures, Report *report)
+{
+    Error warning = {0};
+    size_t listed = 0;
+
+    error_set(&warning, "%zu table%s of database \"%s\" could not be analyzed", failures,
+              failures > 1 ? "s" : "", database);
+    for (size_t i = 0; i < causes->count; i++)
+        if (!text_is_empty(causes->items[i]) && listed++ < MOST_LISTED)
+            error_detail(&warning, "%s failed: %s.", commands->items[i], causes->items[i]);
+    error_hint(&warning, "Remove the cause, and run %s in that database.",
+               failures > MOST_LISTED ? "ANALYZE" : "what has failed again");
+    report_warn_for_later(report, database, &warning);
+    error_clear(&warning);
+}
+
+static bool analyze_database(const Maintenance *maintenance, size_t *tables, Report *report,
                              Error *error)
 {
     Rows commands = {0};
-    bool ok =
-        query_one(endpoint, database, commands_query, &commands, error) &&
-        (commands.count == 0 ||
-         query_run(endpoint, database, (const char *const *)commands.values.items, NULL, error));
+    Args causes = {0};
+    bool ok = maintenance_ask(maintenance, commands_query, &commands, error);
+    size_t failures = maintenance_run(maintenance, &commands.values, &causes);
 
-    *tables += ok ? commands.count : 0;
+    if (failures > 0)
+        warn_unanalyzed(maintenance->database, &commands.values, &causes, failures, report);
+    *tables += commands.count - failures;
+    args_free(&causes);
     rows_free(&commands);
     return ok;
 }
 
-/* No standby follows yet, and a synchronous one would be waited for. */
 void afterwards_analyze(const Endpoint *new, Major major, Report *report)
 {
-    Endpoint endpoint = *new;
+    Maintenance maintenance = {new, major, "template1", LOCK_SECONDS};
     Rows databases = {0};
     Error trouble = {0};
     size_t tables = 0;
+    bool ok = maintenance_ask(&maintenance, "SELECT datname FROM pg_database WHERE datallowconn",
+                              &databases, &trouble);
 
-    endpoint.options =
-        "-c synchronous_commit=local -c default_transaction_read_only=off -c role=none";
-
-    bool ok = query_one(&endpoint, "template1",
-                        "SELECT datname FROM pg_database WHERE datallowconn", &databases, &trouble);
-    for (size_t i = 0; i < databases.count; i++)
-        ok &= analyze_database(&endpoint, rows_text(&databases, i, 0), &tables, &trouble);
+    for (size_t i = 0; i < databases.count; i++) {
+        maintenance.database = rows_text(&databases, i, 0);
+        if (!signals_check(&trouble) || !analyze_database(&maintenance, &tables, report, &trouble))
+            ok = false;
+    }
     if (tables > 0)
         log_line("analyzed %zu table%s that lacked statistics", tables, tables > 1 ? "s" : "");
     if (!ok) {

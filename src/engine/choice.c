@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "plan/plan.h"
-#include "stage/obstacle.h"
 
 static void note_path(Database *database, const char *path, const char *reason)
 {
@@ -55,24 +54,6 @@ static void hand_over(Choice *choice, Database *database, const char *reason)
     choice->path = PATH_STOCK;
 }
 
-static void describe_archive(const Database *database, const Archive *archive)
-{
-    const ArchiveEntry *table = obstacle_find_untransferred(archive, "TABLE");
-    Error warning = {0};
-    Buf name = {0};
-
-    /* A database that starts again has been described. */
-    if (table != NULL && database->report->entries == 0) {
-        archive_describe(table, &name);
-        error_set(&warning, "%s in database \"%s\" will be empty", name.data, database->name);
-        error_detail(&warning, "pg_upgrade transfers no table of a schema with that name.");
-        report_warn(database->engine->report, database->name, &warning);
-    }
-    database->report->entries = archive->entries.count;
-    error_clear(&warning);
-    buf_free(&name);
-}
-
 /* The staged archive stands where the real one would, to explain the database after a failure. */
 static void consider_unchanged(Choice *choice, Database *database, const RestoreRequest *request)
 {
@@ -93,7 +74,7 @@ static void consider_unchanged(Choice *choice, Database *database, const Restore
             database,
             "not dumped, since nothing has changed: the archive is the stage's, and "
             "its frozen XIDs, file numbers, sequence values and large objects are earlier ones");
-        describe_archive(database, choice->adoption.staged);
+        database->report->entries = choice->adoption.staged->entries.count;
         adopt(choice, database);
     }
     buf_free(&database->values);
@@ -140,7 +121,7 @@ bool choice_make(Choice *choice, Database *database, const RestoreRequest *reque
     } else {
         const char *refusal = find_refusal(choice->archive, request, &arena);
 
-        describe_archive(database, choice->archive);
+        database->report->entries = choice->archive->entries.count;
         if (refusal != NULL)
             hand_over(choice, database, refusal);
         else if (database->engine->stage != NULL && !database->unstaged)

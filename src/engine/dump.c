@@ -13,6 +13,7 @@
 #include "plan/session.h"
 #include "shortcut/statistics.h"
 #include "verify/survey.h"
+#include "verify/untransferred.h"
 
 typedef enum DumpPhase {
     AT_PROBE,
@@ -41,7 +42,7 @@ typedef struct Dump {
     LockTable lock_table;
     StageQuestion question;
     SurveyWriter survey;
-    Error survey_error; /* of creating its file */
+    Error survey_error; /* of creating its file, or for rows that would be lost */
     StockDump stock;
 } Dump;
 
@@ -238,9 +239,29 @@ static void on_probe_done(Job *job, Outcome outcome, const Error *cause)
     }
 }
 
+/* An extension may carry its own rows over, as Citus does. */
+static void note_untransferred(Dump *dump, Span row)
+{
+    const char *fields[4] = {0};
+    Arena arena = {0};
+    Span field;
+
+    for (size_t i = 0; i < lengthof(fields) && span_split(&row, '\t', &field); i++)
+        fields[i] = copy_text_value(&arena, field);
+    if (text_is_empty(fields[2]))
+        untransferred_explain(dump->database->name, fields[1], fields[2], fields[3],
+                              &dump->survey_error);
+    arena_free(&arena);
+}
+
 static void on_survey_row(Job *job, Span row)
 {
-    survey_add(&container_of(job, Dump, query)->survey, row);
+    Dump *dump = container_of(job, Dump, query);
+
+    if (row.length > 0 && row.start[0] == UNTRANSFERRED_TAG[0])
+        note_untransferred(dump, row);
+    else
+        survey_add(&dump->survey, row);
 }
 
 static void on_survey_done(Job *job, Outcome outcome, const Error *cause)
@@ -276,6 +297,10 @@ static void write_survey_query(const Dump *dump, Buf *sql)
             statistics_export_extended(major, facts_dumped_relations, sql);
     }
     session_for_facts(major, sql);
+
+    /* A live server gets this question with the other checks beforehand. */
+    if (!engine_is_live(engine_of(dump)))
+        buf_format(sql, "COPY (%s) TO STDOUT;\n", untransferred_query);
     for (size_t i = 0; i < fact_class_count && !dump->scope.none; i++)
         if (fact_classes[i].comparison != COMPARE_INVARIANT)
             facts_query(&fact_classes[i], &dump->scope, sql);

@@ -1,151 +1,160 @@
 #include "verify/follow_up.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/quote.h"
-#include "base/sql.h"
+#include "cluster/bindir.h"
+#include "verify/expressions.h"
+#include "verify/stale_indexes.h"
 
-/* Of an extension, only the first three. */
 enum {
     KIND,
-    NAME, /* of a collation's locale */
-    VERSION,
-    SYSTEM_VERSION, /* what the old server's library says now */
-    INDEXES
+    NAMES,
+    CAUSE, /* of an extension, its version */
+    REMEDY
 };
 
-#define MOST_INDEXES "100"
-#define DEFAULT_COLLATION "100"
+/* An aggregate over a column "name". */
+#define SOME_NAMES                                                                                 \
+    "concat(array_to_string((array_agg(DISTINCT name))[1:100], ', '),"                             \
+    " CASE WHEN count(DISTINCT name) > 100"                                                        \
+    " THEN concat(', and ', count(DISTINCT name) - 100, ' more') END)"
 
-static const char versions_query[] =
-    "SELECT concat('extension ', name), default_version FROM pg_available_extensions UNION ALL"
-    " SELECT concat('i ', collname), collversion FROM pg_collation WHERE collprovider = 'i'";
+static const char extensions_query[] =
+    " SELECT 'extension'::text, concat(extname), extversion, ''::text, ''::text"
+    " FROM pg_extension WHERE extname <> 'plpgsql'"
+    " UNION ALL SELECT 'vectors', " SOME_NAMES ", cause, '', '' FROM stale_vectors GROUP BY cause";
 
-/* Columns that some versions lack are read through JSON. */
-void follow_up_query(Major old_major, Buf *out)
+static const char indexes_query[] = " UNION ALL SELECT 'indexes', " SOME_NAMES
+                                    ", cause, '', '' FROM stale WHERE id <> '0' GROUP BY cause";
+
+/* A statistics object depends on its table, and on nothing else in pg_class. */
+static const char analyze_query[] =
+    " UNION ALL SELECT 'analyze', " SOME_NAMES ", string_agg(DISTINCT concat('Function ',"
+    " u.func::regprocedure, ' names ', quote_ident(word), ' without its schema.'), ' '),"
+    " " EXPRESSIONS_REMEDY ", '' FROM (SELECT root, concat(indrelid::regclass) FROM uses"
+    " JOIN pg_index ON classid = 'pg_class'::regclass AND indexrelid = objid"
+    " UNION SELECT root, concat(refobjid::regclass) FROM uses JOIN pg_depend USING (classid, objid)"
+    " WHERE classid <> 'pg_class'::regclass AND refclassid = 'pg_class'::regclass) t (root, name)"
+    " JOIN unfound u (root, func, word) USING (root) HAVING count(*) > 0";
+
+bool follow_up_query(const FollowUp *follow_up, Major old_major, Buf *out, Error *error)
 {
-    buf_add_text(out, "SELECT 'extension'::text, concat(extname), extversion, ''::text, ''::text"
-                      " FROM pg_extension WHERE extname <> 'plpgsql'");
-    if (!major_has(old_major, FEATURE_COLLATION_VERSIONS))
-        return;
-    buf_add_text(
-        out,
-        " UNION ALL SELECT provider, locale, version, actual, concat(array_to_string(names[1:" MOST_INDEXES
-        "], ', '), ', and ' || nullif(concat(greatest(cardinality(names) - " MOST_INDEXES
-        ", 0)), '0') || ' more')"
-        " FROM (SELECT id, array_agg(DISTINCT concat(indexrelid::regclass)) AS names"
-        " FROM (SELECT indexrelid, unnest(indcollation) AS id FROM pg_index"
-        " WHERE indexrelid >= " SQL_FIRST_USER_OID ") i WHERE id <> 0 GROUP BY 1) used, LATERAL"
-        " (SELECT concat(collprovider), coalesce(row_to_json(c)->>'colllocale',"
-        " row_to_json(c)->>'colliculocale', concat(collcollate)), collversion,"
-        " pg_collation_actual_version(oid) FROM pg_collation c WHERE oid = id AND collversion <> ''"
-        " AND oid <> " DEFAULT_COLLATION);
-    if (major_has(old_major, FEATURE_DATABASE_COLLATION_VERSION))
-        buf_add_text(
-            out,
-            " UNION ALL SELECT concat(datlocprovider), coalesce(row_to_json(d)->>'datlocale',"
-            " row_to_json(d)->>'daticulocale', datcollate), datcollversion,"
-            " pg_database_collation_actual_version(oid) FROM pg_database d"
-            " WHERE datname = current_database() AND datcollversion <> '' AND id = " DEFAULT_COLLATION);
-    buf_add_text(out, " OFFSET 0) c (provider, locale, version, actual)");
-}
+    Cluster unasked = {.bindir = follow_up->new->bindir};
+    bool ok = stale_indexes_add_tables(
+        old_major, follow_up->rebuilds_indexes ? &unasked : follow_up->new, out, error);
 
-static bool read_versions(FollowUp *follow_up, Error *error)
-{
-    Rows *versions = &follow_up->versions;
-
-    if (versions->count > 0 || follow_up->new->datadir == NULL)
-        return true;
-
-    bool ok = cluster_query(follow_up->new, "template1", versions_query, versions, error);
-    for (size_t i = 0; i < versions->count; i++)
-        *map_slot(&follow_up->by_name, span_of(rows_text(versions, i, 0))) = (uint32_t)i;
+    if (!ok)
+        (void)!stale_indexes_add_tables(old_major, &unasked, out, error);
+    buf_add_text(out, extensions_query);
+    if (!follow_up->rebuilds_indexes)
+        buf_add_text(out, indexes_query);
+    if (major_has(bindir_major(unasked.bindir), FEATURE_SAFE_SEARCH_PATH))
+        buf_add_text(out, analyze_query);
     return ok;
 }
 
-static const char *new_version(const FollowUp *follow_up, const char *kind, const char *name,
-                               const char *suffix)
+/* The answer is the default version and whether a path leads to it, or no row.  NULL on failure. */
+static const Rows *ask_of_extension(FollowUp *follow_up, const char *name, const char *version,
+                                    Error *error)
 {
-    char *key = mem_format("%s %s%s", kind, name, suffix);
-    uint32_t row = map_get(&follow_up->by_name, span_of(key));
+    Buf sql = {0};
+    Rows answer = {0};
 
-    free(key);
-    return row == MAP_NONE ? NULL : rows_text(&follow_up->versions, row, 1);
+    buf_add_text(&sql, "SELECT default_version, CASE WHEN default_version <> v THEN EXISTS (SELECT"
+                       " FROM pg_extension_update_paths(name) WHERE source = v"
+                       " AND target = default_version AND path IS NOT NULL) END"
+                       " FROM pg_available_extensions, concat(");
+    quote_literal(&sql, span_of(version));
+    buf_add_text(&sql, ") v WHERE name = ");
+    quote_literal(&sql, span_of(name));
+
+    uint32_t *place = map_slot(&follow_up->by_question, buf_span(&sql));
+    if (*place == MAP_NONE &&
+        cluster_query(follow_up->new, "template1", sql.data, &answer, error)) {
+        *place = (uint32_t)follow_up->answers.count;
+        vec_push(&follow_up->answers, answer);
+    }
+    buf_free(&sql);
+    return *place == MAP_NONE ? NULL : &follow_up->answers.items[*place];
 }
 
-static void judge_extension(const FollowUp *follow_up, const char *database, const char *name,
-                            const char *version, Error *warning)
+static bool judge_extension(FollowUp *follow_up, const char *database, const char *name,
+                            const char *version, Error *warning, Error *error)
 {
-    const char *latest = new_version(follow_up, "extension", name, "");
+    const Rows *answer = ask_of_extension(follow_up, name, version, error);
     Buf quoted = {0};
 
+    if (answer == NULL)
+        return false;
+
+    const char *latest = rows_text(answer, 0, 0);
     quote_identifier(&quoted, name);
-    if (latest == NULL) {
+    if (answer->count == 0) {
         error_set(warning,
                   "extension \"%s\" of database \"%s\" is not installed for the new version", name,
                   database);
         error_hint(warning, "Install it before the upgrade.");
-    } else if (!text_is(latest, version)) {
+    } else if (text_is(rows_text(answer, 0, 1), "t")) {
         error_set(warning, "extension \"%s\" of database \"%s\" can be updated from %s to %s", name,
                   database, version, latest);
         error_hint(warning, "After the upgrade, run there: ALTER EXTENSION %s UPDATE;",
                    quoted.data);
+    } else if (text_is(rows_text(answer, 0, 1), "f")) {
+        error_set(warning, "extension \"%s\" of database \"%s\" has no update path from %s to %s",
+                  name, database, version, latest);
+        error_hint(warning,
+                   "If it holds no data, as with pgaudit, drop it and create it again after the "
+                   "upgrade, and never with CASCADE. Dropping an extension deletes its tables, so "
+                   "if it has any, follow its own documentation instead.");
     }
     buf_free(&quoted);
-}
-
-/*
- * Both servers use the host's C library, but each build may bring its own ICU.  For a locale that
- * initdb does not know, the root locale's version is the part that all locales share.
- */
-static const char *changed_version(const FollowUp *follow_up, const char *provider,
-                                   const char *locale, const char *version, const char *system)
-{
-    const char *exact = new_version(follow_up, provider, locale, "-x-icu");
-    const char *root = new_version(follow_up, provider, "und", "-x-icu");
-
-    if (exact == NULL && root != NULL && !text_starts_with(version, root))
-        return root;
-    exact = exact ? exact : system;
-    return text_is_empty(exact) || text_is(exact, version) ? NULL : exact;
+    return true;
 }
 
 bool follow_up_judge(FollowUp *follow_up, const char *database, const Rows *rows, size_t row,
                      size_t first, Error *error)
 {
     const char *kind = rows_text(rows, row, first + KIND);
-    const char *name = rows_text(rows, row, first + NAME);
-    const char *version = rows_text(rows, row, first + VERSION);
-    bool is_extension = text_is(kind, "extension");
+    const char *names = rows_text(rows, row, first + NAMES);
+    const char *cause = rows_text(rows, row, first + CAUSE);
     Error warning = {0};
+    bool ok = true;
 
-    if ((is_extension || text_is(kind, "i")) && !read_versions(follow_up, error))
-        return false;
-
-    const char *changed = is_extension
-                              ? NULL
-                              : changed_version(follow_up, kind, name, version,
-                                                rows_text(rows, row, first + SYSTEM_VERSION));
-    if (is_extension && follow_up->versions.count > 0)
-        judge_extension(follow_up, database, name, version, &warning);
-    if (changed != NULL) {
-        error_set(
-            &warning,
-            "indexes in database \"%s\" must be rebuilt, since the %s collation \"%s\" changes "
-            "from version %s to %s",
-            database, text_is(kind, "i") ? "ICU" : "libc", name, version, changed);
-        error_detail(&warning, "They are: %s.", rows_text(rows, row, first + INDEXES));
-        error_hint(&warning, "After the upgrade, and before they are relied on, REINDEX them.");
+    if (text_is(kind, "indexes")) {
+        error_set(&warning, "indexes in database \"%s\" must be rebuilt, since %s", database,
+                  cause);
+        error_detail(&warning, "They are: %s.", names);
+        error_hint(&warning, "After the upgrade, and before they are relied on, REINDEX them. "
+                             "\"pg_hoist cutover\" does that itself.");
+    } else if (text_is(kind, "vectors")) {
+        error_set(&warning,
+                  "tsvector values stored in database \"%s\" may no longer match every search, "
+                  "since %s",
+                  database, cause);
+        error_detail(&warning, "They are in: %s.", names);
+        error_hint(&warning, "After the upgrade, compute them again from their text.");
+    } else if (text_is(kind, "analyze")) {
+        error_set(&warning,
+                  "ANALYZE and REINDEX of some tables in database \"%s\" will fail in the new "
+                  "version, which runs their functions with a safe search_path",
+                  database);
+        error_detail(&warning, "They are: %s. %s", names, cause);
+        error_hint(&warning, "Run there, best before the upgrade: %s",
+                   rows_text(rows, row, first + REMEDY));
+    } else if (follow_up->new->datadir != NULL) {
+        ok = judge_extension(follow_up, database, names, cause, &warning, error);
     }
     if (error_is_set(&warning))
         report_warn_for_later(follow_up->report, database, &warning);
     error_clear(&warning);
-    return true;
+    return ok;
 }
 
 void follow_up_free(FollowUp *follow_up)
 {
-    rows_free(&follow_up->versions);
-    map_free(&follow_up->by_name);
+    vec_each (answer, &follow_up->answers)
+        rows_free(answer);
+    free(follow_up->answers.items);
+    map_free(&follow_up->by_question);
 }

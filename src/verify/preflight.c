@@ -4,10 +4,12 @@
 
 #include "cluster/datadir.h"
 #include "cluster/postmaster.h"
+#include "verify/expressions.h"
 #include "verify/follow_up.h"
 #include "verify/restart.h"
 #include "verify/room.h"
 #include "verify/stored_settings.h"
+#include "verify/untransferred.h"
 
 /* A slot whose consumer is at work is always a little behind. */
 #define TOLERATED_LAG "16777216"
@@ -83,39 +85,64 @@ static bool check_settings(Inspection *inspection, Error *error)
     return ok;
 }
 
-/* One query, since a cluster that is shut down is started for each. */
-static bool check_database(Inspection *inspection, const char *database, Error *error)
+/* Outside a cutover, the operator has the time to run an extension's own procedure. */
+static void judge_untransferred(Inspection *inspection, const char *database, const Rows *rows,
+                                size_t row)
+{
+    const char *extension = rows_text(rows, row, 3);
+    Error *finding = &inspection->finding;
+
+    untransferred_explain(database, rows_text(rows, row, 2), extension, rows_text(rows, row, 4),
+                          finding);
+    if (text_is_empty(extension) || inspection->preflight->recreates_slots) {
+        report_fail(inspection->report, database, finding);
+        return;
+    }
+    buf_free(&finding->hint);
+    error_hint(finding, "Follow the steps that the extension's documentation gives for before and "
+                        "after pg_upgrade. \"pg_hoist cutover\" refuses this cluster.");
+    report_warn(inspection->report, database, finding);
+}
+
+static bool check_database(Inspection *inspection, const char *database, const char *sql,
+                           Error *error)
 {
     Rows rows = {0};
-    Buf sql = {0};
+    bool ok = expressions_ask(inspection->preflight->old, database, sql, &rows, error);
 
-    buf_format(&sql, "SELECT true, * FROM (%s) s UNION ALL SELECT false, * FROM (",
-               stored_settings_of_functions);
-    follow_up_query(inspection->old_major, &sql);
-    buf_add_text(&sql, ") f");
+    for (size_t i = 0; i < rows.count; i++) {
+        const char *part = rows_text(&rows, i, 0);
 
-    bool ok = cluster_query(inspection->preflight->old, database, sql.data, &rows, error);
-    for (size_t i = 0; ok && i < rows.count; i++) {
-        if (!text_is(rows_text(&rows, i, 0), "t")) {
-            ok = follow_up_judge(&inspection->follow_up, database, &rows, i, 1, error);
+        if (text_is(part, "rows")) {
+            judge_untransferred(inspection, database, &rows, i);
+        } else if (text_is(part, "later")) {
+            ok &= follow_up_judge(&inspection->follow_up, database, &rows, i, 1, error);
         } else if (is_refused(inspection, &rows, i, 1)) {
             error_detail(&inspection->finding, "It is in database \"%s\".", database);
             report_fail(inspection->report, database, &inspection->finding);
         }
     }
     rows_free(&rows);
-    buf_free(&sql);
     return ok;
 }
 
+/* One query for each, since a cluster that is shut down is started for every query. */
 static bool check_databases(Inspection *inspection, Error *error)
 {
     const Rows *databases = &inspection->databases;
-    bool ok = true;
+    Buf sql = {0};
 
+    buf_format(&sql,
+               "SELECT 'setting'::text, * FROM (%s) s UNION ALL SELECT 'rows', * FROM (%s) u"
+               " UNION ALL SELECT 'later', * FROM (",
+               stored_settings_of_functions, untransferred_query);
+
+    bool ok = follow_up_query(&inspection->follow_up, inspection->old_major, &sql, error);
+    buf_add_text(&sql, ") f");
     for (size_t i = 0; i < databases->count; i++)
         if (text_is(rows_text(databases, i, 2), "t"))
-            ok &= check_database(inspection, rows_text(databases, i, 0), error);
+            ok &= check_database(inspection, rows_text(databases, i, 0), sql.data, error);
+    buf_free(&sql);
     return ok;
 }
 
@@ -123,7 +150,8 @@ static void judge_slot(Inspection *inspection, const char *name, bool logical, c
 {
     Error *warning = &inspection->finding;
 
-    if (!logical && inspection->preflight->recreates_slots)
+    if (inspection->preflight->recreates_slots &&
+        (!logical || !major_has(inspection->old_major, FEATURE_SLOT_TRANSFER)))
         return;
     if (!logical) {
         error_set(warning, "physical replication slot \"%s\" will be left behind", name);
@@ -201,7 +229,7 @@ static void open_inspection(Inspection *inspection, const Preflight *preflight)
                      .live = postmaster_is_running(preflight->old->datadir),
                      .old_parameters = {preflight->old->bindir, preflight->private_directory},
                      .new_parameters = {preflight->new->bindir, preflight->private_directory},
-                     .follow_up = {preflight->new, preflight->report}};
+                     .follow_up = {preflight->new, preflight->report, preflight->recreates_slots}};
 }
 
 static void close_inspection(Inspection *inspection)
@@ -218,12 +246,13 @@ void preflight_run(Preflight *preflight)
     static const struct {
         bool (*run)(Inspection *inspection, Error *error);
         const char *subject;
-    } checks[] = {{check_restart, "whether the old server would start again"},
-                  {check_names, "the databases' names"},
-                  {check_settings, "the settings of roles and databases"},
-                  {check_databases, "functions, extensions and collations"},
-                  {check_slots, "the replication slots"},
-                  {check_prepared, "the prepared transactions"}};
+        bool vital; /* a cutover that went without it could lose rows */
+    } checks[] = {{check_restart, "whether the old server would start again", false},
+                  {check_names, "the databases' names", true},
+                  {check_settings, "the settings of roles and databases", false},
+                  {check_databases, "tables, functions, extensions and indexes", true},
+                  {check_slots, "the replication slots", false},
+                  {check_prepared, "the prepared transactions", false}};
     Inspection inspection;
     Error trouble = {0};
 
@@ -235,7 +264,12 @@ void preflight_run(Preflight *preflight)
             continue;
         error_set(&inspection.finding, "could not check %s: %s", checks[i].subject,
                   buf_text(&trouble.message));
-        report_warn(preflight->report, NULL, &inspection.finding);
+        if (checks[i].vital && preflight->recreates_slots) {
+            error_hint(&inspection.finding, "Remove the cause, and run the same command again.");
+            report_fail(preflight->report, NULL, &inspection.finding);
+        } else {
+            report_warn(preflight->report, NULL, &inspection.finding);
+        }
     }
     if (preflight->target != NULL)
         room_check(preflight->old->datadir, preflight->target, preflight->transfer,
