@@ -1,9 +1,18 @@
-/* Rebuilds the indexes that the new version would read differently, as a part of a cutover. */
+/*
+ * Rebuilds the indexes that the new version would read differently, as a part of a cutover.  Each
+ * is invalid from before the new server first serves until it has been rebuilt.
+ */
 #ifndef CUTOVER_INDEXES_H
 #define CUTOVER_INDEXES_H
 
 #include "cluster/cluster.h"
 #include "report/report.h"
+
+/* A database that has such indexes, or in which one could be made. */
+typedef struct StaleDatabase {
+    char *name;
+    Rows indexes; /* with the columns of stale_indexes.h */
+} StaleDatabase;
 
 /* Set the first three, and the rest to zero. */
 typedef struct Indexes {
@@ -13,18 +22,33 @@ typedef struct Indexes {
 
     size_t count;        /* that must be rebuilt */
     size_t count_before; /* of those, before any client can connect */
+    VEC(StaleDatabase) databases;
+    Args harmless; /* the OIDs of the other databases */
+    Buf query;
 } Indexes;
 
-/* Before the outage: finds them in the running old server, and refuses if they take too long. */
+/*
+ * Before the outage: finds them in the running old server.  Refuses if one could not be rebuilt, or
+ * if they take too long and the settings do not say when to rebuild them.
+ */
 bool indexes_plan(Indexes *indexes, Error *error) MUST_CHECK;
 
-/* In the outage: looks again, in the old server that pg_upgrade has started. */
+/*
+ * In the outage: looks again, in the old server that pg_upgrade has started.  Like the next, it
+ * makes no connection if "databases" is empty.
+ */
 bool indexes_read(Indexes *indexes, const Endpoint *old, Error *error) MUST_CHECK;
 
-/* Keeps queries from using them.  It changes only catalogs, so the way back stays open. */
+/*
+ * Keeps queries from using them, and records the new versions of the collations, which is due even
+ * if "count" is 0.  It changes only catalogs, so the way back stays open.
+ */
 bool indexes_invalidate(Indexes *indexes, const Endpoint *new, Error *error) MUST_CHECK;
 
-/* On a server that no client can reach, and then on the one in service. */
+/*
+ * On a server that no client can reach, and then on the one in service.  An index that fails stays
+ * invalid and does not stop the others.  The error's hint has the commands that are left to run.
+ */
 bool indexes_rebuild_before(Indexes *indexes, const Endpoint *new, Error *error) MUST_CHECK;
 bool indexes_rebuild_after(Indexes *indexes, const Endpoint *new, Error *error) MUST_CHECK;
 

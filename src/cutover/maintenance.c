@@ -13,66 +13,67 @@
 #define PATIENT_FAILURES 10
 #define SHORT_WAIT_MS 50
 
-static bool run(const Maintenance *maintenance, uint64_t lock_ms, const Args *queries, Rows *rows,
-                Error *error)
+static Endpoint endpoint_of(const Maintenance *maintenance, bool patient, Arena *arena)
 {
     Endpoint endpoint = *maintenance->endpoint;
-    Arena arena = {0};
-    Args all = {0};
+    uint64_t lock_ms = patient ? MIN_OF(maintenance->lock_seconds * 1000, INT32_MAX) : 0;
 
-    lock_ms = MIN_OF(MAX_OF(lock_ms, SHORT_WAIT_MS), INT32_MAX);
     endpoint.options = arena_format(
-        &arena,
-        "%s -c synchronous_commit=local -c default_transaction_read_only=off -c role=none"
-        " -c lock_timeout=%" PRIu64 "%s",
-        endpoint.options ? endpoint.options : "", lock_ms,
+        arena, "%s " QUERY_WITHOUT_WAITING " -c lock_timeout=%" PRIu64 "%s",
+        endpoint.options ? endpoint.options : "", MAX_OF(lock_ms, SHORT_WAIT_MS),
         major_has(maintenance->major, FEATURE_LOGIN_TRIGGERS) ? " -c event_triggers=off" : "");
-    args_add(&all, "RESET lock_timeout");
-    args_add_all(&all, queries->items);
-
-    bool ok =
-        query_run(&endpoint, maintenance->database, (const char *const *)all.items, rows, error);
-    args_free(&all);
-    arena_free(&arena);
-    return ok;
+    return endpoint;
 }
 
 bool maintenance_ask(const Maintenance *maintenance, const char *sql, Rows *rows, Error *error)
 {
-    Args queries = {0};
+    Arena arena = {0};
+    Endpoint endpoint = endpoint_of(maintenance, true, &arena);
+    bool ok = query_one(&endpoint, maintenance->database, sql, rows, error);
 
-    args_add(&queries, sql);
-
-    bool ok = run(maintenance, maintenance->lock_seconds * 1000, &queries, rows, error);
-    args_free(&queries);
+    arena_free(&arena);
     return ok;
 }
 
-/* Before each command its number is selected, so the last result tells which one has failed. */
-static void list_queries(const Args *commands, size_t first, size_t end, Args *queries)
-{
-    args_add(queries, "RESET search_path");
-    for (size_t i = first; i < end; i++) {
-        char *number = mem_format("SELECT %zu", i);
-
-        args_add_all(queries, (char *[]){number, commands->items[i], NULL});
-        free(number);
-    }
-}
-
-static void note(Args *causes, size_t end, const char *cause)
-{
-    while (causes->count < end)
-        args_add(causes, cause);
-}
-
-/* The server's message, without the words that lead up to it and the lines that follow it. */
-static char *cause_of(const Error *error)
+/* Gives the commands up to "end" the server's message, without its level and its further lines. */
+static size_t note_failures(const Error *error, size_t end, Args *causes)
 {
     Span message = span_after(buf_span(&error->message), "ERROR:  ");
     const char *text = message.start ? message.start : buf_text(&error->message);
+    char *cause = mem_strndup(text, strcspn(text, "\n"));
+    size_t count = end - causes->count;
 
-    return mem_strndup(text, strcspn(text, "\n"));
+    while (causes->count < end)
+        args_add(causes, cause);
+    free(cause);
+    return count;
+}
+
+/* A failure ends the connection, since it may be the connection that has failed. */
+static size_t run_some(const Maintenance *maintenance, bool patient, const Args *commands,
+                       Args *causes)
+{
+    size_t end = MIN_OF(commands->count, causes->count + COMMANDS_PER_CONNECTION);
+    size_t failures = 0;
+    Arena arena = {0};
+    Endpoint endpoint = endpoint_of(maintenance, patient, &arena);
+    QuerySession session = {0};
+    Error error = {0};
+
+    if (!signals_check(&error) || !query_open(&session, &endpoint, maintenance->database, &error) ||
+        !query_execute(&session, "RESET search_path", NULL, &error))
+        failures = note_failures(&error, commands->count, causes);
+    while (failures == 0 && causes->count < end) {
+        if (signals_check(&error) &&
+            query_execute(&session, commands->items[causes->count], NULL, &error))
+            args_add(causes, "");
+        else
+            failures = note_failures(&error, causes->count + 1, causes);
+    }
+    query_close(&session);
+    error_clear(&error);
+    arena_free(&arena);
+    return failures;
 }
 
 size_t maintenance_run(const Maintenance *maintenance, const Args *commands, Args *causes)
@@ -80,29 +81,7 @@ size_t maintenance_run(const Maintenance *maintenance, const Args *commands, Arg
     size_t failures = 0;
 
     args_free(causes);
-    while (causes->count < commands->count) {
-        size_t end = MIN_OF(commands->count, causes->count + COMMANDS_PER_CONNECTION);
-        uint64_t lock_ms = failures < PATIENT_FAILURES ? maintenance->lock_seconds * 1000 : 0;
-        Args queries = {0};
-        Rows last = {0};
-        Error error = {0};
-
-        list_queries(commands, causes->count, end, &queries);
-        if (signals_check(&error) && run(maintenance, lock_ms, &queries, &last, &error)) {
-            note(causes, end, "");
-        } else {
-            char *cause = cause_of(&error);
-
-            /* Without a number, it is the connection that has failed. */
-            note(causes, rows_number(&last, 0, 0), "");
-            end = last.count > 0 ? causes->count + 1 : commands->count;
-            failures += end - causes->count;
-            note(causes, end, cause);
-            free(cause);
-        }
-        error_clear(&error);
-        rows_free(&last);
-        args_free(&queries);
-    }
+    while (causes->count < commands->count)
+        failures += run_some(maintenance, failures < PATIENT_FAILURES, commands, causes);
     return failures;
 }
