@@ -24,7 +24,7 @@ typedef struct Indexes {
     size_t count_before; /* of those, before any client can connect */
     VEC(StaleDatabase) databases;
     Args harmless; /* the OIDs of the other databases */
-    Buf query;
+    Buf tables;    /* the start of the query that finds them */
 } Indexes;
 
 /*

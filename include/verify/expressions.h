@@ -20,7 +20,10 @@
  */
 void expressions_add_tables(Buf *sql);
 
-/* Like cluster_query(), for queries with those tables, which must not be compiled. */
+/* The server options under which a query with those tables is quick. */
+const char *expressions_options(const Cluster *cluster);
+
+/* Like cluster_query(), with those options. */
 bool expressions_ask(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
                      Error *error) MUST_CHECK;
 

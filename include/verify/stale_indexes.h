@@ -16,9 +16,9 @@ enum {
     STALE_ENFORCES, /* "t" for a unique index, and for that of an exclusion constraint */
     STALE_METHOD,
     STALE_COMPUTED, /* "t" if it has expressions */
-    STALE_TABLE_BYTES,
-    STALE_INDEX_BYTES,
-    STALE_REMEDY, /* the commands without which it cannot be rebuilt, or nothing */
+    STALE_TABLE,    /* its OID */
+    STALE_REMEDY,   /* the commands without which it cannot be rebuilt, or nothing */
+    STALE_COLUMNS
 };
 
 /*

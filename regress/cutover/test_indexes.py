@@ -144,8 +144,8 @@ def test_failure_before_does_not_stop_the_others(make_rig: MakeRig) -> None:
 @pytest.mark.slow
 def test_default_collation(make_rig: MakeRig) -> None:
     """jsonb compares its strings by it. A database without indexes must stop warning too."""
-    needs_major(16, "a database with ICU")
-    rig = cutover_rig(make_rig, *QUICK, pair=(majors.find(16), majors.default_pair()[1]))
+    needs_major(17, "a build with ICU")
+    rig = cutover_rig(make_rig, *QUICK, pair=(majors.find(17), majors.default_pair()[1]))
     for name in "icu", "bare":
         rig.old.psql(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE_PROVIDER icu"
                      " ICU_LOCALE 'sv' COLLATION_VERSION '1.2.3'")

@@ -46,7 +46,7 @@ def test_cutover_refuses_rows_that_are_not_transferred(make_rig: MakeRig) -> Non
 
 @pytest.mark.slow
 def test_upgrade_leaves_rows_to_their_extension(make_rig: MakeRig) -> None:
-    rig = make_rig(args=["--link"])
+    rig = make_rig(args=["--link", "-O", "-c allow_system_table_mods=on"])
     with rig.old.running():
         rig.old.psql(LIKE_CITUS, "app")
     checked = run_with(rig, "--check")

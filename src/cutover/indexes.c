@@ -21,6 +21,13 @@
 #define OTHER_METHOD_RATE 4e6
 #define SECONDS_PER_INDEX 0.005
 
+/* They are needed only for the estimate, and would lengthen the outage. */
+#define SIZES ", pg_table_size(indrelid::regclass), pg_relation_size(id::regclass)"
+enum {
+    TABLE_BYTES = STALE_COLUMNS,
+    INDEX_BYTES
+};
+
 static const char databases_query[] =
     "SELECT datname, oid FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 2";
 
@@ -63,17 +70,24 @@ static void keep_database(Indexes *indexes, const char *name, Rows rows)
 static bool ask_old(const Indexes *indexes, const Endpoint *private, const char *database,
                     const char *sql, Rows *rows, Error *error)
 {
-    const char *settings = major_has(datadir_major(indexes->old->datadir), FEATURE_JIT)
-                               ? "SET ROLE NONE; SET jit = off"
-                               : "SET ROLE NONE";
+    if (private == NULL)
+        return expressions_ask(indexes->old, database, sql, rows, error);
 
-    return private
-               ? query_run(private, database, (const char *[]){settings, sql, NULL}, rows, error)
-               : expressions_ask(indexes->old, database, sql, rows, error);
+    Endpoint endpoint = *private;
+    char *options =
+        mem_format("%s " QUERY_AS_SUPERUSER " %s", private->options ? private->options : "",
+                   expressions_options(indexes->old));
+    endpoint.options = options;
+
+    bool ok = query_one(&endpoint, database, sql, rows, error);
+    free(options);
+    return ok;
 }
 
 static bool find(Indexes *indexes, const Endpoint *private, Error *error)
 {
+    char *sql = mem_format("%s SELECT *%s FROM stale ORDER BY enforces DESC, id",
+                           indexes->tables.data, private ? "" : SIZES);
     Rows databases = {0};
     bool ok = ask_old(indexes, private, "template1", databases_query, &databases, error);
 
@@ -85,7 +99,7 @@ static bool find(Indexes *indexes, const Endpoint *private, Error *error)
 
         if (private != NULL && args_contain(&indexes->harmless, oid))
             continue;
-        ok = ask_old(indexes, private, name, indexes->query.data, &rows, error);
+        ok = ask_old(indexes, private, name, sql, &rows, error);
         if (ok && rows.count > 0) {
             keep_database(indexes, name, rows);
         } else {
@@ -94,6 +108,7 @@ static bool find(Indexes *indexes, const Endpoint *private, Error *error)
         }
     }
     rows_free(&databases);
+    free(sql);
     return ok || error_prefix(error, "could not look for indexes that must be rebuilt: ");
 }
 
@@ -126,10 +141,8 @@ static double estimate_index(const Rows *rows, size_t row)
     bool btree = text_is(rows_text(rows, row, STALE_METHOD), "btree");
 
     return SECONDS_PER_INDEX +
-           (double)rows_number(rows, row, STALE_TABLE_BYTES) /
-               (computed ? EXPRESSION_RATE : SCAN_RATE) +
-           (double)rows_number(rows, row, STALE_INDEX_BYTES) /
-               (btree ? BTREE_RATE : OTHER_METHOD_RATE);
+           (double)rows_number(rows, row, TABLE_BYTES) / (computed ? EXPRESSION_RATE : SCAN_RATE) +
+           (double)rows_number(rows, row, INDEX_BYTES) / (btree ? BTREE_RATE : OTHER_METHOD_RATE);
 }
 
 static double estimate(const Indexes *indexes, bool only_enforcing)
@@ -208,11 +221,9 @@ static bool judge_duration(const Indexes *indexes, Error *error)
 
 bool indexes_plan(Indexes *indexes, Error *error)
 {
-    if (!stale_indexes_add_tables(datadir_major(indexes->old->datadir), indexes->new,
-                                  &indexes->query, error))
-        return false;
-    buf_add_text(&indexes->query, " SELECT * FROM stale ORDER BY enforces DESC, index_bytes, id");
-    return find(indexes, NULL, error) && check_rebuildable(indexes, error) &&
+    return stale_indexes_add_tables(datadir_major(indexes->old->datadir), indexes->new,
+                                    &indexes->tables, error) &&
+           find(indexes, NULL, error) && check_rebuildable(indexes, error) &&
            (indexes->count == 0 || judge_duration(indexes, error));
 }
 
@@ -396,5 +407,5 @@ void indexes_free(Indexes *indexes)
     forget_databases(indexes);
     free(indexes->databases.items);
     args_free(&indexes->harmless);
-    buf_free(&indexes->query);
+    buf_free(&indexes->tables);
 }

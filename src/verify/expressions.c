@@ -5,6 +5,7 @@
 #include "base/major.h"
 #include "base/sql.h"
 #include "cluster/datadir.h"
+#include "cluster/postmaster.h"
 
 /* The patterns have no backslashes, so that standard_conforming_strings does not matter. */
 #define NAME "(\"[^\"]+\"|[[:alpha:]_][[:alnum:]_$]*)"
@@ -67,19 +68,31 @@ void expressions_add_tables(Buf *sql)
     buf_format(sql, "WITH RECURSIVE %s, %s, %s, %s", uses, reached, words, unfound);
 }
 
-/* The planner expects much of a recursive query, and compiling it would take seconds. */
+/*
+ * The planner expects much of a recursive query, and compiling it would take seconds.  Whole
+ * catalogs are joined, and stale statistics must not turn that into nested loops.
+ */
+const char *expressions_options(const Cluster *cluster)
+{
+    return major_has(datadir_major(cluster->datadir), FEATURE_JIT)
+               ? "-c enable_nestloop=off -c jit=off"
+               : "-c enable_nestloop=off";
+}
+
+/* Large catalogs take longer than cluster_query() allows, so only the waits are limited. */
 bool expressions_ask(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
                      Error *error)
 {
-    const char *options = cluster->endpoint.options;
+    const char *own = expressions_options(cluster);
+    const char *given = cluster->endpoint.options ? cluster->endpoint.options : getenv("PGOPTIONS");
     Cluster asked = *cluster;
     Arena arena = {0};
 
-    options = options ? options : getenv("PGOPTIONS");
-    if (major_has(datadir_major(cluster->datadir), FEATURE_JIT)) {
-        asked.options = arena_format(&arena, "%s -c jit=off", cluster->options);
-        asked.endpoint.options = arena_format(&arena, "%s -c jit=off", options ? options : "");
-    }
+    asked.options = arena_format(&arena, "%s %s", cluster->options, own);
+    asked.endpoint.options = arena_format(&arena, "%s %s", given ? given : "", own);
+    if (postmaster_is_running(cluster->datadir))
+        sql = arena_format(
+            &arena, "BEGIN; SET statement_timeout = 0; SET lock_timeout = '10s'; COMMIT; %s", sql);
 
     bool ok = cluster_query(&asked, database, sql, rows, error);
     arena_free(&arena);

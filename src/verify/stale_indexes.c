@@ -240,8 +240,7 @@ static void add_stale(Major new_major, Buf *sql)
         sql,
         ", stale AS (SELECT id, concat(id::regclass) AS name, cause,"
         " indisunique OR indisexclusion AS enforces, amname, indexprs IS NOT NULL AS computed,"
-        " pg_table_size(indrelid::regclass) AS table_bytes,"
-        " pg_relation_size(indexrelid::regclass) AS index_bytes, remedy"
+        " indrelid, remedy"
         " FROM (SELECT id, min(cause) AS cause FROM causes GROUP BY 1) s"
         " LEFT JOIN (pg_index JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam)"
         " ON indexrelid = id"
