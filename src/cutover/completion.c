@@ -76,7 +76,7 @@ static bool complete_new(void *context, Error *error)
 {
     Completion *completion = context;
 
-    if (completion->replication.statements.count == 0 && completion->indexes->count == 0)
+    if (completion->replication.statements.count == 0 && completion->indexes->databases.count == 0)
         return true;
     return completion->context->transfer == TRANSFER_SWAP ? complete_swap(completion, error)
                                                           : change_catalogs(completion, error);
