@@ -25,7 +25,8 @@ typedef struct Completion {
 /* For the upgrade.  These change only catalogs, and so leave the way back open. */
 RunHooks completion_hooks(Completion *completion);
 
-/* After the upgrade.  It ends the way back, since the new server reads and writes linked files. */
+/* After the upgrade.  Under --link it ends the way back, since the server writes to linked files.
+ */
 bool completion_rebuild_indexes(Completion *completion, const Cluster *new,
                                 Error *error) MUST_CHECK;
 

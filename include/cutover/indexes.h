@@ -5,7 +5,7 @@
 #ifndef CUTOVER_INDEXES_H
 #define CUTOVER_INDEXES_H
 
-#include "cluster/cluster.h"
+#include "replication/replication_state.h"
 #include "report/report.h"
 
 /* A database that has such indexes, or in which one could be made. */
@@ -34,16 +34,19 @@ typedef struct Indexes {
 bool indexes_plan(Indexes *indexes, Error *error) MUST_CHECK;
 
 /*
- * In the outage: looks again, in the old server that pg_upgrade has started.  Like the next, it
- * makes no connection if "databases" is empty.
+ * In the outage: looks again, in the old server that pg_upgrade has started.  It makes
+ * no connection if "databases" is empty.
  */
 bool indexes_read(Indexes *indexes, const Endpoint *old, Error *error) MUST_CHECK;
 
 /*
- * Keeps queries from using them, and records the new versions of the collations, which is due even
- * if "count" is 0.  It changes only catalogs, so the way back stays open.
+ * Adds statements that keep queries from using them, and that record the new versions of the
+ * collations.  That is due even if "count" is 0.
  */
-bool indexes_invalidate(Indexes *indexes, const Endpoint *new, Error *error) MUST_CHECK;
+void indexes_invalidate(const Indexes *indexes, ReplicationState *state);
+
+/* After indexes_plan(): the size of those that are rebuilt in the outage, and so of their WAL. */
+uint64_t indexes_bytes_before(const Indexes *indexes);
 
 /*
  * On a server that no client can reach, and then on the one in service.  An index that fails stays

@@ -34,13 +34,21 @@ typedef struct ReplicationState {
 bool replication_state_read(ReplicationState *state, const Endpoint *old, Major old_major,
                             Error *error) MUST_CHECK;
 
+/* For another change of the catalogs that is due at the same moment.  The texts are copied. */
+void replication_state_add(ReplicationState *state, const char *database, const char *sql);
+
 /* No client may have written to the new cluster, or its slots would begin too late. */
 bool replication_state_restore(const ReplicationState *state, const Endpoint *new,
                                Error *error) MUST_CHECK;
 
-/* Writes a shell script that does the same, in a private start of the stopped new cluster. */
+/*
+ * Writes a shell script that does the same, in a private start of the stopped new cluster, unless
+ * there is nothing to do.  It must be written before any file is transferred: after --swap, nothing
+ * else could tell what a killed run has left undone.
+ */
 bool replication_state_write_script(const ReplicationState *state, const Cluster *new,
-                                    const char *path, Error *error) MUST_CHECK;
+                                    Error *error) MUST_CHECK;
+void replication_state_remove_script(const Cluster *new);
 
 void replication_state_free(ReplicationState *state);
 

@@ -198,9 +198,9 @@ def test_status_names_what_a_killed_cutover_has_left_undone(make_rig: MakeRig) -
 def test_failed_resume_leaves_the_new_server(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, *QUICK, "--resume-command", "echo no pooler; exit 1 # secret")
     outcome = rig.run(check=False)
-    assert (outcome.status, outcome.report["serving"]) == (1, "new")
+    assert (outcome.status, outcome.report["serving"]) == (3, "new")
     assert "no pooler" in outcome.output and "secret" not in outcome.output
-    assert "Do not start the old one" in last_lines(outcome.output)
+    assert "Do not start the old server" in last_lines(outcome.output)
     assert serving(rig) == rig.new.data
 
 

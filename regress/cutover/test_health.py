@@ -10,9 +10,9 @@ from bindir import quote
 from cutting import PSQL, QUICK, cutover_rig, health, on_clusters, serving, status
 from harness.cluster import PORT
 from harness.cutover import Writer
-from harness.process import hand_over, make_dir
+from harness.process import Command, hand_over, make_dir
 from replicating import address
-from rig import MakeRig, Rig, assert_rows, configure, last_lines, slow, wait_until
+from rig import MakeRig, Rig, assert_rows, configure, last_lines, needs_major, slow, wait_until
 
 
 def test_synchronous_standby(make_rig: MakeRig) -> None:
@@ -66,8 +66,24 @@ def test_what_does_not_work_afterwards_gives_status_3(make_rig: MakeRig) -> None
     assert outcome.report["outage"]["end"] is None and (rig.root / "resumed").exists()
     assert "wrong stanza" in outcome.report["health"][2]["detail"]
     assert "no ssh" in outcome.output and "secret" not in outcome.output
-    assert "has not archived a WAL segment" in outcome.output.splitlines()[-2]
+    assert "has not archived WAL segment" in outcome.output.splitlines()[-2]
     assert rig.old.psql("SELECT count(*) FROM pg_stats WHERE tablename = 'fresh'") == "1"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("failing_before", [False, True])
+def test_archive_that_fails_early_or_late(make_rig: MakeRig, workdir: Path,
+                                          failing_before: bool) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "2", "--ready-command",
+                      f"sleep 1; touch {workdir}/full",
+                      settings={"archive_mode": "on", "archive_command": f"! ls {workdir}/full"})
+    if failing_before:
+        Command(["touch", "full"], workdir).run()
+        rig.old.psql("CREATE TABLE fresh (); SELECT pg_switch_wal()")
+    outcome = rig.run(check=False)
+    print(outcome.output)
+    assert outcome.status == (0 if failing_before else 3)
+    assert ("to do: the old server fails to archive" in outcome.output) == failing_before
 
 
 def test_commands_are_checked(make_rig: MakeRig) -> None:
@@ -137,3 +153,34 @@ def test_old_server_is_started_after_the_last_restore(make_rig: MakeRig, command
         assert_rows(rig.old)
     else:
         assert not (rig.old.data / "postmaster.pid").exists()
+
+
+STALE = ("CREATE TABLE words AS SELECT md5(i::text) AS body FROM generate_series(1, 30000) i;"
+         "CREATE INDEX stale ON words USING gin (to_tsvector('english', body));")
+
+
+@pytest.mark.slow
+def test_kill_during_swap_leaves_a_script_for_the_rest(make_rig: MakeRig) -> None:
+    needs_major(18, "--swap")
+    rig = cutover_rig(make_rig, "--swap", "--no-rehearsal")
+    rig.old.psql(f"{STALE} SELECT pg_replication_origin_create('feed')")
+    running, gate = rig.start_until("transferred")
+    running.process.kill()
+    running.process.wait()
+    gate.open()
+    wait_until(lambda: not status(rig)["busy"], "the guardian")
+    Command(["sh", status(rig)["next"].split('"')[1]], rig.root).run()
+    with rig.new.running():
+        assert rig.new.psql("SELECT roname, indisvalid FROM pg_replication_origin, pg_index"
+                            " WHERE indexrelid = 'stale'::regclass") == "feed|f"
+
+
+def test_rebuilt_index_harms_neither_slots_nor_the_way_back_of_a_copy(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--copy", "--no-rehearsal", "--start-command", "false",
+                      settings={"max_slot_wal_keep_size": "1MB"})
+    rig.old.psql(f"{STALE} SELECT pg_create_physical_replication_slot('standby')")
+    assert "could invalidate the replication slots" in last_lines(rig.run(check=False).output)
+    rig.old.psql("SELECT pg_drop_replication_slot('standby')")
+    outcome = rig.run(check=False)
+    assert "rebuilding 1 index" in outcome.output
+    assert (outcome.status, serving(rig)) == (1, rig.old.data)

@@ -202,7 +202,8 @@ def test_new_cluster_without_logical_decoding(make_rig: MakeRig) -> None:
     assert (outcome.status, serving(rig)) == (1, rig.old.data)
 
 
-def test_closing_lines_of_a_plain_upgrade_lose_nothing(make_rig: MakeRig) -> None:
+@pytest.mark.parametrize("late", [False, slow(True)])
+def test_closing_lines_of_a_plain_upgrade_lose_nothing(make_rig: MakeRig, late: bool) -> None:
     rig = make_rig(args=["--link", "--initdb", "--copy-config"], root="it's here")
     discard(rig.new.data)
     configure(rig.old, LOGICAL)
@@ -216,12 +217,15 @@ def test_closing_lines_of_a_plain_upgrade_lose_nothing(make_rig: MakeRig) -> Non
         assert_same_rows(upstream, rig.old)
         rig.old.psql("SELECT pg_create_logical_replication_slot('feed', 'test_decoding')")
     upstream.psql("INSERT INTO commits VALUES (2)")
-    advice = rig.run().output.partition("restore that with: ")[2].partition("\n")[0]
+    first = rig.run().output.partition("next: ")[0]
+    advice = first.partition("restore that with: ")[2].partition("\n")[0]
     assert "run the script" in status(rig)["next"]
     state = "SELECT subenabled, (SELECT count(*) FROM pg_replication_slots) FROM pg_subscription"
-    with rig.new.running():
-        assert rig.new.psql(state) == "f|0"
-    Command(["sh", "-c", advice], rig.root).run()
+    if late:
+        with rig.new.running():
+            assert rig.new.psql(state) == "f|0"
+    result = Command(["sh", "-c", advice], rig.root).run(check=not late)
+    assert ("Synchronize their consumers again" in result.stderr) == late
     with rig.new.running(APPLYING):
-        assert rig.new.psql(state) == "t|1"
+        assert rig.new.psql(state) == ("t|0" if late else "t|1")
         assert_same_rows(upstream, rig.new)

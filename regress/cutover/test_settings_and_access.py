@@ -100,6 +100,10 @@ def test_configuration_directories(make_rig: MakeRig, copied: bool, rehearsed: b
     if not copied:
         outcome = rig.run(check=False)
         assert outcome.status == 1 and "local all guest reject" in last_lines(outcome.output)
+        for rules in ("local all postgres trust\nlocal all all md5\n" + STRICT,
+                      STRICT + "host all all 192.0.2.0/24 scram-sha-256\n"):
+            (new / "pg_hba.conf").write_text(rules)
+            assert "This rule admits more" in last_lines(rig.run(check=False).output)
         (new / "pg_hba.conf").write_text(STRICT.replace("local replication all trust\n", ""))
     written = (new / "postgresql.conf").read_text()
 

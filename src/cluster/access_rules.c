@@ -127,12 +127,23 @@ static bool covers(Rule wide, Rule narrow)
             text_is(wide.address, is_ipv6 ? ":: ::" : "0.0.0.0 0.0.0.0"));
 }
 
+/* These differ only in how the same password is sent. */
+static bool asks_password(Rule rule)
+{
+    return text_is(rule.method, "password") || text_is(rule.method, "md5") ||
+           text_is(rule.method, "scram-sha-256");
+}
+
+static bool is_as_strict(Rule rule, Rule before)
+{
+    return text_is(before.method, "trust") || has_same_method(before, rule) ||
+           (asks_password(before) && asks_password(rule) && text_is(before.options, rule.options));
+}
+
 /* The first rule that matches decides, so an old rule that the new file has earlier still holds. */
 static bool admits_more(const Rows *old, const Rows *new, size_t row)
 {
     Rule rule = rule_at(new, row);
-    bool is_open = text_is(rule.method, "trust") || text_is(rule.method, "peer") ||
-                   text_is(rule.method, "ident");
 
     if (text_is(rule.method, "reject"))
         return false;
@@ -141,14 +152,12 @@ static bool admits_more(const Rows *old, const Rows *new, size_t row)
 
         if (!may_overlap(before, rule))
             continue;
-        if (is_open ? !text_is(before.method, "trust") && !has_same_method(before, rule) &&
-                          !is_among(before, new, row)
-                    : text_is(before.method, "reject") && !is_among(before, new, new->count))
+        if (!is_as_strict(rule, before) && !is_among(before, new, row))
             return true;
         if (covers(before, rule))
             return false;
     }
-    return is_open;
+    return true;
 }
 
 static void describe(Rule rule, const char *label, Error *error)

@@ -217,8 +217,9 @@ void config_copy_warn_of_archive(const ConfigCopy *copy, const Config *config)
             "off")) {
         error_set(&warning, "the new cluster has the old one's archive_command, in \"%s\"",
                   line->file->target);
-        error_hint(&warning,
-                   "Before the new server starts, see that its WAL goes to an archive of its own.");
+        error_hint(
+            &warning,
+            "Point it at an archive of its own before the new server starts. With \"cutover\", do that between --check and the real run.");
         report_warn(copy->report, NULL, &warning);
     }
     error_clear(&warning);

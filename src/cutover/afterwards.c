@@ -128,7 +128,7 @@ void afterwards_list(const Followers *followers, const char *new_datadir, Transf
                      warning->detail[0] ? " " : "", warning->hint);
     if (report->kit_written)
         log_line(
-            "to do: on each standby, stop the old server and run \"pg_hoist standby\" with the "
+            "to do: on each standby that is not upgraded yet, stop the old server and run \"pg_hoist standby\" with the "
             "kit \"%s\"",
             kit);
     else if (followers->standbys.count > 0 || followers->kept.count > 0)

@@ -67,7 +67,8 @@ static bool check_simple_command(const char *name, const char **rest, char *cons
                    name);
     }
 
-    bool goes_on = text_is(kind.data, "program\n") || span_is(word, "echo");
+    bool goes_on =
+        text_is(kind.data, "program\n") || span_is(word, "echo") || span_is(word, "true");
     while (goes_on && (word = next_word(rest)).length > 0)
         goes_on = !is_opaque(word);
     *rest += strspn(*rest, SEPARATORS BLANKS);

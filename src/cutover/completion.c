@@ -1,9 +1,5 @@
 #include "cutover/completion.h"
 
-#include <unistd.h>
-
-#include "base/log.h"
-#include "base/path.h"
 #include "base/signals.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
@@ -24,7 +20,10 @@ static bool read_old(void *context, const Endpoint *old, Error *error)
         if (!consumers_were_watched(completion->consumers, *slot))
             return error_set(
                 error, "logical replication slot \"%s\" was created just before the stop", *slot);
-    return indexes_read(completion->indexes, old, error);
+    if (!indexes_read(completion->indexes, old, error))
+        return false;
+    indexes_invalidate(completion->indexes, replication);
+    return replication_state_write_script(replication, &completion->context->new, error);
 }
 
 /* The standby kit begins at the checkpoint of this shutdown. */
@@ -47,7 +46,6 @@ static bool change_catalogs(Completion *completion, Error *error)
         .directory = completion->private_directory,
         .options = arena_format(&completion->replication.arena, "-b -c %s", context->record.mark)};
     bool ok = private_server_start(&server, error) &&
-              indexes_invalidate(completion->indexes, &server.endpoint, error) &&
               replication_state_restore(&completion->replication, &server.endpoint, error);
 
     private_server_stop(&server);
@@ -58,28 +56,22 @@ static bool change_catalogs(Completion *completion, Error *error)
  * After --swap the only way is forward, so the upgrade is recorded as finished first.  If the rest
  * fails or is killed, "status" finds the script and says to run it.
  */
-static bool complete_swap(Completion *completion, Error *error)
+static bool complete_new(void *opaque, Error *error)
 {
+    Completion *completion = opaque;
     RunContext *context = completion->context;
-    ReplicationState *replication = &completion->replication;
-    const char *script = path_join(&replication->arena, context->new.datadir, REPLICATION_SCRIPT);
 
-    signals_ignore();
-    return record_write(&context->record, RECORD_UPGRADED, context->old.datadir,
-                        context->new.datadir, &replication->arena, error) &&
-           replication_state_write_script(replication, &context->new, script, error) &&
-           change_catalogs(completion, error) &&
-           (unlink(script) == 0 || error_file(error, "remove file", script));
-}
-
-static bool complete_new(void *context, Error *error)
-{
-    Completion *completion = context;
-
-    if (completion->replication.statements.count == 0 && completion->indexes->databases.count == 0)
+    if (completion->replication.statements.count == 0)
         return true;
-    return completion->context->transfer == TRANSFER_SWAP ? complete_swap(completion, error)
-                                                          : change_catalogs(completion, error);
+    if (context->transfer == TRANSFER_SWAP) {
+        signals_ignore();
+        if (!run_context_record(context, RECORD_UPGRADED, error))
+            return false;
+    }
+    if (!change_catalogs(completion, error))
+        return false;
+    replication_state_remove_script(&context->new);
+    return true;
 }
 
 RunHooks completion_hooks(Completion *completion)
@@ -87,11 +79,27 @@ RunHooks completion_hooks(Completion *completion)
     return (RunHooks){read_old, complete_new, completion};
 }
 
+/* No client has seen the new server, and a copy shares no file, so its way back is still open. */
+static void keep_way_back(const Cluster *old, const Cluster *new)
+{
+    Arena arena = {0};
+    Error harmless = {0};
+    Record record;
+
+    if (record_read(&record, new->datadir, &arena, &harmless) && record.step == RECORD_UPGRADED &&
+        record.transfer < TRANSFER_LINK)
+        (void)!record_write(&record, RECORD_UPGRADED, old->datadir, new->datadir, &arena,
+                            &harmless);
+    error_clear(&harmless);
+    arena_free(&arena);
+}
+
 /* The standbys replay the rebuilding, so their slots must keep its WAL. */
 bool completion_rebuild_indexes(Completion *completion, const Cluster *new, Error *error)
 {
-    PrivateServer server = {
-        .cluster = new, .directory = completion->private_directory, .options = "-c fsync=on"};
+    PrivateServer server = {.cluster = new,
+                            .directory = completion->private_directory,
+                            .options = "-c fsync=on -c max_slot_wal_keep_size=-1"};
 
     if (!private_server_start(&server, error))
         return error_prefix(error, "could not start the new server to rebuild its indexes: ");
@@ -99,6 +107,7 @@ bool completion_rebuild_indexes(Completion *completion, const Cluster *new, Erro
 
     bool ok = indexes_rebuild_before(completion->indexes, &server.endpoint, error);
     private_server_stop(&server);
+    keep_way_back(completion->indexes->old, new);
     return ok;
 }
 

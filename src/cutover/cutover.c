@@ -108,8 +108,10 @@ static bool check_service(Cutover *cutover)
 
     new.options = buf_text(&service->options.new);
     return followers_check_synchronous(&cutover->followers, &new, error) &&
-           replication_check_new_cluster(&context->old, &new, service->private_directory, error) &&
-           indexes_plan(&cutover->indexes, error) && await_first_copies(cutover) &&
+           await_first_copies(cutover) && indexes_plan(&cutover->indexes, error) &&
+           replication_check_new_cluster(&context->old, &new,
+                                         indexes_bytes_before(&cutover->indexes),
+                                         service->private_directory, error) &&
            consumers_check(&cutover->consumers, &service->endpoint, error) &&
            reserve_take(&cutover->reserve, &context->old, error);
 }
@@ -253,23 +255,25 @@ static bool start_new(Cutover *cutover)
            error_prefix(&cutover->error, "could not start the new server: ");
 }
 
+static bool run_resume_command(Cutover *cutover, Error *error)
+{
+    cutover->resumed = !cutover->paused || service_resume(&cutover->service, error);
+    if (!cutover->resumed)
+        return error_hint(
+            error, "The clients may still be paused. Do by hand what the resume command does.");
+    if (cutover->report.outage.start > 0)
+        cutover->report.outage.end = report_now(&cutover->report);
+    record_conclude(cutover->context->new.datadir, &cutover->arena);
+    return true;
+}
+
 static bool resume_clients(Cutover *cutover)
 {
-    Error trouble = {0};
-    bool ok = !cutover->paused || service_resume(&cutover->service, &trouble);
+    Error failure = {0};
 
-    if (!ok && error_is_set(&cutover->error))
-        log_error(&trouble, "error");
-    else if (!ok)
-        error_copy(&cutover->error, &trouble);
-    if (!ok)
-        error_hint(&cutover->error,
-                   "The clients may still be paused. Do by hand what the resume command does.");
-    else if (cutover->report.outage.start > 0)
-        cutover->report.outage.end = report_now(&cutover->report);
-    cutover->resumed = ok;
-    error_clear(&trouble);
-    return ok;
+    if (!run_resume_command(cutover, &failure))
+        record_step(cutover, "resume command", NULL, false, &failure);
+    return true;
 }
 
 static bool create_slots(Cutover *cutover)
@@ -290,6 +294,8 @@ static bool run_ready_command(Cutover *cutover)
     signals_catch();
 
     bool ok = service_ready(&cutover->service, &failure);
+    if (!ok && signals_take() != 0)
+        error_set(&failure, "the ready command was stopped by a signal");
     signals_ignore();
     if (!ok)
         error_hint(&failure, "Do by hand what the ready command has left undone.");
@@ -337,8 +343,10 @@ static void go_back(Cutover *cutover)
     situation_read(&situation, cutover->service.old, cutover->service.new);
     if (restart_old(cutover, &situation, &trouble)) {
         cutover->report.serving = "old";
-        if (resume_clients(cutover))
-            record_conclude(cutover->context->new.datadir, &cutover->arena);
+        if (!run_resume_command(cutover, &trouble)) {
+            log_error(&trouble, "error");
+            error_hint(error, "%s", trouble.hint.data);
+        }
         if (!rollback_set_aside(&situation, &trouble))
             report_warn(&cutover->report, NULL, &trouble);
         error_hint(error,
@@ -394,22 +402,16 @@ static void finish(Cutover *cutover)
         tree_remove(report->settings->stage);
 
     double start = report_now(report);
-    if (cutover->resumed) {
-        afterwards_analyze(&service->endpoint, cutover->context->major, report);
-        start = report_add_phase(report, "analyze", start);
-        health_check_services(&cutover->health, &service->endpoint, service->new_log);
-        report_add_phase(report, "health", start);
-    }
+    afterwards_analyze(&service->endpoint, cutover->context->major, report);
+    start = report_add_phase(report, "analyze", start);
+    health_check_services(&cutover->health, &service->endpoint, service->new_log);
+    report_add_phase(report, "health", start);
     if (indexes->count > indexes->count_before)
         record_step(cutover, "indexes", "the indexes have been rebuilt concurrently",
                     indexes_rebuild_after(indexes, &service->endpoint, &failure), &failure);
     summary_print_times(report);
     afterwards_list(&cutover->followers, service->new->datadir, cutover->context->transfer, report);
-    if (cutover->resumed)
-        cutover->unhealthy = !health_is_good(&cutover->health, &cutover->error);
-    else
-        error_detail(&cutover->error,
-                     "The new server is running, and is the live one. Do not start the old one.");
+    cutover->unhealthy = !health_is_good(&cutover->health, &cutover->error);
 }
 
 static void cut_over(Cutover *cutover, bool check_only)
@@ -445,8 +447,7 @@ static void cut_over(Cutover *cutover, bool check_only)
     timed(cutover, "slots", create_slots);
     if (cutover->report.settings->ready_command != NULL)
         timed(cutover, "ready", run_ready_command);
-    if (timed(cutover, "resume", resume_clients))
-        record_conclude(cutover->context->new.datadir, &cutover->arena);
+    timed(cutover, "resume", resume_clients);
     finish(cutover);
 }
 

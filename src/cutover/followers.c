@@ -64,9 +64,24 @@ static bool refuse_synchronous(const char *names, Error *error)
                  names);
     error_hint(error, "Give --standby-kit, and a --ready-command that upgrades and starts the "
                       "standby. The outage then lasts until it follows.");
-    return error_hint(error, "Or empty synchronous_standby_names in the new cluster's "
-                             "configuration, and set it again once a standby follows. Until then, "
-                             "commits are only on the primary.");
+    return error_hint(error,
+                      "Or empty synchronous_standby_names in the new cluster's "
+                      "postgresql.auto.conf, and set it again once a standby follows. Until then, "
+                      "commits are only on the primary.");
+}
+
+static void remind_of_synchronous(const Followers *followers, Arena *arena)
+{
+    const char *names = setting_of(arena, followers->old, "synchronous_standby_names");
+    Error warning = {0};
+
+    if (names == NULL)
+        return;
+    error_set(&warning, "the new server has no synchronous standby, and the old one had '%s'",
+              names);
+    error_hint(&warning, "Once a standby follows it, set synchronous_standby_names again.");
+    report_warn_for_later(followers->report, NULL, &warning);
+    error_clear(&warning);
 }
 
 bool followers_check_synchronous(Followers *followers, const Cluster *new, Error *error)
@@ -84,6 +99,8 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
     if (followers->synchronous && followers->report->settings->ready_command == NULL &&
         !text_is(rows_text(&rows, 0, 1), "t"))
         ok = refuse_synchronous(names, error);
+    else if (names == NULL)
+        remind_of_synchronous(followers, &arena);
     else if (followers->synchronous)
         log_line("the outage will last until a synchronous standby follows the new server");
     rows_free(&rows);

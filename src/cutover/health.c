@@ -47,6 +47,19 @@ typedef struct Check {
     Error failure;
 } Check;
 
+static void warn_of_failing_archive(Report *report)
+{
+    Error warning = {0};
+
+    error_set(&warning,
+              "the old server fails to archive its WAL, so the new one is not checked for that");
+    error_hint(&warning,
+               "Make archiving work. Before you remove the old cluster, copy the segments "
+               "that it has not archived from its pg_wal to the archive.");
+    report_warn_for_later(report, NULL, &warning);
+    error_clear(&warning);
+}
+
 bool health_note(Health *health, const Cluster *old, Error *error)
 {
     Major major = datadir_major(old->datadir);
@@ -57,13 +70,15 @@ bool health_note(Health *health, const Cluster *old, Error *error)
 
     bool ok =
         cluster_query(old, "template1",
-                      "SELECT 1 FROM pg_stat_archiver WHERE " IS_ARCHIVING
-                      " AND (last_failed_time IS NULL OR last_failed_time < last_archived_time)",
+                      "SELECT last_failed_time IS NULL OR last_failed_time < last_archived_time"
+                      " FROM pg_stat_archiver WHERE " IS_ARCHIVING,
                       &archiving, error) &&
         cluster_query(old, "template1", consumers_query, &health->consumers, error) &&
         (!major_has(major, FEATURE_LOGICAL_REPLICATION) ||
          cluster_query(old, "template1", APPLYING_QUERY(""), &health->subscriptions, error));
-    health->archiving = archiving.count > 0;
+    health->archiving = text_is(rows_text(&archiving, 0, 0), "t");
+    if (archiving.count > 0 && !health->archiving)
+        warn_of_failing_archive(health->report);
     rows_free(&archiving);
     return ok;
 }
@@ -141,8 +156,8 @@ static bool is_archiving(Examination *examination, Error *failure)
               ask(examination, "SELECT last_archived_wal, failed_count FROM pg_stat_archiver",
                   &rows, failure);
 
-    if (ok && text_is_empty(rows_text(&rows, 0, 0))) {
-        error_set(failure, "the new server has not archived a WAL segment");
+    if (ok && strcmp(rows_text(&rows, 0, 0), examination->segment) < 0) {
+        error_set(failure, "the new server has not archived WAL segment %s", examination->segment);
         error_detail(failure, "Archiving has failed %s times.", rows_text(&rows, 0, 1));
         ok =
             error_hint(failure, "Make archiving work for the new cluster, which has another system "

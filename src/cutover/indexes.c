@@ -28,6 +28,11 @@ enum {
     INDEX_BYTES
 };
 
+/* pg_upgrade leaves out an index that is invalid when the old server has stopped. */
+#define TRANSFERRED                                                                                \
+    "FROM stale WHERE id NOT IN (SELECT indexrelid FROM pg_index"                                  \
+    " WHERE NOT (indisvalid AND indisready))"
+
 static const char databases_query[] =
     "SELECT datname, oid FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 2";
 
@@ -86,8 +91,8 @@ static bool ask_old(const Indexes *indexes, const Endpoint *private, const char 
 
 static bool find(Indexes *indexes, const Endpoint *private, Error *error)
 {
-    char *sql = mem_format("%s SELECT *%s FROM stale ORDER BY enforces DESC, id",
-                           indexes->tables.data, private ? "" : SIZES);
+    char *sql = mem_format("%s SELECT * %s ORDER BY enforces DESC, id", indexes->tables.data,
+                           private ? TRANSFERRED : SIZES " FROM stale");
     Rows databases = {0};
     bool ok = ask_old(indexes, private, "template1", databases_query, &databases, error);
 
@@ -261,20 +266,27 @@ static void write_invalidation(const Rows *rows, Major major, Buf *sql)
                  " THEN datcollversion <> pg_database_collation_actual_version(oid) END");
 }
 
-bool indexes_invalidate(Indexes *indexes, const Endpoint *new, Error *error)
+void indexes_invalidate(const Indexes *indexes, ReplicationState *state)
 {
-    Maintenance maintenance = maintenance_of(indexes, new);
     Buf sql = {0};
-    bool ok = true;
 
     vec_each (database, &indexes->databases) {
-        maintenance.database = database->name;
         buf_truncate(&sql, 0);
-        write_invalidation(&database->indexes, maintenance.major, &sql);
-        ok = ok && maintenance_ask(&maintenance, sql.data, NULL, error);
+        write_invalidation(&database->indexes, datadir_major(indexes->new->datadir), &sql);
+        replication_state_add(state, database->name, sql.data);
     }
     buf_free(&sql);
-    return ok || error_prefix(error, "could not mark the indexes that must be rebuilt: ");
+}
+
+uint64_t indexes_bytes_before(const Indexes *indexes)
+{
+    uint64_t bytes = 0;
+
+    vec_each (database, &indexes->databases)
+        for (size_t i = 0; i < database->indexes.count; i++)
+            if (comes_before(indexes, &database->indexes, i))
+                bytes += rows_number(&database->indexes, i, INDEX_BYTES);
+    return bytes;
 }
 
 static bool is_planned(const Rows *rows, const char *name)

@@ -136,8 +136,9 @@ static bool run_command(Service *service, const char *name, const char *command,
                           options, &output, error);
     if (file_read(path, &output) && output.length > 0 && !ok)
         error_detail(error, "%s", output.data);
-    else if (output.length > 0)
-        log_line("%s command: %s", name, output.data);
+    for (Span rest = span_without_newlines(buf_span(&output)), line;
+         ok && rest.length > 0 && span_split(&rest, '\n', &line);)
+        log_line("%s command: %.*s", name, SPAN_ARGS(line));
     args_free(&environment);
     buf_free(&output);
     return ok;

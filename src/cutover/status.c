@@ -106,10 +106,11 @@ static const char *add_steps_left(Situation *situation, const char *live, const 
     const char *script = path_join(&situation->arena, situation->new->datadir, REPLICATION_SCRIPT);
 
     if (file_exists(script) && !situation->new_running && record->step == RECORD_UPGRADED)
-        advice = arena_format(&situation->arena,
-                              "%s Before you start the new server, run the script \"%s\", or "
-                              "logical replication will skip changes.",
-                              advice, script);
+        advice = arena_format(
+            &situation->arena,
+            "%s Before you start the new server, run the script \"%s\", or "
+            "logical replication may skip changes and indexes may give wrong answers. Afterwards REINDEX any index that is invalid.",
+            advice, script);
     if (record->concluded)
         return advice;
     if (record->slots != NULL && record->step == RECORD_UPGRADED && !situation->old_has_run &&

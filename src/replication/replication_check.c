@@ -76,6 +76,25 @@ static bool has_room(const Cluster *new, const char *setting, uint64_t needed, c
     return ok;
 }
 
+/* Half of the limit is left for what the clients write before a consumer has caught up. */
+static bool keeps_wal(const Cluster *new, uint64_t bytes, Error *error)
+{
+    Arena arena = {0};
+    const char *value = datadir_setting(&arena, new->bindir, new->directory, new->options,
+                                        "max_slot_wal_keep_size");
+    long long megabytes = value ? strtoll(value, NULL, 10) : -1;
+
+    arena_free(&arena);
+    if (megabytes < 0 || bytes >> 20 <= (uint64_t)megabytes / 2)
+        return true;
+    error_set(error, "rebuilding indexes in the outage could invalidate the replication slots");
+    error_detail(error,
+                 "It writes about %" PRIu64 " MB of WAL, and max_slot_wal_keep_size is %lld MB.",
+                 bytes >> 20, megabytes);
+    return error_hint(error,
+                      "Raise that setting in the new cluster to twice as much as is written.");
+}
+
 /* A temporary slot proves wal_level and the plugin, and leaves the cluster unused. */
 static bool try_plugins(const Rows *plugins, const Cluster *new, const char *private_directory,
                         Error *error)
@@ -106,7 +125,7 @@ static bool try_plugins(const Rows *plugins, const Cluster *new, const char *pri
     return ok;
 }
 
-bool replication_check_new_cluster(const Cluster *old, const Cluster *new,
+bool replication_check_new_cluster(const Cluster *old, const Cluster *new, uint64_t wal_bytes,
                                    const char *private_directory, Error *error)
 {
     Major old_major = datadir_major(old->datadir);
@@ -116,17 +135,19 @@ bool replication_check_new_cluster(const Cluster *old, const Cluster *new,
     if (!major_has(old_major, FEATURE_FILE_SETTINGS))
         return true;
 
-    bool ok = cluster_query(old, "template1",
-                            "SELECT count(*), (SELECT count(*) FROM pg_replication_origin)"
-                            " FROM pg_replication_slots s WHERE " SQL_SLOT_IS_LASTING("s"),
-                            &counts, error) &&
-              has_room(new, "max_replication_slots", rows_number(&counts, 0, 0),
-                       "replication slots", error) &&
-              has_room(new,
-                       major_has(datadir_major(new->datadir), FEATURE_ORIGIN_LIMIT)
-                           ? "max_active_replication_origins"
-                           : "max_replication_slots",
-                       rows_number(&counts, 0, 1), "replication origins", error);
+    bool ok =
+        cluster_query(old, "template1",
+                      "SELECT count(*), (SELECT count(*) FROM pg_replication_origin)"
+                      " FROM pg_replication_slots s WHERE " SQL_SLOT_IS_LASTING("s"),
+                      &counts, error) &&
+        has_room(new, "max_replication_slots", rows_number(&counts, 0, 0), "replication slots",
+                 error) &&
+        has_room(new,
+                 major_has(datadir_major(new->datadir), FEATURE_ORIGIN_LIMIT)
+                     ? "max_active_replication_origins"
+                     : "max_replication_slots",
+                 rows_number(&counts, 0, 1), "replication origins", error) &&
+        (rows_number(&counts, 0, 0) == 0 || wal_bytes == 0 || keeps_wal(new, wal_bytes, error));
 
     /* pg_upgrade makes this check for the slots that it carries over itself. */
     if (ok && rows_number(&counts, 0, 0) > 0 && !major_has(old_major, FEATURE_SLOT_TRANSFER))

@@ -1,9 +1,9 @@
 #include "replication/replication_state.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/file.h"
-#include "base/path.h"
 #include "base/quote.h"
 #include "base/sql.h"
 
@@ -15,11 +15,13 @@ enum {
     STATEMENT,
 };
 
+#define CREATE_SLOT "SELECT pg_create_logical_replication_slot"
+
 /* Each query writes statements for the new server, with the old server's format(). */
 /* clang-format off */
 static const char slots_query[] =
     "SELECT 'slot'::text, concat(slot_name), concat(database),"
-    " format('SELECT pg_create_logical_replication_slot(%L, %L, false, %L) WHERE NOT EXISTS"
+    " format('" CREATE_SLOT "(%L, %L, false, %L) WHERE NOT EXISTS"
     " (SELECT FROM pg_replication_slots WHERE slot_name = %1$L)', slot_name, plugin,"
     " coalesce(" SQL_FIELD("s", "two_phase") ", 'false'))"
     " FROM pg_replication_slots s WHERE slot_type = 'logical' AND " SQL_SLOT_IS_LASTING("s")
@@ -68,6 +70,12 @@ static const char subscriptions_query[] =
     " WHERE srsubstate NOT IN ('i', 'r')";
 /* clang-format on */
 
+void replication_state_add(ReplicationState *state, const char *database, const char *sql)
+{
+    vec_push(&state->statements, ((ReplicationStatement){arena_strdup(&state->arena, database),
+                                                         arena_strdup(&state->arena, sql)}));
+}
+
 static void keep_row(ReplicationState *state, const Rows *rows, size_t row)
 {
     const char *kind = rows_text(rows, row, KIND);
@@ -78,10 +86,8 @@ static void keep_row(ReplicationState *state, const Rows *rows, size_t row)
                                              : &state->unfinished,
              rows_text(rows, row, NAME));
     if (!text_is_empty(rows_text(rows, row, STATEMENT)))
-        vec_push(
-            &state->statements,
-            ((ReplicationStatement){arena_strdup(&state->arena, rows_text(rows, row, DATABASE)),
-                                    arena_strdup(&state->arena, rows_text(rows, row, STATEMENT))}));
+        replication_state_add(state, rows_text(rows, row, DATABASE),
+                              rows_text(rows, row, STATEMENT));
 }
 
 static bool read_subscriptions(ReplicationState *state, const Endpoint *old, const char *database,
@@ -134,7 +140,7 @@ bool replication_state_restore(const ReplicationState *state, const Endpoint *ne
 {
     vec_each (statement, &state->statements)
         if (!query_one(new, statement->database, statement->sql, NULL, error))
-            return error_prefix(error, "could not restore the state of logical replication: ");
+            return error_prefix(error, "could not complete the new cluster: ");
     return true;
 }
 
@@ -146,6 +152,10 @@ static void add_variable(Buf *script, const char *name, const char *value)
 }
 
 static const char script_start[] =
+    "if \"$bindir/pg_ctl\" status -D \"$directory\" >/dev/null; then\n"
+    "    echo 'The new server is running. Stop it, and run this script again.' >&2; exit 1\n"
+    "fi\n"
+    "grep -qF ' \"-b\"' \"$datadir/postmaster.opts\" || : >\"$0.late\"\n"
     "PGHOST=$(mktemp -d) PGPORT=50431 PGCLIENTENCODING=SQL_ASCII\n"
     "PGOPTIONS='-c search_path= " QUERY_AS_SUPERUSER "'\n"
     "export PGHOST PGPORT PGUSER PGCLIENTENCODING PGOPTIONS\n"
@@ -158,36 +168,64 @@ static const char script_start[] =
     "trap '\"$bindir/pg_ctl\" stop -s -D \"$directory\"; rm -r \"$PGHOST\"' EXIT\n"
     "run() {\n"
     "    printf '%s;\\n' \"$2\" | PGDATABASE=$1 \"$bindir/psql\" -Xq -v ON_ERROR_STOP=1 -o /dev/null\n"
+    "}\n"
+    "create_slot() {\n"
+    "    if [ -e \"$0.late\" ]; then gap=yes; else run \"$@\"; fi\n"
     "}\n";
 
-bool replication_state_write_script(const ReplicationState *state, const Cluster *new,
-                                    const char *path, Error *error)
+/* A slot that is made after a client has written has a gap, which its consumer never notices. */
+static const char script_end[] =
+    "rm -f -- \"$0\" \"$0.late\"\n"
+    "if [ -n \"$gap\" ]; then\n"
+    "    echo 'The new server has been started before, so the logical slots were not created.' >&2\n"
+    "    echo 'Synchronize their consumers again from the beginning. The rest is restored.' >&2\n"
+    "    exit 1\n"
+    "fi\n"
+    "echo 'The new server may now be started.'\n";
+
+bool replication_state_write_script(const ReplicationState *state, const Cluster *new, Error *error)
 {
     Buf script = {0};
 
+    replication_state_remove_script(new);
+    if (state->statements.count == 0)
+        return true;
     buf_add_text(&script, "#!/bin/sh\n"
-                          "# Restores the state of logical replication that pg_upgrade leaves "
-                          "behind.\n# Run it before the new server is started for its clients.\n"
+                          "# Restores what pg_upgrade leaves behind of logical replication, and\n"
+                          "# marks any indexes invalid that a cutover was about to rebuild.\n"
+                          "# Run it after the upgrade, before the new server takes clients.\n"
                           "set -e\n");
     add_variable(&script, "bindir", new->bindir);
     add_variable(&script, "directory", new->directory);
+    add_variable(&script, "datadir", new->datadir);
+    add_variable(&script, "gap", "");
     add_variable(&script, "options", new->options);
     if (new->endpoint.user != NULL)
         add_variable(&script, "PGUSER", new->endpoint.user);
     buf_add_text(&script, script_start);
     vec_each (statement, &state->statements) {
-        buf_add_text(&script, "run ");
+        buf_add_text(&script,
+                     text_starts_with(statement->sql, CREATE_SLOT) ? "create_slot " : "run ");
         quote_shell(&script, statement->database);
         buf_add_char(&script, ' ');
         quote_shell(&script, statement->sql);
         buf_add_char(&script, '\n');
     }
-    buf_add_text(&script,
-                 "rm -- \"$0\"\necho 'The state of logical replication has been restored.'\n");
+    buf_add_text(&script, script_end);
 
+    char *path = mem_format("%s/" REPLICATION_SCRIPT, new->datadir);
     bool ok = file_replace_durably(path, buf_span(&script), 0700, error);
     buf_free(&script);
+    free(path);
     return ok;
+}
+
+void replication_state_remove_script(const Cluster *new)
+{
+    char *path = mem_format("%s/" REPLICATION_SCRIPT, new->datadir);
+
+    unlink(path);
+    free(path);
 }
 
 void replication_state_free(ReplicationState *state)

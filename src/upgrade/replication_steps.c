@@ -5,48 +5,30 @@
 #include "base/quote.h"
 #include "cluster/datadir.h"
 
-static void warn(ReplicationSteps *steps, Error *trouble)
-{
-    error_prefix(trouble, "there is no script that restores logical replication: ");
-    error_hint(trouble, "If the old cluster has subscriptions, logical replication slots or "
-                        "replication origins, synchronize them again from the beginning.");
-    report_warn_for_later(steps->report, NULL, trouble);
-    error_clear(trouble);
-}
-
-static bool read_state(void *context, const Endpoint *old, Error *error)
-{
-    ReplicationSteps *steps = context;
-    Error trouble = {0};
-
-    if (!replication_state_read(&steps->state, old, datadir_major(steps->context->old.datadir),
-                                &trouble)) {
-        replication_state_free(&steps->state);
-        warn(steps, &trouble);
-    }
-    return true;
-}
-
-static bool write_script(void *context, Error *error)
+static bool write_script(void *context, const Endpoint *old, Error *error)
 {
     ReplicationSteps *steps = context;
     const Cluster *new = &steps->context->new;
-    const char *path = path_join(&steps->state.arena, new->datadir, REPLICATION_SCRIPT);
+    ReplicationState *state = &steps->state;
     Error trouble = {0};
 
-    if (steps->state.statements.count == 0)
-        return true;
-    if (replication_state_write_script(&steps->state, new, path, &trouble))
-        steps->script = path;
-    else
-        warn(steps, &trouble);
+    if (!replication_state_read(state, old, datadir_major(steps->context->old.datadir), &trouble) ||
+        !replication_state_write_script(state, new, &trouble)) {
+        error_prefix(&trouble, "there is no script that restores logical replication: ");
+        error_hint(&trouble, "If the old cluster has subscriptions, logical replication slots or "
+                             "replication origins, synchronize them again from the beginning.");
+        report_warn_for_later(steps->report, NULL, &trouble);
+    } else if (state->statements.count > 0) {
+        steps->script = path_join(&state->arena, new->datadir, REPLICATION_SCRIPT);
+    }
+    error_clear(&trouble);
     return true;
 }
 
 void replication_steps_attach(ReplicationSteps *steps, RunContext *context, Report *report)
 {
     *steps = (ReplicationSteps){.context = context, .report = report};
-    context->hooks = (RunHooks){read_state, write_script, steps};
+    context->hooks = (RunHooks){.read_old = write_script, .context = steps};
 }
 
 void replication_steps_print(const ReplicationSteps *steps)
@@ -60,7 +42,7 @@ void replication_steps_print(const ReplicationSteps *steps)
     log_line("pg_upgrade has left logical replication behind (slots: %zu, subscriptions: %zu, "
              "origins: %zu)",
              state->slots.count, state->subscriptions.count, state->origins.count);
-    log_line("before you start the new server, restore that with: sh %s", path.data);
+    log_line("first, before the new server is ever started, restore that with: sh %s", path.data);
     if (state->subscriptions.count > 0)
         log_line("do not enable or refresh a subscription before that, or it will skip changes");
     vec_each (table, &state->unfinished)

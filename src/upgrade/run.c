@@ -557,6 +557,8 @@ static void tell_result(Run *run, int status)
     report_write_or_warn(run->report, status ? &run->error : NULL);
     if (spec->check_only)
         check_summary_list(run->report);
+    if (status == EXIT_SUCCESS)
+        replication_steps_print(&run->replication);
     if (status != EXIT_SUCCESS) {
         /* pg_upgrade may have been stopped in the middle of a line. */
         if (run->killed)
@@ -569,8 +571,6 @@ static void tell_result(Run *run, int status)
                (spec->settings.progress != PROGRESS_OFF || run->report->differences > 0)) {
         summary_print(&spec->context, run->report);
     }
-    if (status == EXIT_SUCCESS)
-        replication_steps_print(&run->replication);
 }
 
 static int upgrade(Run *run)

@@ -105,12 +105,12 @@ static const char database_table[] =
     " pg_encoding_max_length(encoding) > 1 AS is_multibyte"
     " FROM pg_database d, row_to_json(d) j WHERE datname = current_database())";
 
-/* A partitioned index has no file, and pg_upgrade leaves out an invalid one. */
+/* A partitioned index has no file.  An invalid one counts, since its build may be about to end. */
 #define USER_INDEXES                                                                               \
     "SELECT indexrelid AS id, indclass, indcollation, concat(indexprs, indpred) AS tree, amname"   \
     " FROM pg_index"                                                                               \
     " JOIN pg_class c ON c.oid = indexrelid JOIN pg_am a ON a.oid = relam"                         \
-    " WHERE indexrelid >= " SQL_FIRST_USER_OID " AND indisvalid AND indisready AND relkind = 'i'"  \
+    " WHERE indexrelid >= " SQL_FIRST_USER_OID " AND relkind = 'i'"                                \
     " AND relpersistence <> 't'"
 
 /* The functions that an index calls, at any depth, and the operator classes that matter here. */
