@@ -77,7 +77,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
             terminalreporter.write_line(f"{test.rpartition('::')[2]}: {value}")
     if results:
         terminalreporter.write_line("random migrations: " + ", ".join(
-            f"{counts[path]} {path}" for path in ("adopted", "mended", "restored")))
+            f"{counts[path]} {path}" for path in ("reused", "patched", "restored")))
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,14 @@ from pathlib import Path
 # A folder includes only itself and folders on later lines.
 LAYERS = """
     cli
-    cutover
+    cutover standby
     upgrade rehearse restore
-    standin
+    standin state
     engine
-    stage verify data kit replication
-    replay cluster
+    stage preflight
+    patch verify data kit replication config
+    replay server
+    cluster
     io shortcut
     plan report
     archive

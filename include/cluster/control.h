@@ -8,6 +8,10 @@
 #define CONTROL_FILE "global/pg_control"
 #define CONTROL_FILE_DISABLED CONTROL_FILE ".old"
 
+/* What the new cluster's control file is called while that must not be started. */
+#define CONTROL_FILE_UNFINISHED "global/pg_control.unfinished"
+#define CONTROL_FILE_ABANDONED "global/pg_control.abandoned"
+
 /* All zeroes is a record that has not been read. */
 typedef struct Control {
     const char *bindir;

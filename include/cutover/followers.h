@@ -3,8 +3,8 @@
 #define CUTOVER_FOLLOWERS_H
 
 #include "base/map.h"
-#include "cluster/cluster.h"
 #include "report/report.h"
+#include "server/cluster_query.h"
 
 /* For standbys that have no slot of their own. */
 #define FOLLOWERS_SHARED_SLOT "pg_hoist_standbys"

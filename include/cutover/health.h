@@ -2,8 +2,8 @@
 #ifndef CUTOVER_HEALTH_H
 #define CUTOVER_HEALTH_H
 
-#include "cluster/cluster.h"
 #include "report/report.h"
+#include "server/cluster_query.h"
 
 /* Set the report, and the rest to zero. */
 typedef struct Health {

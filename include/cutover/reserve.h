@@ -2,7 +2,7 @@
 #ifndef CUTOVER_RESERVE_H
 #define CUTOVER_RESERVE_H
 
-#include "cluster/cluster.h"
+#include "server/cluster_query.h"
 
 /* All zeroes holds nothing.  The files have no name, so the space is freed when pg_hoist ends. */
 typedef struct Reserve {

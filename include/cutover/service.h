@@ -3,10 +3,10 @@
 #define CUTOVER_SERVICE_H
 
 #include "base/settings.h"
-#include "cluster/cluster.h"
 #include "cutover/start_options.h"
 #include "io/capture.h"
 #include "io/process.h"
+#include "server/cluster_query.h"
 
 typedef struct Service {
     /* Set by the caller. */

@@ -2,8 +2,8 @@
 #ifndef CUTOVER_START_OPTIONS_H
 #define CUTOVER_START_OPTIONS_H
 
-#include "cluster/cluster.h"
 #include "report/report.h"
+#include "server/cluster_query.h"
 
 /* Each is shell text. */
 typedef struct StartOptions {

@@ -3,7 +3,7 @@
 #define ENGINE_CHOICE_H
 
 #include "engine/engine.h"
-#include "stage/adoption.h"
+#include "stage/reuse.h"
 
 typedef enum Path {
     PATH_REPLAY,
@@ -16,14 +16,14 @@ typedef enum Path {
 typedef struct Choice {
     Path path;
     Archive *archive; /* the real dump, if there is one and pg_hoist replays it */
-    Adoption adoption;
+    Reuse reuse;
 } Choice;
 
 /* For a database that is archived or unchanged.  It tells the operator and the report. */
 bool choice_make(Choice *choice, Database *database, const RestoreRequest *request,
                  Error *error) MUST_CHECK;
 
-/* Says why a database that might have been adopted is not. */
+/* Says why a database that might have been reused is not. */
 void choice_tell_unstaged(Database *database, const char *reason);
 
 void choice_free(Choice *choice);

@@ -19,8 +19,8 @@ typedef struct Creation {
     const char *database;
     const char *maintenance_database;
     bool clean;
-    bool adopted;
-    const char *staged_row; /* if adopted: Adoption's, or empty */
+    bool reused;
+    const char *staged_row; /* if reused: Reuse's, or empty */
     uint32_t oid;
     bool ask_user; /* end with a command whose one row is the user that will create the objects */
 

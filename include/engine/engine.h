@@ -8,11 +8,11 @@
 #define ENGINE_ENGINE_H
 
 #include "archive/archive.h"
-#include "cluster/locks.h"
 #include "engine/request.h"
 #include "io/monitor.h"
 #include "io/process.h"
 #include "report/report.h"
+#include "server/locks.h"
 #include "stage/digest.h"
 #include "stage/stage.h"
 #include "verify/verify.h"
@@ -54,7 +54,7 @@ typedef struct Database {
     bool unchanged;
     Buf values;
 
-    bool unstaged; /* its adoption has failed */
+    bool unstaged; /* its reuse has failed */
     Buf digest;    /* for a stage that is being built; empty if none belongs to the dump */
 
     Buf files; /* for a standby kit: the rows of transferred_classify() */

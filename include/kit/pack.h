@@ -2,8 +2,8 @@
 #ifndef KIT_PACK_H
 #define KIT_PACK_H
 
-#include "cluster/cluster.h"
 #include "kit/kit.h"
+#include "server/cluster_query.h"
 
 /* Before the outage: whether the file can be written, and has room. */
 bool pack_check_room(const char *path, const Cluster *old, Error *error) MUST_CHECK;

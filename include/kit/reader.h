@@ -20,7 +20,7 @@ bool kit_reader_open(KitReader *reader, const char *path, Error *error) MUST_CHE
 
 /*
  * Creates the files, none of which may exist, and compares their checksums.  Each tablespace goes
- * where the cluster in "old_datadir" has it, and the control file under RECORD_UNFINISHED_CONTROL.
+ * where the cluster in "old_datadir" has it, and the control file under CONTROL_FILE_UNFINISHED.
  */
 bool kit_reader_extract(KitReader *reader, const char *datadir, const char *old_datadir,
                         Error *error) MUST_CHECK;

@@ -2,7 +2,7 @@
 #ifndef REHEARSE_LIVE_H
 #define REHEARSE_LIVE_H
 
-#include "cluster/identity.h"
+#include "config/identity.h"
 #include "engine/engine.h"
 
 typedef struct Live {

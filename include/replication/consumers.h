@@ -14,7 +14,7 @@
 #ifndef REPLICATION_CONSUMERS_H
 #define REPLICATION_CONSUMERS_H
 
-#include "cluster/cluster.h"
+#include "server/cluster_query.h"
 
 /* Set the first three, and the rest to zero. */
 typedef struct Consumers {

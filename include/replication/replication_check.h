@@ -2,7 +2,7 @@
 #ifndef REPLICATION_REPLICATION_CHECK_H
 #define REPLICATION_REPLICATION_CHECK_H
 
-#include "cluster/cluster.h"
+#include "server/cluster_query.h"
 
 /* Gives subscribed tables so many seconds to finish their first copy. */
 bool replication_check_first_copies(const Cluster *old, uint64_t seconds, Error *error) MUST_CHECK;

@@ -9,7 +9,7 @@
 #define REPLICATION_REPLICATION_STATE_H
 
 #include "base/major.h"
-#include "cluster/cluster.h"
+#include "server/cluster_query.h"
 
 /* In the new data directory, until it has been run. */
 #define REPLICATION_SCRIPT "pg_hoist.restore_replication.sh"

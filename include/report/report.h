@@ -24,7 +24,7 @@ typedef struct DatabaseReport {
     const char *path;   /* "replay", "stage" or "stock" */
     const char *reason; /* why it did not take the path that it might have; or NULL */
     size_t entries;
-    size_t mended_entries;
+    size_t patched_entries;
     size_t batches;
     size_t retried_batches;
     Tally tally;
@@ -154,7 +154,7 @@ bool report_is_slow(const Report *report, double seconds);
 void report_add_object(Report *report, const DatabaseReport *database, const char *object,
                        double seconds);
 
-/* Appends how many databases were adopted, mended and restored, as a clause. */
+/* Appends how many databases were reused, patched and restored, as a clause. */
 void report_count_paths(const Report *report, Buf *out);
 
 /* 0 if there is no such phase. */

@@ -1,4 +1,4 @@
-/* Recognizes foreign keys, for the shortcuts that act on them and for mending a stage. */
+/* Recognizes foreign keys, for the shortcuts that act on them and for patching a stage. */
 #ifndef SHORTCUT_FOREIGN_KEY_H
 #define SHORTCUT_FOREIGN_KEY_H
 
@@ -18,7 +18,7 @@ bool foreign_key_match(Relations *relations, const ArchiveEntry *entry, const Sc
                        ForeignKey *key) MUST_CHECK;
 
 /*
- * A key on a partitioned table adopts an equal key that a partition already has, rewriting its
+ * A key on a partitioned table takes over an equal key that a partition already has, rewriting its
  * triggers and its validity.  This returns one flag for each relation, for the caller to free:
  * whether it has keys and so has a relation above or below it.  Shortcuts leave those alone.
  */

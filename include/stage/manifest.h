@@ -24,7 +24,7 @@
 #define STAGE_DIGEST "digest"
 #define STAGE_VALUES "values"
 #define STAGE_OMITTED "omitted"
-#define STAGE_SPENT "SPENT"
+#define STAGE_USED_MARK "SPENT"
 #define STAGE_MANIFEST "manifest"
 
 typedef struct FileChecksum {
@@ -64,7 +64,7 @@ int manifest_format(const char *directory);
 /* The entry of the database with that OID, or NULL. */
 const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid);
 
-bool manifest_is_spent(const char *directory);
+bool manifest_is_used(const char *directory);
 
 /* Writes a manifest that marks the directory as a stage, but one that is not finished. */
 bool manifest_write_unfinished(const char *directory, Error *error) MUST_CHECK;

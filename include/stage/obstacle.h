@@ -5,7 +5,7 @@
 #include "archive/archive.h"
 #include "base/major.h"
 
-/* Why a database like this can never be adopted, as a clause; or NULL. */
+/* Why a database like this can never be reused, as a clause; or NULL. */
 const char *obstacle_find(const Archive *archive, Major major);
 
 /* The first entry of a kind in the one ordinary schema that pg_upgrade leaves out; or NULL. */

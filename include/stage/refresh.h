@@ -1,9 +1,9 @@
-/* The entries that bring an adopted database's values up to date.  Each function appends to "out".
+/* The entries that bring a reused database's values up to date.  Each function appends to "out".
  */
 #ifndef STAGE_REFRESH_H
 #define STAGE_REFRESH_H
 
-#include "stage/drift.h"
+#include "patch/drift.h"
 
 /*
  * What must come before anything else: the changed file numbers, and for every catalog what

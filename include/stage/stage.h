@@ -15,11 +15,11 @@ typedef struct Stage {
     const char *directory;
     const char *new_datadir;
     Major major;
-    Error problem; /* if set, no database is adopted */
+    Error problem; /* if set, no database is reused */
 
     bool copied; /* its files are, into a scratch cluster; otherwise they are taken */
 
-    /* The caller sets these before the first adoption.  See refresh_catalogs(). */
+    /* The caller sets these before the first reuse.  See refresh_catalogs(). */
     uint32_t next_xid;
     uint32_t next_multixact;
 
@@ -65,9 +65,9 @@ char *stage_database_directory(Arena *arena, const char *directory, uint32_t oid
 bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest) MUST_CHECK;
 
 /*
- * Whether the server has the roles and tablespaces that the database was staged with.  A mend
+ * Whether the server has the roles and tablespaces that the database was staged with.  A patch
  * removes every use of a role whose name is gone.  If not, appends a clause to "reason".
  */
-bool stage_has_principals(const Stage *stage, uint32_t oid, bool mending, Buf *reason) MUST_CHECK;
+bool stage_has_principals(const Stage *stage, uint32_t oid, bool patching, Buf *reason) MUST_CHECK;
 
 #endif

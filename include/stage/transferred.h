@@ -1,6 +1,6 @@
 /*
  * The files that pg_upgrade replaces with the old cluster's.  They are empty tables and indexes, so
- * a stage keeps one of each content, and lists the others for a mend that needs them.
+ * a stage keeps one of each content, and lists the others for a fix that needs them.
  */
 #ifndef STAGE_TRANSFERRED_H
 #define STAGE_TRANSFERRED_H

@@ -6,7 +6,7 @@
 #define STAGE_VALUES_H
 
 #include "base/major.h"
-#include "stage/drift.h"
+#include "patch/drift.h"
 
 typedef struct ValuesScope {
     Major old_major; /* one with a digest */
@@ -29,7 +29,7 @@ void values_apply(Span staged, Span real, Renumberings *renumberings, Archive *o
 /* Whether the rows were read in the encoding in which this archive is replayed. */
 bool values_fit_encoding(Span rows, const Archive *archive);
 
-/* Whether a relation would get a file number that another one keeps until the mend drops it. */
+/* Whether a relation would get a file number that another one keeps until the patch drops it. */
 bool values_collide(Span staged, const Renumberings *renumberings);
 
 #endif

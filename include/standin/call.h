@@ -3,8 +3,8 @@
 #define STANDIN_CALL_H
 
 #include "engine/request.h"
-#include "engine/server_settings.h"
 #include "io/connection.h"
+#include "server/server_settings.h"
 
 typedef enum CallType {
     CALL_OTHER, /* not one of the calls below: the real program gets it untouched */

@@ -2,8 +2,8 @@
 #ifndef UPGRADE_CHECK_SUMMARY_H
 #define UPGRADE_CHECK_SUMMARY_H
 
-#include "cluster/cluster.h"
 #include "report/report.h"
+#include "server/cluster_query.h"
 
 /*
  * Prints the old cluster's objects, and the jobs, locks and memory that an upgrade would use.

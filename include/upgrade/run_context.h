@@ -6,8 +6,8 @@
 
 #include "base/major.h"
 #include "base/settings.h"
-#include "cluster/cluster.h"
-#include "cluster/record.h"
+#include "server/cluster_query.h"
+#include "state/record.h"
 
 /* What the caller adds to an upgrade.  Each may be NULL, and a failure of either fails the run. */
 typedef struct RunHooks {

@@ -14,7 +14,7 @@ from harness.cutover import Writer
 from harness.process import CHECKOUT, Command, make_dir
 from harness.upgrade import Outcome
 from rig import WITH_TABLESPACES, MakeRig, Rig, configure, last_lines, needs_major, slow, wait_until
-from staging import UNQUALIFIED_CALL, assert_adopted, check_stage
+from staging import UNQUALIFIED_CALL, assert_staged, check_stage
 
 
 def note_commands(rig: Rig) -> Callable[[], list[str]]:
@@ -46,7 +46,7 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
         assert (rig.old.postmaster_pid(), notes()) == (process, [])
         outcome = rig.run()
     print(outcome.output)
-    assert_adopted(outcome)
+    assert_staged(outcome)
     assert (serving(rig), notes()) == (rig.new.data, ["pause old", "resume new"])
     assert rig.old.psql("SHOW work_mem; SHOW temp_buffers; SHOW cluster_name;"
                         "SELECT slot_name FROM pg_replication_slots WHERE restart_lsn IS NOT NULL;"
@@ -243,7 +243,7 @@ def test_commands_from_the_file_and_the_operators_own_cluster(make_rig: MakeRig)
                         "unix_socket_directories": rig.old.root})
     (rig.root / "hoist.conf").write_text(
         "start_command = '\"$PG_HOIST_NEW_BINDIR/pg_ctl\" -W start -D \"$PG_HOIST_NEW_DATADIR\"'\n")
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     assert rig.old.psql("SHOW temp_buffers") == "11MB"
 
 

@@ -198,7 +198,7 @@ def test_pg_upgradecluster(debian: Debian) -> None:
 
 
 @pytest.mark.slow
-def test_pg_upgradecluster_adopts_a_stage(debian: Debian) -> None:
+def test_pg_upgradecluster_reuses_a_stage(debian: Debian) -> None:
     debian.slot_in("stage = '/var/lib/postgresql/stage'\n")
     debian.start_old()
     debian.run("setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups",

@@ -13,7 +13,7 @@ from harness.released import built_tree, obstacle
 from harness.sources import Source
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows
-from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_adopted, staged, use_stage
+from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_staged, staged, use_stage
 
 
 @pytest.fixture
@@ -29,11 +29,11 @@ def released(sources: Path) -> Path:
     return sources / "pg_hoist"
 
 
-def test_its_stage_is_adopted(store: Store, make_rig: MakeRig, released: Path) -> None:
+def test_its_stage_is_reused(store: Store, make_rig: MakeRig, released: Path) -> None:
     source = staged(store, Source("released", SAMPLE.script), ANY_TRAFFIC)
     rig = make_rig(dataclasses.replace(source, pg_hoist=released), ["--link"])
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     rig.assert_equals_stock()
 
 

@@ -13,7 +13,7 @@ from harness.migrations import changes, forgiving, traffic
 from harness.random_schema import random_schema
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, slow
-from staging import (NO_OBSTACLES, Rehearsal, assert_adopted, database_report, dumped, staged,
+from staging import (NO_OBSTACLES, Rehearsal, assert_staged, database_report, dumped, staged,
                      use_stage)
 
 _OBJECTS = """
@@ -44,9 +44,10 @@ def test_values_without_a_dump(store: Store, make_rig: MakeRig, old: int, new: i
     rig = make_rig(staged(store, SAMPLE, _VALUES, _OBJECTS, pair[1]), ["--retain"], pair=pair)
     use_stage(rig)
     outcome = rig.run()
-    assert_adopted(outcome)
+    assert_staged(outcome)
     assert dumped(outcome) == set()
-    assert "databases: 4 adopted, 0 mended, 0 restored" in outcome.output
+    assert ("databases: 4 taken from the stage, 0 more with schema changes, 0 restored"
+            in outcome.output)
     archives = sorted(rig.new.data.glob("pg_upgrade_output.d/*/dump/*.custom"))
     listed = [rig.new.command("pg_restore", "--list", archive).run().stdout for archive in archives]
     assert len(listed) == 4 and sum("TABLE public items" in text for text in listed) == 2
@@ -59,7 +60,7 @@ def test_unusual_privileges_are_left_to_pg_dump(store: Store, make_rig: MakeRig)
                           "REVOKE UPDATE ON LARGE OBJECT 7000 FROM postgres"))
     use_stage(rig)
     outcome = rig.run()
-    assert_adopted(outcome)
+    assert_staged(outcome)
     assert dumped(outcome) == {"app"}
     rig.assert_equals_stock()
 
@@ -76,7 +77,7 @@ def test_another_pg_dump_voids_the_digests(make_rig: MakeRig) -> None:
         stage_with_own_programs(rig)
     rig.bin.before("pg_dump", ":")
     outcome = rig.run()
-    assert_adopted(outcome)
+    assert_staged(outcome)
     assert len(dumped(outcome)) == 4
 
 

@@ -10,7 +10,7 @@ import pytest
 from harness.cluster import Cluster
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_rows
-from staging import (UNQUALIFIED_CALL, Rehearsal, assert_adopted, check_stage, database_report,
+from staging import (UNQUALIFIED_CALL, Rehearsal, assert_staged, check_stage, database_report,
                      dumped, staged, use_stage)
 
 
@@ -51,20 +51,22 @@ def test_only_what_changed_is_done(rig: Rig) -> None:
             forecast = check_stage(rig)
             outcome = rehearse(rig).run()
             again = check_stage(rig)
-    assert 'Database "other" would be adopted' in forecast.output
-    assert ('Database "app" would be mended in 1 entry, which has not been rehearsed: '
+    assert 'Database "other" would be taken from the stage' in forecast.output
+    assert ('Database "app" would need schema changes in 1 entry, which has not been rehearsed: '
             'INDEX "public"."late" has been added') in forecast.output
     assert "may fail the upgrade" in forecast.output
-    assert again.output.count("would be adopted") == 5 and "rehearsed" not in again.output
+    assert again.output.count("would be taken from the stage") == 5
+    assert "rehearsed" not in again.output
 
     assert dumped(outcome) == {"app", "newborn"}
     assert database_report(outcome)["mended_entries"] == 1
-    assert "Databases: 3 adopted, 1 mended, 1 restored." in outcome.output
+    assert ("Databases: 3 taken from the stage, 1 more with schema changes, 1 restored."
+            in outcome.output)
     touched = {path.parts[0] for path, _ in contents(stage).items() - before.items()}
     assert len(touched - {"manifest"}) == 2
 
     upgraded = rig.run()
-    assert_adopted(upgraded)
+    assert_staged(upgraded)
     assert dumped(upgraded) == set()
     assert_rows(rig.new)
 
@@ -78,7 +80,7 @@ def test_failed_rehearsal_leaves_the_stage(rig: Rig) -> None:
     assert contents(rig.root / "stage") == before
 
 
-def test_spent_stage_is_made_anew(rig: Rig) -> None:
+def test_used_stage_is_made_anew(rig: Rig) -> None:
     """And a dropped database leaves it."""
     stage = rig.root / "stage"
     (stage / "SPENT").touch()
@@ -86,7 +88,7 @@ def test_spent_stage_is_made_anew(rig: Rig) -> None:
         rig.old.psql("DROP DATABASE other")
         assert len(dumped(rehearse(rig).run())) == 3
     assert len(list(stage.glob("[0-9]*"))) == 3
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
 
 
 def test_stage_of_an_unknown_format_is_never_deleted(rig: Rig) -> None:

@@ -16,7 +16,7 @@ from harness.store import Store
 from harness.upgrade import Outcome
 from replicating import assert_cannot_apply, follow, subscribe
 from rig import WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, slow, wait_until
-from staging import UNQUALIFIED_CALL, Rehearsal, assert_adopted, listing
+from staging import UNQUALIFIED_CALL, Rehearsal, assert_staged, listing
 
 PROMPTLY = 15
 OTHER_SESSIONS = ("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
@@ -182,7 +182,7 @@ def test_stage_from_a_standby(make_rig: MakeRig, workdir: Path) -> None:
     with rig.old.running(), standby.running():
         assert standby.psql("SELECT pg_is_in_recovery()") == "t"
         Rehearsal(rig.upgrade, "-d", standby.data, "--stage", workdir / "stage").run()
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     with rig.new.running():
         assert rig.new.psql("SELECT nextval('fleeting'), count(*) FROM items", "app") == "78|100"
 
@@ -281,7 +281,7 @@ def test_new_stage_replaces_a_stale_one(make_rig: MakeRig) -> None:
         rehearsal.run()
     assert len(list(folder.glob("*/archive"))) == 3
     rig.add("--stage", folder)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""An adopted database equals stock's and stays healthy; a bad stage costs time and nothing else."""
+"""A reused database equals stock's and stays healthy; a bad stage costs time and nothing else."""
 
 import fcntl
 import os
@@ -19,7 +19,7 @@ from harness.upgrade import Upgrade
 from replicating import follow
 from rig import (SAMPLE, MakeRig, Rig, assert_rows, configure, needs_major, own_lines, slow,
                  wait_until)
-from staging import (ANY_TRAFFIC, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged, assert_adopted,
+from staging import (ANY_TRAFFIC, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged, assert_staged,
                      check_stage, dumped, listing, reasons, stage_of, staged, use_stage)
 
 SHOP = Source("shop", r"""
@@ -111,9 +111,9 @@ def sample(store: Store) -> Staged:
     return staged(store, SAMPLE)
 
 
-def adopt(rig: Rig, *stock_args: str) -> None:
+def reuse(rig: Rig, *stock_args: str) -> None:
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     rig.assert_equals_stock(*stock_args)
 
 
@@ -173,7 +173,7 @@ def test_staged_files_owe_nothing_to_the_scratch_cluster(store: Store, shop: Sta
 @pytest.mark.parametrize("option, since", [
     ("--link", 15), ("--swap", 18), slow("--copy", 16), slow("--no-statistics", 18),
     slow("--no-shortcuts", 15), slow("--no-pipeline", 15)])
-def test_adopted_after_traffic(make_rig: MakeRig, shop: Staged, option: str, since: int) -> None:
+def test_reused_after_traffic(make_rig: MakeRig, shop: Staged, option: str, since: int) -> None:
     """Entries are matched by name, and every value comes from the real dump.
 
     That includes values which went back to their start, and statistics that are gone. One stage
@@ -183,7 +183,7 @@ def test_adopted_after_traffic(make_rig: MakeRig, shop: Staged, option: str, sin
     rig = make_rig(shop, [option])
     stage = use_stage(rig)
     outcome = rig.run()
-    assert_adopted(outcome)
+    assert_staged(outcome)
     assert not re.search("ordinary way|warning", own_lines(outcome.output))
     assert (stage / "SPENT").exists()
     assert all(database["verify"]["end"] for database in outcome.report["databases"])
@@ -201,7 +201,7 @@ def test_modes_that_need_the_file_system(make_rig: MakeRig, shop: Staged, mode: 
         refusal = re.search(r".*(clone|cloning|copy.file.range).*", probe.output)
         assert refusal, probe.output
         pytest.skip(f"stock pg_upgrade refuses {mode} here: {refusal[0]}")
-    adopt(make_rig(shop, [mode]))
+    reuse(make_rig(shop, [mode]))
 
 
 def assert_healthy(cluster: Cluster) -> None:
@@ -257,23 +257,23 @@ def live_on(store: Store, rig: Rig) -> None:
 
 
 @pytest.mark.sanitize
-def test_life_after_adoption(store: Store, make_rig: MakeRig, shop: Staged) -> None:
+def test_life_after_reuse(store: Store, make_rig: MakeRig, shop: Staged) -> None:
     """Recovery skips a page whose LSN is ahead, and finds an init fork by the new file number."""
     rig = make_rig(shop, ["--link"])
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     live_on(store, rig)
 
 
 @pytest.mark.parametrize("old, new", [slow(13, 15), slow(14, 16), slow(15, 17), slow(17, 18)])
 def test_across_majors(store: Store, make_rig: MakeRig, old: int, new: int) -> None:
-    """Before 18 a database is copied through the buffers, unless the adoption says otherwise."""
+    """Before 18 a database is copied through the buffers, unless the reuse says otherwise."""
     pair = majors.find(old), majors.find(new)
     source = staged(store, SHOP, TRAFFIC, new=pair[1])
-    adopt(make_rig(source, pair=pair, root="compared"))
+    reuse(make_rig(source, pair=pair, root="compared"))
     rig = make_rig(source, ["--link"], pair=pair)
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     if old >= 15:
         live_on(store, rig)
     else:
@@ -298,7 +298,7 @@ def test_xid_counter(store: Store, make_rig: MakeRig, first_xid: int, prelude: s
     newest = max(xmin for xmin, _, _ in row_headers(database_folders(stage)[2] / "1663/1255"))
     old_epoch, old_xid = next_xid(rig.old)
     assert old_epoch == epoch and 0 < (newest - old_xid) % (1 << 32) < 1 << 31
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     rig.assert_equals_stock()
     with rig.new.running():
         assert_healthy(rig.new)
@@ -315,7 +315,7 @@ class UncheckedStore(Store):
 @pytest.mark.slow
 def test_without_checksums(store: Store, workdir: Path, shop: Staged) -> None:
     rig = Rig(UncheckedStore(store.root / "unchecked"), workdir, shop)
-    adopt(rig)
+    reuse(rig)
     assert rig.new.controldata()["Data page checksum version"] == "0"
 
 
@@ -349,12 +349,12 @@ def test_index_expression_that_reads_a_table(store: Store, make_rig: MakeRig) ->
 
 
 # By database: what it has besides the table t, what then changes, and why it is restored, without
-# quotes; or MENDED.
+# quotes; or PATCHED.
 Drift = Mapping[str, tuple[str, str, str]]
-MENDED = ""
+PATCHED = ""
 
 DRIFT: Drift = {
-    "column": ("", "ALTER TABLE t ADD extra int", MENDED),
+    "column": ("", "ALTER TABLE t ADD extra int", PATCHED),
     "ordered": ('CREATE COLLATION c FROM "C"', "DROP COLLATION c",
                 "COLLATION public.c has been dropped .*, and COLLATION public.c cannot be taken"),
     # The dump is the same, but the staged catalogs hold the role's former OID.
@@ -363,14 +363,14 @@ DRIFT: Drift = {
              "GRANT SELECT ON t TO phoenix", r"the role with OID \d+ has been dropped or renamed"),
 }
 MORE_DRIFT: Drift = {
-    "recreated": ("", "DROP TABLE t; CREATE TABLE t (id int, note text)", MENDED),
-    "missing_value": ("ALTER TABLE t ADD late int DEFAULT 5", "VACUUM FULL t", MENDED),
-    "unlogged": ("", "ALTER TABLE t SET UNLOGGED", MENDED),
+    "recreated": ("", "DROP TABLE t; CREATE TABLE t (id int, note text)", PATCHED),
+    "missing_value": ("ALTER TABLE t ADD late int DEFAULT 5", "VACUUM FULL t", PATCHED),
+    "unlogged": ("", "ALTER TABLE t SET UNLOGGED", PATCHED),
     "renamed_role": ("CREATE ROLE maiden; ALTER TABLE t OWNER TO maiden",
-                     "ALTER ROLE maiden RENAME TO married", MENDED),
+                     "ALTER ROLE maiden RENAME TO married", PATCHED),
     "setting": ("", "ALTER DATABASE setting SET array_nulls = off",
                 "DATABASE PROPERTIES setting has changed"),
-    "extension": ("", "CREATE EXTENSION hstore", MENDED),
+    "extension": ("", "CREATE EXTENSION hstore", PATCHED),
     "unextended": ("CREATE EXTENSION hstore", "DROP EXTENSION hstore", ".* cannot be taken back"),
     "foreign": ("CREATE FOREIGN DATA WRAPPER w; CREATE SERVER s FOREIGN DATA WRAPPER w;"
                 "CREATE TABLE whole (x int) PARTITION BY LIST (x); CREATE INDEX ON whole (x)",
@@ -388,7 +388,7 @@ TABLESPACE_DRIFT: Drift = {
                    "ALTER TABLE t SET TABLESPACE pg_default; DROP TABLESPACE attic;"
                    f"{_TABLESPACE} ALTER TABLE t SET TABLESPACE attic",
                    r"the tablespace with OID \d+ has been dropped or renamed"),
-    "moved": ("", "ALTER TABLE t SET TABLESPACE attic", MENDED),
+    "moved": ("", "ALTER TABLE t SET TABLESPACE attic", PATCHED),
 }
 _TRIGGER = ("CREATE FUNCTION f() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';"
             "CREATE EVENT TRIGGER e ON {} EXECUTE FUNCTION f()")
@@ -417,14 +417,14 @@ OBSTACLES_ON_19: Drift = {
     ids=["some", "more", "tablespaces", "obstacles_on_16", "obstacles_on_18",
          "obstacles_on_19"])
 def test_drift(store: Store, make_rig: MakeRig, drift: Drift, pair: tuple[int, int] | None) -> None:
-    """Only a database that cannot be mended loses its stage, and --check says so beforehand."""
+    """Only a database that cannot be patched loses its stage, and --check says so beforehand."""
     old, new = map(majors.find, pair) if pair else majors.default_pair()
     setup = "".join(f'CREATE DATABASE "{name}";\n\\connect {name}\n'
                     f"CREATE TABLE t (id int, note text); {first};\n"
                     for name, (first, _, _) in drift.items())
     changes = "".join(f"\\connect {name}\n{then};\n" for name, (_, then, _) in drift.items())
     expected = {"newborn": "it is not in the stage",
-                **{name: reason for name, (_, _, reason) in drift.items() if reason != MENDED}}
+                **{name: reason for name, (_, _, reason) in drift.items() if reason != PATCHED}}
     rig = make_rig(staged(store, Source("drift", setup, analyze=False),
                           changes + "CREATE DATABASE newborn", new=new), pair=(old, new))
     stage = use_stage(rig)
@@ -433,17 +433,17 @@ def test_drift(store: Store, make_rig: MakeRig, drift: Drift, pair: tuple[int, i
         forecast = check_stage(rig)
     assert forecast.status == 0 and "Clusters are compatible" in forecast.output
     assert listing(stage) == files
-    assert 'Database "app" would be adopted' in forecast.output
+    assert 'Database "app" would be taken from the stage' in forecast.output
 
     outcome = rig.run()
     found = reasons(outcome)
     assert found.keys() == expected.keys()
     for name in drift.keys() - found.keys():
-        assert f'Database "{name}" would be mended' in forecast.output
+        assert f'Database "{name}" would need schema changes' in forecast.output
     for name, reason in found.items():
         assert re.match(expected[name], reason.replace('"', ""))
         assert f'"{name}" is restored the ordinary way, because {reason}' in outcome.output
-        assert f'Database "{name}" would not be adopted: {reason}' in forecast.output
+        assert f'Database "{name}" would not be taken from the stage: {reason}' in forecast.output
     rig.assert_equals_stock()
 
 
@@ -549,7 +549,7 @@ def test_changed_library(make_rig: MakeRig) -> None:
 
 
 def test_stage_of_another_cluster(store: Store, make_rig: MakeRig, shop: Staged) -> None:
-    """Equal OIDs and names prove nothing. Where the dumps are equal too, adoption is right."""
+    """Equal OIDs and names prove nothing. Where the dumps are equal too, reuse is right."""
     rig = make_rig(SAMPLE)
     use_stage(rig, stage_of(store, shop))
     outcome = rig.run()
@@ -570,7 +570,7 @@ def start_afresh(rig: Rig) -> None:
     rig.store.empty(rig.new.major).copy(rig.new.root)
 
 
-def test_failed_upgrade_leaves_the_stage_whole_or_spent(make_rig: MakeRig, sample: Staged) -> None:
+def test_failed_upgrade_leaves_the_stage_whole_or_used(make_rig: MakeRig, sample: Staged) -> None:
     rig = make_rig(sample)
     stage = use_stage(rig)
     files = listing(stage)
@@ -589,10 +589,10 @@ def test_failed_upgrade_leaves_the_stage_whole_or_spent(make_rig: MakeRig, sampl
     with rig.old.running():
         rig.old.psql("DROP TABLE path", "other")
     start_afresh(rig)
-    assert_unusable(rig, "it is spent")
+    assert_unusable(rig, "it has already been used")
 
 
-def test_adopted_database_is_verified(make_rig: MakeRig) -> None:
+def test_reused_database_is_verified(make_rig: MakeRig) -> None:
     """Both dumps tell the same lie here, so only the verification can catch it."""
     rig = make_rig(args=["--link"])
     (rig.bin.folder / "pg_checksums").symlink_to(rig.new.major.program("pg_checksums"))
@@ -608,7 +608,7 @@ def test_adopted_database_is_verified(make_rig: MakeRig) -> None:
     assert '"public.items.label" in database "app" does not match' in own_lines(outcome.output)
     assert [database["path"] for database in outcome.report["databases"]
             if database["name"] == "app"] == ["replay"]
-    assert "ordinary way, because adopting it failed" in outcome.output
+    assert "ordinary way, because using its staged copy failed" in outcome.output
 
 
 @pytest.mark.slow
@@ -624,7 +624,7 @@ def test_stage_on_another_file_system(store: Store, make_rig: MakeRig, shop: Sta
         copy_tree(stage_of(store, shop), elsewhere / "stage")
         rig.add("--stage", elsewhere / "stage")
         Command(["chmod", "-R", "g+rX", rig.new.data], rig.root).run()
-        assert_adopted(rig.run())
+        assert_staged(rig.run())
     finally:
         shutil.rmtree(elsewhere)
     assert {path.stat().st_mode & 0o777 for path in rig.new.data.glob("base/*/*")} == {0o640}

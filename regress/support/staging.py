@@ -147,17 +147,17 @@ def use_stage(rig: Rig, original: Path | None = None) -> Path:
 
 
 def reasons(outcome: Outcome) -> dict[str, str]:
-    """Why each database that was not adopted was not."""
+    """Why each database that was not reused was not."""
     assert outcome.report["status"] == "ok"
     databases = outcome.report["databases"]
-    # In a mend, a new trigger's OID may be in the name of an earlier one.
+    # In a patch, a new trigger's OID may be in the name of an earlier one.
     assert not any(each["retried_batches"] and not each["mended_entries"] for each in databases)
     assert all((database["path"] == "stage") == (database["reason"] is None)
                for database in databases)
     return {database["name"]: database["reason"] for database in databases if database["reason"]}
 
 
-def assert_adopted(outcome: Outcome) -> None:
+def assert_staged(outcome: Outcome) -> None:
     assert reasons(outcome) == {}, reasons(outcome)
 
 

@@ -97,7 +97,7 @@ def test_tables_count_even_if_the_oid_counter_is_low(make_rig: MakeRig) -> None:
     assert "has been used" in advice(rig.run(check=False))
 
 
-def test_tablespace_of_a_live_cluster_is_not_the_cause_to_mend(make_rig: MakeRig) -> None:
+def test_tablespace_of_a_live_cluster_is_not_the_cause_to_fix(make_rig: MakeRig) -> None:
     rig = make_rig(WITH_TABLESPACES)
     upgrade_and_write(rig)
     rig.add("--initdb", "-D", rig.root / "second")

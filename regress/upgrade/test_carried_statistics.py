@@ -11,7 +11,7 @@ from harness.snapshot import take_snapshot
 from harness.sources import Source
 from harness.store import Store
 from rig import MakeRig, slow
-from staging import assert_adopted, staged, use_stage
+from staging import assert_staged, staged, use_stage
 
 VARIED = Source("varied", r"""
     CREATE EXTENSION citext;
@@ -73,13 +73,13 @@ def test_statistics_and_plans(make_rig: MakeRig, old: int, new: int) -> None:
 
 
 @pytest.mark.slow
-def test_into_an_adopted_database(store: Store, make_rig: MakeRig) -> None:
+def test_into_a_reused_database(store: Store, make_rig: MakeRig) -> None:
     pair = majors.find(15), majors.find(17)
     rig = make_rig(staged(store, VARIED, "UPDATE t SET n = n % 5; ANALYZE", new=pair[1]),
                    ["--carry-statistics"], pair=pair)
     use_stage(rig)
     before = read(rig.old, True)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     assert read(rig.new, True) == before
 
 

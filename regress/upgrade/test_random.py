@@ -15,7 +15,7 @@ from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
 from rig import MakeRig, own_lines, slow
-from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_adopted, database_report, reasons, staged,
+from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_staged, database_report, reasons, staged,
                      use_stage)
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
@@ -83,10 +83,10 @@ def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
             migrated += [each for each in second["databases"] if each["name"] == "app"]
         for each in migrated:
             record_property("migration", f"restored: {each['reason']}" if each["reason"]
-                            else "mended" if each["mended_entries"] else "adopted")
+                            else "patched" if each["mended_entries"] else "reused")
         assert set(reasons(outcome)) <= {"app"}
         if seed % 3 == 2:
-            assert_adopted(outcome)
+            assert_staged(outcome)
         rig.assert_equals_stock()
     finally:
         discard(store.root / f"{source.key}-{old.label}")

@@ -12,7 +12,7 @@ from harness.sources import DATABASE, Source
 from harness.store import Store
 from restoring import new_server
 from rig import MakeRig, assert_replayed, own_lines, slow
-from staging import assert_adopted, staged, use_stage
+from staging import assert_staged, staged, use_stage
 
 STATISTICS = r"""
     CREATE TABLE t (a int, b text, c float8, d int[], e int4range);
@@ -134,7 +134,7 @@ def test_large_objects_after_staging(store: Store, make_rig: MakeRig, old: int) 
         ALTER LARGE OBJECT 9005 OWNER TO reader; COMMENT ON LARGE OBJECT 9003 IS 'late';
         VACUUM FULL pg_largeobject_metadata""", new=majors.find(19)), pair=to_19(old))
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     rig.assert_equals_stock()
 
 

@@ -6,7 +6,7 @@ from harness.sources import Source
 from harness.store import Store
 from harness.upgrade import Tool
 from rig import MakeRig, Rig, assert_replayed, needs_major, own_lines, slow
-from staging import ANY_TRAFFIC, Rehearsal, assert_adopted, staged, use_stage
+from staging import ANY_TRAFFIC, Rehearsal, assert_staged, staged, use_stage
 
 # Something for each shortcut, each class of facts, and each kind of statistics.
 SCHEMA = r"""
@@ -93,7 +93,7 @@ def test_upgrade(make_rig: MakeRig, name: str, tool: Tool) -> None:
 def test_stage(make_rig: MakeRig, store: Store, name: str) -> None:
     rig = make_rig(staged(store, hostile(name), "VACUUM FULL p1"))
     use_stage(rig)
-    assert_adopted(rig.run())
+    assert_staged(rig.run())
     assert_right(rig, name)
 
 
@@ -127,5 +127,5 @@ def test_staged_table_that_is_not_transferred_keeps_its_file(make_rig: MakeRig, 
     rig = make_rig(staged(store, source, ANY_TRAFFIC), args)
     use_stage(rig)
     outcome = rig.run()
-    assert_adopted(outcome)
+    assert_staged(outcome)
     rig.assert_equals_stock(*args)

@@ -175,7 +175,7 @@ static const Option table[] = {
     {OPTION_REPORT, 0, "report", "FILE", NULL, COMMAND_STATUS | STANDBY, true,
      "write the result as JSON too"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_UPGRADE, true,
-     "adopt the databases that a rehearsal staged"},
+     "use the databases that a rehearsal has staged"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, CUTOVER, true,
      "make or refresh the stage there (default: in -D)"},
     {OPTION_STAGE, 0, "stage", "DIR", NULL, COMMAND_REHEARSE, true,

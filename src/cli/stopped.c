@@ -7,9 +7,9 @@
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "cluster/wrapdir.h"
-#include "cutover/rollback.h"
-#include "cutover/standby.h"
-#include "cutover/status.h"
+#include "standby/standby.h"
+#include "state/rollback.h"
+#include "state/status.h"
 
 /* Either directory may be missing, or be a configuration-only one. */
 static bool describe_cluster(Invocation *invocation, OptionId bindir, OptionId directory,

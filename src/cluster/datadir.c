@@ -12,9 +12,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/path.h"
-#include "cluster/server_log.h"
 #include "io/capture.h"
 #include "io/process.h"
+#include "io/server_log.h"
 
 /* "status" holds the lock for a moment, to see whether it is free. */
 #define MOMENT_SECONDS 0.05

@@ -3,7 +3,7 @@
 #include "base/signals.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/private_server.h"
+#include "server/private_server.h"
 
 static bool read_old(void *context, const Endpoint *old, Error *error)
 {

@@ -9,20 +9,20 @@
 #include "base/log.h"
 #include "base/signals.h"
 #include "base/tree.h"
-#include "cluster/config_store.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
-#include "cluster/private_server.h"
+#include "config/config_store.h"
 #include "cutover/afterwards.h"
 #include "cutover/completion.h"
 #include "cutover/health.h"
 #include "cutover/reserve.h"
-#include "cutover/rollback.h"
 #include "io/capture.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
 #include "replication/replication_check.h"
 #include "report/report_file.h"
+#include "server/postmaster.h"
+#include "server/private_server.h"
+#include "state/rollback.h"
 #include "upgrade/advice.h"
 #include "upgrade/check_summary.h"
 #include "upgrade/start_lock.h"
@@ -350,7 +350,7 @@ static void go_back(Cutover *cutover)
         if (!rollback_set_aside(&situation, &trouble))
             report_warn(&cutover->report, NULL, &trouble);
         error_hint(error,
-                   "The old server is in service again, with every commit. Mend the cause, and %s",
+                   "The old server is in service again, with every commit. Fix the cause, and %s",
                    cutover->own_configuration && situation_is_unstarted(&situation)
                        ? "prepare the new cluster again as you did before: your configuration "
                          "has been set aside with it. Only then repeat the command."

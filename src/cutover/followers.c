@@ -10,8 +10,8 @@
 #include "base/sql.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
 #include "io/process.h"
+#include "server/postmaster.h"
 
 #define POLL_SECONDS 0.02
 

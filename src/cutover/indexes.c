@@ -9,8 +9,8 @@
 #include "base/sql.h"
 #include "cluster/datadir.h"
 #include "cutover/maintenance.h"
-#include "verify/expressions.h"
-#include "verify/stale_indexes.h"
+#include "preflight/expressions.h"
+#include "preflight/stale_indexes.h"
 
 #define MOST_LISTED 20
 

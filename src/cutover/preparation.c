@@ -14,11 +14,11 @@
 #include "base/path.h"
 #include "base/quote.h"
 #include "base/signals.h"
-#include "cluster/config_store.h"
-#include "cluster/trial.h"
+#include "config/config_store.h"
 #include "cutover/followers.h"
 #include "rehearse/rehearse.h"
 #include "report/report_file.h"
+#include "server/trial.h"
 
 #define MOST_REHEARSALS 3
 #define OWN_STAGE "pg_hoist.stage"
@@ -187,7 +187,7 @@ static bool rehearse_until_quiet(Preparation *preparation, Error *error)
             break;
         if (round == MOST_REHEARSALS)
             log_line(
-                "the schema keeps changing; what changes from now on is mended in the outage, unrehearsed");
+                "the schema keeps changing; what changes from now on is applied in the outage, without a rehearsal");
     }
 
     RehearsalReport *figures = &preparation->report->rehearsal;

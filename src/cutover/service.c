@@ -11,10 +11,10 @@
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
-#include "cluster/postmaster.h"
-#include "cluster/server_log.h"
 #include "cutover/command_check.h"
 #include "io/capture.h"
+#include "io/server_log.h"
+#include "server/postmaster.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
 #define PATIENCE "3600"

@@ -2,11 +2,11 @@
 
 #include "base/path.h"
 #include "base/quote.h"
-#include "cluster/command_line.h"
-#include "cluster/config_store.h"
 #include "cluster/datadir.h"
-#include "cluster/parameters.h"
-#include "cluster/postmaster.h"
+#include "config/command_line.h"
+#include "config/config_store.h"
+#include "config/parameters.h"
+#include "server/postmaster.h"
 
 static const char *const address[] = {"port", "listen_addresses", "unix_socket_directories"};
 

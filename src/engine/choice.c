@@ -19,29 +19,29 @@ static void note_path(Database *database, const char *path, const char *reason)
 void choice_tell_unstaged(Database *database, const char *reason)
 {
     note_path(database, "replay", reason);
-    database->report->mended_entries = 0;
+    database->report->patched_entries = 0;
     if (!error_is_set(&database->engine->stage->problem))
         log_line("database \"%s\" is restored the ordinary way, because %s", database->name,
                  reason);
 }
 
-static void adopt(Choice *choice, Database *database)
+static void reuse(Choice *choice, Database *database)
 {
     choice->path = PATH_STAGE;
     note_path(database, "stage", NULL);
-    database->report->mended_entries = choice->adoption.mend.entries;
+    database->report->patched_entries = choice->reuse.patch.entries;
 }
 
 static void consider_stage(Choice *choice, Database *database)
 {
     Buf reason = {0};
 
-    if (adoption_plan(&choice->adoption, database->engine->stage, database->oid, choice->archive,
-                      &reason)) {
-        adopt(choice, database);
+    if (reuse_plan(&choice->reuse, database->engine->stage, database->oid, choice->archive,
+                   &reason)) {
+        reuse(choice, database);
     } else {
         choice_tell_unstaged(database, buf_text(&reason));
-        adoption_free(&choice->adoption);
+        reuse_free(&choice->reuse);
     }
     buf_free(&reason);
 }
@@ -64,8 +64,7 @@ static void consider_unchanged(Choice *choice, Database *database, const Restore
     choice->path = PATH_DUMP_FIRST;
     unlink(database->archive_path);
     if (request->unknown_option.length == 0 &&
-        adoption_plan_unchanged(&choice->adoption, stage, database->oid,
-                                buf_span(&database->values)) &&
+        reuse_plan_unchanged(&choice->reuse, stage, database->oid, buf_span(&database->values)) &&
         file_copy(path_join(&arena,
                             stage_database_directory(&arena, stage->directory, database->oid),
                             STAGE_ARCHIVE),
@@ -74,8 +73,8 @@ static void consider_unchanged(Choice *choice, Database *database, const Restore
             database,
             "not dumped, since nothing has changed: the archive is the stage's, and "
             "its frozen XIDs, file numbers, sequence values and large objects are earlier ones");
-        database->report->entries = choice->adoption.staged->entries.count;
-        adopt(choice, database);
+        database->report->entries = choice->reuse.staged->entries.count;
+        reuse(choice, database);
     }
     buf_free(&database->values);
     error_clear(&trouble);
@@ -134,7 +133,7 @@ bool choice_make(Choice *choice, Database *database, const RestoreRequest *reque
 
 void choice_free(Choice *choice)
 {
-    adoption_free(&choice->adoption);
+    reuse_free(&choice->reuse);
     archive_free(choice->archive);
     choice->archive = NULL;
 }

@@ -54,7 +54,7 @@ static void write_closed_database(const Creation *creation, const ArchiveEntry *
     script_free(&script);
 }
 
-static void plan_adoption(Creation *creation, const ArchiveEntry *definition)
+static void plan_reuse(Creation *creation, const ArchiveEntry *definition)
 {
     Buf sql = {0};
 
@@ -80,8 +80,8 @@ void create_database_plan(Creation *creation)
         add(creation, properties, elsewhere, properties->drop);
     if (creation->clean)
         add(creation, definition, elsewhere, definition->drop);
-    if (creation->adopted)
-        plan_adoption(creation, definition);
+    if (creation->reused)
+        plan_reuse(creation, definition);
     else
         add(creation, definition, elsewhere, definition->defn);
     render_owner(definition, &owner);

@@ -6,14 +6,14 @@
 
 #include "base/copy_text.h"
 #include "base/quote.h"
-#include "cluster/locks.h"
 #include "cluster/relation_count.h"
 #include "engine/stage_question.h"
 #include "engine/stock_dump.h"
 #include "plan/session.h"
+#include "preflight/untransferred.h"
+#include "server/locks.h"
 #include "shortcut/statistics.h"
 #include "verify/survey.h"
-#include "verify/untransferred.h"
 
 typedef enum DumpPhase {
     AT_PROBE,

@@ -111,7 +111,7 @@ static void finish(Restore *restore)
 }
 
 /*
- * A failed adoption never fails the run: the database is dropped, and starts again without the
+ * A failed reuse never fails the run: the database is dropped, and starts again without the
  * stage.  Catalog data is the same on either path, and threads may still be reading it.
  */
 static bool gives_up_stage(Restore *restore, const Error *error)
@@ -128,10 +128,11 @@ static bool gives_up_stage(Restore *restore, const Error *error)
     Span first_line = cause;
     span_split(&cause, '\n', &first_line);
     engine_log(database, "%s\n%s", buf_text(&error->message), buf_text(&error->detail));
-    choice_tell_unstaged(
-        database, arena_format(&restore->arena, "%s it failed: %.*s",
-                               restore->choice.adoption.mend.entries ? "mending" : "adopting",
-                               SPAN_ARGS(first_line)));
+    choice_tell_unstaged(database, arena_format(&restore->arena, "%s failed: %.*s",
+                                                restore->choice.reuse.patch.entries
+                                                    ? "applying its schema changes"
+                                                    : "using its staged copy",
+                                                SPAN_ARGS(first_line)));
     database->unstaged = true;
     if (database->unchanged)
         dump_after_all(database);
@@ -190,7 +191,7 @@ static void on_replay_progress(Replay *replay)
     Restore *restore = container_of(replay, Restore, replay);
 
     if (restore->at == AT_REPLAY && replay_is_finished(replay) &&
-        restore->plan->archive != restore->choice.adoption.changes) {
+        restore->plan->archive != restore->choice.reuse.changes) {
         renderer_epilogue(replay->renderer, &restore->post.epilogue);
         restore->at = AT_POST_RESTORE;
     }
@@ -211,11 +212,11 @@ static void on_load(Replay *replay, Job *job, const ArchiveEntry *entry)
     catalog_data_load(container_of(replay, Restore, replay)->data, job, entry);
 }
 
-/* The shortcuts take the archive for all that the database holds, which a mend's is not. */
+/* The shortcuts take the archive for all that the database holds, which a patch's is not. */
 static void begin_replay(Restore *restore, Archive *archive)
 {
     Engine *engine = engine_of(restore);
-    bool serial = archive == restore->choice.adoption.changes;
+    bool serial = archive == restore->choice.reuse.changes;
     bool shortcuts = engine->settings->shortcuts && !serial;
     bool lenient = engine->mode == ENGINE_REHEARSAL && restore->choice.path != PATH_STAGE;
     Error error = {0};
@@ -246,7 +247,7 @@ static void go_on_to_values(Restore *restore)
     restore->earlier_setup = restore->replay.setup;
     restore->replay.setup = (Buf){0};
     release_plan(restore);
-    begin_replay(restore, restore->choice.adoption.values);
+    begin_replay(restore, restore->choice.reuse.values);
 }
 
 static void on_current_user(Job *job, Span row)
@@ -268,30 +269,29 @@ static void on_command_done(Job *job, Outcome outcome, const Error *cause)
     if (outcome != OUTCOME_OK)
         replay_blame(&error, restore->database->name, command->entry, command->sql, cause);
     else if (command->then_install)
-        (void)!install_database(engine_of(restore)->stage, &choice->adoption, &error);
+        (void)!install_database(engine_of(restore)->stage, &choice->reuse, &error);
 
     if (error_is_set(&error))
         give_up(restore, outcome, &error);
     else if (restore->commands_done == restore->creation.commands.count)
-        begin_replay(restore,
-                     choice->path == PATH_STAGE ? choice->adoption.changes : choice->archive);
+        begin_replay(restore, choice->path == PATH_STAGE ? choice->reuse.changes : choice->archive);
     error_clear(&error);
 }
 
-/* --verify=warn is for false alarms, which only a mend could have turned into true ones. */
+/* --verify=warn is for false alarms, which only a patch could have turned into true ones. */
 static void plan_creation(Restore *restore)
 {
-    const Adoption *adoption = &restore->choice.adoption;
+    const Reuse *reuse = &restore->choice.reuse;
     const Engine *engine = engine_of(restore);
     Creation *creation = &restore->creation;
 
-    creation->adopted = restore->choice.path == PATH_STAGE;
-    creation->archive = creation->adopted ? adoption->values : restore->choice.archive;
-    creation->staged_row = buf_text(&adoption->database_row);
+    creation->reused = restore->choice.path == PATH_STAGE;
+    creation->archive = creation->reused ? reuse->values : restore->choice.archive;
+    creation->staged_row = buf_text(&reuse->database_row);
     creation->oid = restore->database->oid;
     create_database_plan(creation);
     session_for_restore(creation->archive, engine->major, &restore->session);
-    restore->post.strict = adoption->mend.entries > 0;
+    restore->post.strict = reuse->patch.entries > 0;
     restore->at = AT_CREATION;
 }
 

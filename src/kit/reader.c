@@ -16,7 +16,6 @@
 #include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/record.h"
 
 #define MOST_TEXT_BYTES ((size_t)1 << 30)
 
@@ -177,7 +176,7 @@ static bool extract_member(Extraction *extraction, struct archive_entry *entry, 
 
     const char *path =
         path_join(arena, extraction->datadir,
-                  text_is(relative, CONTROL_FILE) ? RECORD_UNFINISHED_CONTROL : relative);
+                  text_is(relative, CONTROL_FILE) ? CONTROL_FILE_UNFINISHED : relative);
     if (!is_directory)
         return make_file(reader, member, path, extraction->mode, error);
     *map_slot(&extraction->made, span_of(relative)) = true;

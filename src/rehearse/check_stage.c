@@ -10,9 +10,9 @@
 #include "cluster/datadir.h"
 #include "rehearse/live.h"
 #include "rehearse/scratch_guard.h"
-#include "stage/adoption.h"
+#include "stage/reuse.h"
 
-#define ADOPTED "be adopted from the stage"
+#define REUSED "be taken from the stage"
 
 typedef struct Inquiry {
     Engine engine;
@@ -42,26 +42,26 @@ static void say(const char *database, const char *verdict)
 static bool judge(const Stage *stage, const Database *database)
 {
     ArchiveReader reader = {0};
-    Adoption adoption = {0};
+    Reuse reuse = {0};
     Buf reason = {0};
     Buf verdict = {0};
-    bool adopted = reader_read_file(&reader, database->archive_path) == READ_DONE &&
-                   adoption_plan(&adoption, stage, database->oid, reader.archive, &reason);
-    size_t mended = adoption.mend.entries;
+    bool reused = reader_read_file(&reader, database->archive_path) == READ_DONE &&
+                  reuse_plan(&reuse, stage, database->oid, reader.archive, &reason);
+    size_t patched = reuse.patch.entries;
 
-    if (!adopted)
-        buf_format(&verdict, "not be adopted: %s",
+    if (!reused)
+        buf_format(&verdict, "not be taken from the stage: %s",
                    buf_text(error_is_set(&reader.error) ? &reader.error.message : &reason));
-    else if (mended > 0)
-        buf_format(&verdict, "be mended in %zu %s not been rehearsed: %s", mended,
-                   mended > 1 ? "entries, which have" : "entry, which has",
-                   adoption.first_change.data);
-    say(database->name, verdict.length ? verdict.data : ADOPTED);
+    else if (patched > 0)
+        buf_format(&verdict, "need schema changes in %zu %s not been rehearsed: %s", patched,
+                   patched > 1 ? "entries, which have" : "entry, which has",
+                   reuse.first_change.data);
+    say(database->name, verdict.length ? verdict.data : REUSED);
     buf_free(&verdict);
     buf_free(&reason);
-    adoption_free(&adoption);
+    reuse_free(&reuse);
     reader_free(&reader);
-    return !adopted || mended > 0;
+    return !reused || patched > 0;
 }
 
 static void judge_all(const Inquiry *inquiry)
@@ -70,7 +70,7 @@ static void judge_all(const Inquiry *inquiry)
 
     for (size_t i = 0; i < inquiry->live.databases.count; i++)
         if (inquiry->live.unchanged[i])
-            say(rows_text(&inquiry->live.databases, i, 1), ADOPTED);
+            say(rows_text(&inquiry->live.databases, i, 1), REUSED);
     vec_each (database, &inquiry->engine.databases)
         untried |= judge(&inquiry->stage, *database);
     if (untried)

@@ -7,9 +7,9 @@
 #include "base/copy_text.h"
 #include "base/path.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
 #include "cluster/relation_count.h"
 #include "engine/dump.h"
+#include "server/postmaster.h"
 
 /* A dump that waits behind someone's DDL holds its other locks meanwhile. */
 #define LOCK_TIMEOUT_MS "10000"

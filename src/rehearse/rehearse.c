@@ -10,20 +10,20 @@
 #include "base/path.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
-#include "cluster/config_copy.h"
-#include "cluster/config_store.h"
-#include "cluster/locks.h"
 #include "cluster/relation_count.h"
-#include "cluster/server_log.h"
+#include "config/config_copy.h"
+#include "config/config_store.h"
 #include "engine/restore_database.h"
+#include "io/server_log.h"
+#include "preflight/preflight.h"
 #include "rehearse/estimate.h"
 #include "rehearse/scratch.h"
 #include "rehearse/scratch_guard.h"
 #include "report/report_file.h"
+#include "server/locks.h"
 #include "stage/build.h"
 #include "stage/directory.h"
 #include "stage/transferred.h"
-#include "verify/preflight.h"
 
 #define SAMPLE_MS 200
 
@@ -194,7 +194,7 @@ static bool copy_configuration(Rehearsal *rehearsal)
     return ok || config_store_revert(scratch->datadir, &rehearsal->error);
 }
 
-static bool check_surroundings(Rehearsal *rehearsal)
+static bool check_beforehand(Rehearsal *rehearsal)
 {
     const RehearsalSpec *spec = rehearsal->spec;
 
@@ -377,7 +377,7 @@ static bool sync_scratch(Rehearsal *rehearsal)
     return scratch_sync(&rehearsal->scratch, &rehearsal->error);
 }
 
-/* What was adopted or left alone has not been timed, so then the earlier figures stand. */
+/* What was reused or left alone has not been timed, so then the earlier figures stand. */
 static void estimate(Rehearsal *rehearsal)
 {
     RehearsalReport *figures = &rehearsal->report.rehearsal;
@@ -419,7 +419,7 @@ static bool rehearse(Rehearsal *rehearsal)
     if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
         (rehearsal->spec->configured_like &&
          !timed(rehearsal, "configuration", copy_configuration)) ||
-        !timed(rehearsal, "surroundings", check_surroundings) ||
+        !timed(rehearsal, "pre-upgrade checks", check_beforehand) ||
         !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
         !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
         !dump_and_restore(rehearsal) || !confirm_differences(rehearsal))

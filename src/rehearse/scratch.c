@@ -11,10 +11,10 @@
 #include "base/quote.h"
 #include "cluster/bindir.h"
 #include "cluster/relation_count.h"
-#include "cluster/server_log.h"
 #include "cluster/sync.h"
-#include "engine/server_settings.h"
 #include "io/capture.h"
+#include "io/server_log.h"
+#include "server/server_settings.h"
 
 /* Any port serves in a private directory, but pg_upgrade wants one other than the live one. */
 #define PORT "50432"

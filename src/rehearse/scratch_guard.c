@@ -12,12 +12,12 @@
 #include "base/path.h"
 #include "base/signals.h"
 #include "base/tree.h"
-#include "cluster/postmaster.h"
-#include "cluster/trial.h"
 #include "io/guardian.h"
 #include "io/private_directory.h"
 #include "report/report.h"
 #include "report/report_file.h"
+#include "server/postmaster.h"
+#include "server/trial.h"
 #include "stage/directory.h"
 
 static bool clean_up(const void *context)

@@ -15,8 +15,8 @@
 #include "base/sql.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
 #include "io/capture.h"
+#include "server/postmaster.h"
 
 #define POLL_SECONDS 0.005
 

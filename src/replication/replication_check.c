@@ -9,7 +9,7 @@
 #include "base/signals.h"
 #include "base/sql.h"
 #include "cluster/datadir.h"
-#include "cluster/private_server.h"
+#include "server/private_server.h"
 
 #define POLL_SECONDS 0.2
 

@@ -209,14 +209,14 @@ void report_add_database_phases(Report *report, size_t position)
 void report_count_paths(const Report *report, Buf *out)
 {
     size_t staged = 0;
-    size_t mended = 0;
+    size_t patched = 0;
 
     vec_each (database, &report->databases) {
         staged += text_is((*database)->path, "stage");
-        mended += (*database)->mended_entries > 0;
+        patched += (*database)->patched_entries > 0;
     }
-    buf_format(out, "%zu adopted, %zu mended, %zu restored", staged - mended, mended,
-               report->databases.count - staged);
+    buf_format(out, "%zu taken from the stage, %zu more with schema changes, %zu restored",
+               staged - patched, patched, report->databases.count - staged);
 }
 
 double report_phase_seconds(const Report *report, const char *name)

@@ -28,7 +28,7 @@ static json_t *json_database(const DatabaseReport *database)
     return json_pack(
         "{so ss so sI sI sI sI so so so so so}", "name", json_text(database->name), "path",
         database->path, "reason", json_text(database->reason), "entries",
-        (json_int_t)database->entries, "mended_entries", (json_int_t)database->mended_entries,
+        (json_int_t)database->entries, "mended_entries", (json_int_t)database->patched_entries,
         "batches", (json_int_t)database->batches, "retried_batches",
         (json_int_t)database->retried_batches, "dump", json_interval(database->dump), "survey",
         json_interval(database->survey), "restore", json_interval(database->restore), "statistics",

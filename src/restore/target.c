@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/quote.h"
-#include "cluster/locks.h"
+#include "server/locks.h"
 
 #define INVALID_PARAMETER_VALUE "22023"
 

@@ -41,7 +41,7 @@ static const char strip[] =
 
 /*
  * Only catalogs, and never with FULL, which would give them new file numbers.  They are analyzed
- * first, because no activity counter will ask autovacuum to do it after an adoption.
+ * first, because no activity counter will ask autovacuum to do it after a reuse.
  */
 static const char vacuum_commands[] =
     "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"

@@ -87,7 +87,7 @@ static const char transient_objects[] =
     " transient AS MATERIALIZED (SELECT " OBJECT_ID("class", "object") " FROM temporary_objects)";
 
 /* A minor update may deparse equal catalogs differently, and money is dumped as it prints. */
-static const char surroundings[] =
+static const char environment[] =
     "SELECT hashtextextended(concat(version(), reset_val) COLLATE \"C\", 0) AS contents,"
     " 0::int8 AS versions FROM pg_settings WHERE name = 'lc_monetary'";
 
@@ -157,7 +157,7 @@ void digest_query(const DigestLayout *layout, Major old_major, DigestOf of, Buf 
 {
     session_for_facts(old_major, out);
     buf_format(out, "SET enable_nestloop = on; COPY (%s SELECT sum(%s) FROM (%s%s) r) TO STDOUT;\n",
-               transient_objects, of == DIGEST_CONTENTS ? "contents" : "versions", surroundings,
+               transient_objects, of == DIGEST_CONTENTS ? "contents" : "versions", environment,
                buf_text(&layout->hashes));
 }
 

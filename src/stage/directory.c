@@ -80,8 +80,8 @@ static bool remove_databases(const char *stage, const Manifest *kept)
     uint64_t oid;
 
     vec_each (name, &names)
-        if (text_is(*name, STAGE_SPENT) || (span_to_uint(span_of(*name), UINT32_MAX, &oid) &&
-                                            manifest_find(kept, (uint32_t)oid) == NULL))
+        if (text_is(*name, STAGE_USED_MARK) || (span_to_uint(span_of(*name), UINT32_MAX, &oid) &&
+                                                manifest_find(kept, (uint32_t)oid) == NULL))
             ok = ok && tree_remove(path_join(&arena, stage, *name));
     args_free(&names);
     arena_free(&arena);

@@ -76,24 +76,24 @@ static bool match_permissions(const char *datadir, const char *directory, Arena 
     return ok || error_file(error, "set the permissions in", directory);
 }
 
-static bool mark_spent(const Stage *stage, Arena *arena, Error *error)
+static bool mark_used(const Stage *stage, Arena *arena, Error *error)
 {
-    return stage->copied || manifest_is_spent(stage->directory) ||
+    return stage->copied || manifest_is_used(stage->directory) ||
            file_replace(
-               path_join(arena, stage->directory, STAGE_SPENT),
+               path_join(arena, stage->directory, STAGE_USED_MARK),
                span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
                0600, error);
 }
 
 /* A scratch cluster gets all omitted files, since it becomes a stage again. */
-bool install_database(const Stage *stage, const Adoption *adoption, Error *error)
+bool install_database(const Stage *stage, const Reuse *reuse, Error *error)
 {
     Arena arena = {0};
     Args names = {0};
     Buf omitted = {0};
-    const char *staged = stage_database_directory(&arena, stage->directory, adoption->oid);
-    bool needs_files = stage->copied || adoption->mend.tables.count > 0;
-    bool ok = mark_spent(stage, &arena, error) &&
+    const char *staged = stage_database_directory(&arena, stage->directory, reuse->oid);
+    bool needs_files = stage->copied || reuse->patch.tables.count > 0;
+    bool ok = mark_used(stage, &arena, error) &&
               ((file_list(staged, &names) &&
                 (!needs_files || file_read_in(staged, STAGE_OMITTED, &omitted))) ||
                error_file(error, "read directory", staged));
@@ -105,12 +105,12 @@ bool install_database(const Stage *stage, const Adoption *adoption, Error *error
             continue;
 
         const char *place =
-            datadir_of_database(&arena, stage->new_datadir, (uint32_t)tablespace, adoption->oid);
+            datadir_of_database(&arena, stage->new_datadir, (uint32_t)tablespace, reuse->oid);
         ok =
             move_directory(path_join(&arena, staged, *name), place, stage->copied, &arena, error) &&
             transferred_bring_back(place, *name, buf_span(&omitted),
-                                   stage->copied ? NULL : &adoption->mend.tables, error) &&
-            renumber(place, &adoption->renumberings, &arena, error) &&
+                                   stage->copied ? NULL : &reuse->patch.tables, error) &&
+            renumber(place, &reuse->renumberings, &arena, error) &&
             match_permissions(stage->new_datadir, place, &arena, error);
     }
     buf_free(&omitted);

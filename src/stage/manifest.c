@@ -96,9 +96,9 @@ const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid)
     return NULL;
 }
 
-bool manifest_is_spent(const char *directory)
+bool manifest_is_used(const char *directory)
 {
-    return file_exists_in(directory, STAGE_SPENT);
+    return file_exists_in(directory, STAGE_USED_MARK);
 }
 
 static void read_line(Manifest *manifest, Span key, Span value)

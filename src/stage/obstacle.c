@@ -8,7 +8,7 @@
 
 /*
  * Importing statistics runs the checks of a column's domain, and folds the expressions of an index
- * or of extended statistics.  In an adopted database that comes after the late constraints, and no
+ * or of extended statistics.  In a reused database that comes after the late constraints, and no
  * table has a file yet.
  */
 static bool statistics_run_code(const Archive *archive, Major major)

@@ -46,8 +46,8 @@ static void read_manifest(Stage *stage, const char *new_bindir, bool data_checks
 
     if (error_is_set(&stage->problem)) {
         /* The first cause is the one to tell. */
-    } else if (manifest_is_spent(stage->directory)) {
-        error_set(&stage->problem, "it is spent: an earlier upgrade has taken its files");
+    } else if (manifest_is_used(stage->directory)) {
+        error_set(&stage->problem, "it has already been used by an earlier upgrade");
     } else if (access(stage->directory, W_OK) != 0) {
         error_file(&stage->problem, "write to directory", stage->directory);
     }
@@ -226,7 +226,7 @@ bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest)
 }
 
 /* A dump names roles, but the catalogs hold their OIDs. */
-bool stage_has_principals(const Stage *stage, uint32_t oid, bool mending, Buf *reason)
+bool stage_has_principals(const Stage *stage, uint32_t oid, bool patching, Buf *reason)
 {
     Buf needed = {0};
     Buf key = {0};
@@ -240,7 +240,7 @@ bool stage_has_principals(const Stage *stage, uint32_t oid, bool mending, Buf *r
         Span number;
 
         ok = map_get(&stage->principals, line) != MAP_NONE ||
-             (mending && text_starts_with(line.start, "role ") &&
+             (patching && text_starts_with(line.start, "role ") &&
               map_get(&stage->principals, name_key(line, &key)) == MAP_NONE);
         if (!ok && span_split(&line, ' ', &sort) && span_split(&line, ' ', &number))
             buf_format(

@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "cluster/bindir.h"
 #include "cluster/sync.h"
-#include "engine/server_settings.h"
+#include "server/server_settings.h"
 #include "standin/channel.h"
 #include "standin/wrapped.h"
 

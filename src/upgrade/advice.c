@@ -7,7 +7,7 @@
 #include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
+#include "server/postmaster.h"
 #include <unistd.h>
 
 /* pg_upgrade renames this file just before it links or moves the first data file. */
@@ -72,9 +72,8 @@ static void advise_retry(const RunContext *context, const PriorState *prior, Err
             "\"pg_hoist rollback\" with the same -b, -B, -d and -D sets this attempt aside, and makes "
             "way for one with --initdb. Without it:");
     if (prior->new_absent || !has_changed_new(context, prior))
-        error_hint(error,
-                   "Mend the cause and try again. Nothing was restored into the new cluster, "
-                   "so it needs no new initdb unless its settings were the cause.");
+        error_hint(error, "Fix the cause and try again. Nothing was restored into the new cluster, "
+                          "so it needs no new initdb unless its settings were the cause.");
     else if (prior->new_pristine && !run_context_new_holds_other_files(context))
         error_hint(error,
                    "To try again, keep the logs and your configuration files, empty \"%s\"%s and "

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "cluster/server_log.h"
+#include "io/server_log.h"
 
 #define SERVER_LOG "pg_upgrade_server.log"
 #define COMMAND "\ncommand: "

@@ -8,8 +8,8 @@
 #include "base/log.h"
 #include "base/quote.h"
 #include "base/sql.h"
-#include "cluster/locks.h"
 #include "cluster/relation_count.h"
+#include "server/locks.h"
 
 /* Each costs a start of the server if it is down, and some callers check inside the downtime. */
 #define MOST_COUNTED 8

@@ -4,8 +4,8 @@
 
 #include "base/copy_text.h"
 #include "base/sql.h"
-#include "cluster/postmaster.h"
 #include "engine/dump.h"
+#include "server/postmaster.h"
 
 #define POLL_MS 10
 

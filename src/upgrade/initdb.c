@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/quote.h"
-#include "cluster/access_rules.h"
-#include "cluster/config_carry.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/identity.h"
+#include "config/access_rules.h"
+#include "config/config_carry.h"
+#include "config/identity.h"
 #include "io/capture.h"
 #include "io/process.h"
 
@@ -144,7 +144,7 @@ static bool read_old(RunContext *context, Identity *identity, Error *error)
            identity_read(identity, &context->old, context->major, &context->arena, error);
 }
 
-/* The new cluster's files may be a copy with a mistake, which the next copy mends. */
+/* The new cluster's files may be a copy with a mistake, which the next copy corrects. */
 bool initdb_provide(RunContext *context, Report *report, Error *error)
 {
     bool exists = file_exists_in(context->new.datadir, "PG_VERSION");

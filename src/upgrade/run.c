@@ -14,11 +14,12 @@
 #include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
-#include "cluster/postmaster.h"
-#include "cluster/record.h"
 #include "io/guardian.h"
 #include "kit/pack.h"
+#include "preflight/preflight.h"
 #include "report/report_file.h"
+#include "server/postmaster.h"
+#include "state/record.h"
 #include "upgrade/advice.h"
 #include "upgrade/cause.h"
 #include "upgrade/check_summary.h"
@@ -28,7 +29,6 @@
 #include "upgrade/replication_steps.h"
 #include "upgrade/start_lock.h"
 #include "upgrade/summary.h"
-#include "verify/preflight.h"
 
 /* How long pg_upgrade gets to end by itself once a stand-in has told it of a failure. */
 #define PATIENCE_MS 3000
@@ -327,8 +327,8 @@ static bool prepare_preflight(Run *run, Cluster *new, Preflight *preflight)
            datadir_major(context->old.datadir) == bindir_major(context->old.bindir);
 }
 
-/* Whatever pg_upgrade's checks have said, so that one run shows all that there is to mend. */
-static void check_surroundings(Run *run)
+/* Whatever pg_upgrade's checks have said, so that one run shows all that there is to fix. */
+static void check_beforehand(Run *run)
 {
     Preflight preflight;
     Cluster new;
@@ -384,7 +384,7 @@ static bool has_old_stayed_down(Run *run)
                  context->record.old_control)))
         return true;
     return file_rename_durably(path_join(arena, context->new.datadir, CONTROL_FILE),
-                               path_join(arena, context->new.datadir, RECORD_ABANDONED_CONTROL),
+                               path_join(arena, context->new.datadir, CONTROL_FILE_ABANDONED),
                                &run->error) &&
            (!disabled || file_rename_durably(path_join(arena, old, CONTROL_FILE_DISABLED),
                                              path_join(arena, old, CONTROL_FILE), &run->error)) &&
@@ -431,8 +431,9 @@ static int conclude(Run *run, bool ran)
         advice_explain(context, &run->prior, run->coordinator.new_cluster_changed, &run->error);
     if (!ran)
         advice_explain_refusal(context, &run->error);
-    if (ran && spec->settings.stage != NULL && manifest_is_spent(spec->settings.stage))
-        error_hint(&run->error, "The stage is spent: rehearse again, or leave out --stage.");
+    if (ran && spec->settings.stage != NULL && manifest_is_used(spec->settings.stage))
+        error_hint(&run->error,
+                   "The stage has already been used. Rehearse again, or leave out --stage.");
     return status;
 }
 
@@ -586,7 +587,7 @@ static int upgrade(Run *run)
          */
         transfer_files(run);
     }
-    check_surroundings(run);
+    check_beforehand(run);
     stop_servers(run);
 
     int status = conclude(run, run->status >= 0);

@@ -1,0 +1,313 @@
+#include "standby/standby.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/tree.h"
+#include "cluster/bindir.h"
+#include "cluster/control.h"
+#include "cluster/datadir.h"
+#include "cluster/sync.h"
+#include "io/capture.h"
+#include "io/guardian.h"
+#include "io/private_directory.h"
+#include "kit/takeover.h"
+#include "report/report_file.h"
+#include "standby/standby_config.h"
+#include "standby/standby_proof.h"
+#include "standby/standby_slots.h"
+#include "state/rollback.h"
+#include "upgrade/check_summary.h"
+
+/* What the guardian of a killed run may take to end. */
+#define LOCK_SECONDS 5.0
+
+typedef struct Standby {
+    const StandbySpec *spec;
+    const char *old;
+    const char *new;
+    const char *private_directory;
+    KitReader kit;
+    Record record;
+    bool made_directory;
+    bool done_before;
+    Report report;
+    Error error;
+    Arena arena;
+} Standby;
+
+static bool clean_up(const void *standby)
+{
+    return tree_remove(((const Standby *)standby)->private_directory);
+}
+
+static bool empty_directory(Arena *arena, const char *directory, const char *but)
+{
+    Args names = {0};
+    bool ok = file_list(directory, &names);
+
+    vec_each (name, &names)
+        ok = ok && (text_is(*name, but) || tree_remove(path_join(arena, directory, *name)));
+    args_free(&names);
+    return ok;
+}
+
+/*
+ * Removes this command's own work, which has never had a control file: the kit's files, and links
+ * to the standby's.  The record goes last, since it is the proof of that.
+ */
+static bool remove_unfinished(Standby *standby, RecordStep step, Error *error)
+{
+    Arena *arena = &standby->arena;
+    const char *wal = path_resolve(arena, path_join(arena, standby->new, "pg_wal"));
+    Major major = bindir_major(standby->spec->new.bindir);
+    Args tablespaces = {0};
+    bool ok = wal == NULL || empty_directory(arena, wal, NULL);
+
+    if (step >= RECORD_ACCEPTED && major > datadir_major(standby->old))
+        datadir_list_own_tablespaces(standby->new, major, &tablespaces);
+    vec_each (tablespace, &tablespaces)
+        ok = ok && tree_remove(*tablespace);
+    args_free(&tablespaces);
+    return (ok && empty_directory(arena, standby->new, RECORD_FILE) &&
+            empty_directory(arena, standby->new, NULL)) ||
+           error_file(error, "empty directory", standby->new);
+}
+
+/* A kit that is gone, or cannot be read, is no reason to doubt what has been done. */
+static bool is_same_kit(Standby *standby, const Record *record)
+{
+    Error unreadable = {0};
+    bool same = !kit_reader_open(&standby->kit, standby->spec->kit, &unreadable) ||
+                text_is(record->kit, standby->kit.manifest.old_checkpoint);
+
+    error_clear(&unreadable);
+    if (same)
+        return true;
+    error_set(&standby->error, "\"%s\" was made from the kit of another upgrade", standby->new);
+    return error_hint(&standby->error,
+                      "\"pg_hoist status\" with the same -b, -B, -d and -D says whether there is a "
+                      "way back. If not, rebuild the standby with pg_basebackup.");
+}
+
+static bool look_at_earlier_run(Standby *standby)
+{
+    Situation situation;
+
+    situation_read(&situation, &standby->spec->old, &standby->spec->new);
+
+    bool own = situation.record.standby;
+    bool ok = true;
+    standby->done_before =
+        own && (situation.new_state == NEW_IS_READY || situation.new_state == NEW_HAS_RUN);
+    if (standby->done_before)
+        ok = is_same_kit(standby, &situation.record);
+    else if (own && situation.new_state == NEW_IS_UNFINISHED)
+        ok = rollback_enable_old(&situation, &standby->error) &&
+             remove_unfinished(standby, situation.record.step, &standby->error);
+    else if (situation.old_state == OLD_IS_DISABLED) {
+        error_set(&standby->error, "the cluster in \"%s\" has been disabled by an earlier upgrade",
+                  standby->old);
+        ok = error_hint(&standby->error,
+                        "\"pg_hoist status\", with that upgrade's -D, says what may be done.");
+    }
+    situation_free(&situation);
+    return ok;
+}
+
+/* A run that was killed while it wrote its first record has left the beginning of that. */
+static bool is_empty(const char *directory, Error *error)
+{
+    Args names = {0};
+    bool empty = !file_list(directory, &names) || names.count == 0 ||
+                 (names.count == 1 && text_starts_with(names.items[0], RECORD_FILE "."));
+
+    args_free(&names);
+    if (empty)
+        return true;
+    error_set(error, "directory \"%s\" exists and is not empty", directory);
+    return error_hint(error, "Name a new or empty one.");
+}
+
+static bool has_free_places(Standby *standby)
+{
+    Major major = bindir_major(standby->spec->new.bindir);
+    Args tablespaces = {0};
+
+    datadir_list_tablespaces(standby->old, major, &tablespaces);
+    if (tablespaces.count > 0) {
+        error_set(&standby->error, "directory \"%s\" exists already", tablespaces.items[0]);
+        error_hint(&standby->error,
+                   "It belongs to another cluster of that version, which may be in use. "
+                   "Do not remove it until you know which.");
+    }
+    args_free(&tablespaces);
+    return !error_is_set(&standby->error) && is_empty(standby->new, &standby->error) &&
+           (standby->spec->waldir == NULL || is_empty(standby->spec->waldir, &standby->error));
+}
+
+static bool prove(Standby *standby)
+{
+    const StandbySpec *spec = standby->spec;
+    const KitManifest *manifest = &standby->kit.manifest;
+    Error *error = &standby->error;
+
+    return kit_reader_open(&standby->kit, spec->kit, error) &&
+           standby_proof_of_files(&spec->old, manifest, error) &&
+           standby_proof_of_version(&spec->new, manifest, error) && has_free_places(standby);
+}
+
+static bool record(Standby *standby, RecordStep step)
+{
+    return record_write(&standby->record, step, standby->old, standby->new, &standby->arena,
+                        &standby->error);
+}
+
+static bool make_directories(Standby *standby)
+{
+    const char *waldir = standby->spec->waldir;
+    const char *wal = path_join(&standby->arena, standby->new, "pg_wal");
+    unsigned mode = file_mode(standby->old) & 0750;
+    Error *error = &standby->error;
+
+    umask(~mode & 0777);
+    standby->made_directory = !file_exists(standby->new);
+    record_prepare(&standby->record, standby->old, standby->spec->transfer, &standby->arena);
+    standby->record.standby = true;
+    standby->record.kit = standby->kit.manifest.old_checkpoint;
+    return file_make_directories(standby->new, mode, error) &&
+           (chmod(standby->new, mode) == 0 ||
+            error_file(error, "change the mode of", standby->new)) &&
+           record(standby, RECORD_ACCEPTED) &&
+           (waldir == NULL ||
+            (file_make_directories(waldir, mode, error) &&
+             (symlink(waldir, wal) == 0 || error_file(error, "create symbolic link", wal))));
+}
+
+static bool sync_new(Standby *standby)
+{
+    Buf output = {0};
+    bool ok = sync_cluster(standby->new) ||
+              capture_program(
+                  (char *[]){path_join(&standby->arena, standby->spec->new.bindir, "initdb"),
+                             "--sync-only", arena_strdup(&standby->arena, standby->new), NULL},
+                  NULL, &output, &standby->error);
+
+    buf_free(&output);
+    return ok;
+}
+
+static bool build(Standby *standby)
+{
+    const StandbySpec *spec = standby->spec;
+    Error *error = &standby->error;
+
+    return make_directories(standby) &&
+           kit_reader_extract(&standby->kit, standby->new, standby->old, error) &&
+           standby_proof_of_build(&spec->new, standby->private_directory, error) &&
+           standby_config_copy(&spec->old, &spec->new, standby->private_directory, &standby->report,
+                               error) &&
+           takeover_run(&standby->kit, standby->old, standby->new, spec->transfer == TRANSFER_LINK,
+                        error) &&
+           sync_new(standby) &&
+
+           /* Somebody may have started it meanwhile. */
+           standby_proof_of_files(&spec->old, &standby->kit.manifest, error);
+}
+
+static bool rename_in(Standby *standby, const char *datadir, const char *from, const char *to)
+{
+    return file_rename_durably(path_join(&standby->arena, datadir, from),
+                               path_join(&standby->arena, datadir, to), &standby->error);
+}
+
+/* The two share their files, so the old one is disabled before the new one can be started. */
+static bool hand_over(Standby *standby)
+{
+    return (record(standby, RECORD_RESTORED) &&
+            (standby->spec->transfer != TRANSFER_LINK ||
+             rename_in(standby, standby->old, CONTROL_FILE, CONTROL_FILE_DISABLED)) &&
+            record(standby, RECORD_UPGRADED) &&
+            rename_in(standby, standby->new, CONTROL_FILE_UNFINISHED, CONTROL_FILE)) ||
+           error_hint(&standby->error, "Fix the cause, and run this command again.");
+}
+
+static void give_up(Standby *standby)
+{
+    Error trouble = {0};
+
+    if (standby->record.step != RECORD_NONE &&
+        !remove_unfinished(standby, standby->record.step, &trouble))
+        log_error(&trouble, "warning");
+    if (standby->made_directory)
+        rmdir(standby->new);
+    error_detail(&standby->error, "The standby is unchanged.");
+    error_clear(&trouble);
+}
+
+static void tell_next_steps(Standby *standby)
+{
+    Arena *arena = &standby->arena;
+    const char *old_wal = path_resolve(arena, datadir_of_wal(arena, standby->old));
+
+    check_summary_list(&standby->report);
+    if (standby->spec->waldir == NULL && old_wal &&
+        !path_below(old_wal, path_resolve(arena, standby->old)))
+        log_line(
+            "warning: the new cluster has pg_wal in its data directory, and the old one in \"%s\"",
+            old_wal);
+    log_line("next: start the new version's server in \"%s\"", standby->spec->new.directory);
+    standby_slots_advise(standby->old);
+    log_line("%s", standby->spec->transfer == TRANSFER_LINK
+                       ? "once that has been started, the old standby is gone: they share files"
+                       : "the old standby is unchanged");
+}
+
+static void upgrade_standby(Standby *standby)
+{
+    if (!look_at_earlier_run(standby))
+        return;
+    if (standby->done_before) {
+        log_line("\"%s\" has been upgraded from this standby already, and is left as it is",
+                 standby->new);
+        return;
+    }
+    if (!prove(standby) || !build(standby)) {
+        give_up(standby);
+        return;
+    }
+    if (hand_over(standby))
+        tell_next_steps(standby);
+}
+
+int standby_run(const StandbySpec *spec)
+{
+    Standby standby = {
+        .spec = spec, .old = spec->old.datadir, .new = spec->new.datadir, .kit.fd = -1};
+    Error *error = &standby.error;
+    Guardian guardian;
+    int lock = -1;
+
+    if (report_open(&standby.report, &spec->settings, error) &&
+        datadir_lock(standby.old, LOCK_SECONDS, &lock, error) &&
+        (standby.private_directory = private_directory_create(&standby.arena, error)) != NULL) {
+        if (guardian_start(&guardian, (Duty){.clean_up = clean_up, .context = &standby}, error))
+            upgrade_standby(&standby);
+        guardian_finish(&guardian, false);
+    }
+
+    bool failed = error_is_set(error);
+    report_write_or_warn(&standby.report, failed ? error : NULL);
+    log_error(error, "error");
+    if (lock >= 0)
+        close(lock);
+    kit_reader_close(&standby.kit);
+    report_free(&standby.report);
+    error_clear(error);
+    arena_free(&standby.arena);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,220 @@
+#include "state/record.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "base/copy_text.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "cluster/control.h"
+#include "cluster/sync.h"
+#include "server/postmaster.h"
+
+#define FIRST_LINE "pg_hoist record\t2"
+#define FIRST_LINE_WITHOUT_CHECKSUM "pg_hoist record\t1"
+#define CHECKSUM_KEY "checksum\t"
+#define CONCLUDED "concluded\n"
+
+/* A control file begins with the system identifier. */
+#define SYSTEM_DIGITS 16
+
+static const char *const steps[] = {"none", "begun", "accepted", "restored", "upgraded"};
+static const char *const transfers[] = {[TRANSFER_COPY] = "copy",
+                                        [TRANSFER_COPY_RANGE] = "copy-file-range",
+                                        [TRANSFER_CLONE] = "clone",
+                                        [TRANSFER_LINK] = "link",
+                                        [TRANSFER_SWAP] = "swap"};
+
+static const struct {
+    const char *key;
+    size_t offset;
+} texts[] = {{"new_datadir", offsetof(Record, new_datadir)},
+             {"old_system", offsetof(Record, old_system)},
+             {"mark", offsetof(Record, mark)},
+             {"old_start", offsetof(Record, old_start)},
+             {"slots", offsetof(Record, slots)},
+             {"script", offsetof(Record, script)},
+             {"kit_file", offsetof(Record, kit_file)},
+             {"kit", offsetof(Record, kit)},
+             {"old_control", offsetof(Record, old_control)},
+             {"new_control", offsetof(Record, new_control)}};
+
+static const char **text_of(Record *record, size_t i)
+{
+    return (const char **)(void *)((char *)record + texts[i].offset);
+}
+
+const char *record_step_name(RecordStep step)
+{
+    return steps[step];
+}
+
+/* The file is padded with zeroes. */
+const char *record_control(Arena *arena, const char *datadir, const char *name)
+{
+    Buf bytes = {0};
+    Buf digits = {0};
+    bool ok = file_read_in(datadir, name, &bytes) && bytes.length > SYSTEM_DIGITS;
+
+    while (bytes.length > SYSTEM_DIGITS && bytes.data[bytes.length - 1] == '\0')
+        bytes.length--;
+    for (size_t i = 0; i < bytes.length; i++)
+        buf_format(&digits, "%02x", (unsigned char)bytes.data[i]);
+
+    const char *result = ok ? arena_strdup(arena, digits.data) : NULL;
+    buf_free(&bytes);
+    buf_free(&digits);
+    return result;
+}
+
+bool record_is_of_system(const Record *record, const char *control)
+{
+    return record->old_system != NULL && text_starts_with(control, record->old_system);
+}
+
+void record_prepare(Record *record, const char *old_datadir, Transfer transfer, Arena *arena)
+{
+    const char *control = record_control(arena, old_datadir, CONTROL_FILE);
+    Buf start = {0};
+
+    *record = (Record){.transfer = transfer,
+                       .script = path_absolute(arena, "delete_old_cluster.sh"),
+                       .old_system = control ? arena_strndup(arena, control, SYSTEM_DIGITS) : NULL,
+                       .mark = arena_format(arena, "pg_hoist.run=%lld.%ld.", (long long)time(NULL),
+                                            (long)getpid())};
+    if (file_read_in(old_datadir, "postmaster.opts", &start) &&
+        strstr(buf_text(&start), " \"-b\"") == NULL)
+        record->old_start = arena_strdup(arena, buf_text(&start));
+    buf_free(&start);
+}
+
+/* The last two lines of a record that begins with this text. */
+static const char *ending_of(Span text, Arena *arena)
+{
+    return arena_format(arena, CHECKSUM_KEY "%lu\nend\n",
+                        crc32_z(0, (const Bytef *)text.start, text.length));
+}
+
+bool record_write(Record *record, RecordStep step, const char *old_datadir, const char *new_datadir,
+                  Arena *arena, Error *error)
+{
+    const char *path = path_join(arena, new_datadir, RECORD_FILE);
+    struct stat previous;
+    Buf text = {0};
+
+    /* pg_upgrade's last start has fsync off, and comes after its sync and the previous step. */
+    if (step == RECORD_UPGRADED && !record->standby &&
+        !sync_server_writes(new_datadir, stat(path, &previous) == 0 ? previous.st_mtime : 0, error))
+        return false;
+    record->new_datadir = path_resolve(arena, new_datadir);
+    if (step == RECORD_RESTORED)
+        record->old_control = record_control(arena, old_datadir, CONTROL_FILE);
+    if (step == RECORD_UPGRADED)
+        record->new_control = record_control(
+            arena, new_datadir, record->standby ? CONTROL_FILE_UNFINISHED : CONTROL_FILE);
+    buf_format(&text, FIRST_LINE "\nstep\t%s\ntransfer\t%s\nstandby\t%s\npaused\t%s\n", steps[step],
+               transfers[record->transfer], record->standby ? "yes" : "no",
+               record->paused ? "yes" : "no");
+    for (size_t i = 0; i < lengthof(texts); i++) {
+        if (*text_of(record, i) != NULL) {
+            buf_format(&text, "%s\t", texts[i].key);
+            copy_text_encode(&text, *text_of(record, i));
+            buf_add_char(&text, '\n');
+        }
+    }
+    buf_add_text(&text, ending_of(buf_span(&text), arena));
+
+    /* pg_basebackup must be able to read it where the cluster allows its group in. */
+    bool ok = file_replace_durably(path, buf_span(&text), file_mode(new_datadir) & 0640, error);
+    if (ok)
+        record->step = step;
+    buf_free(&text);
+    return ok;
+}
+
+void record_conclude(const char *new_datadir, Arena *arena)
+{
+    file_append(path_join(arena, new_datadir, RECORD_FILE), span_of(CONCLUDED));
+}
+
+static size_t position_of(Span word, const char *const *list, size_t count)
+{
+    size_t position = 0;
+
+    while (position < count && !span_is(word, list[position]))
+        position++;
+    return position;
+}
+
+static bool read_line(Record *record, Span key, Span value, Arena *arena)
+{
+    size_t step = position_of(value, steps, lengthof(steps));
+    size_t transfer = position_of(value, transfers, lengthof(transfers));
+
+    for (size_t i = 0; i < lengthof(texts); i++)
+        if (span_is(key, texts[i].key))
+            *text_of(record, i) = copy_text_value(arena, value);
+    record->standby |= span_is(key, "standby") && span_is(value, "yes");
+    record->paused |= span_is(key, "paused") && span_is(value, "yes");
+    if (span_is(key, "step") && step < lengthof(steps))
+        record->step = (RecordStep)step;
+    else if (span_is(key, "transfer") && transfer < lengthof(transfers))
+        record->transfer = (Transfer)transfer;
+    else
+        return !span_is(key, "step") && !span_is(key, "transfer");
+    return true;
+}
+
+/* A checksum counts in format 1 too, since the damage may have hit the number of the format. */
+static bool has_right_checksum(const Buf *text, bool required, Arena *arena)
+{
+    const char *start = buf_text(text);
+    const char *line = strstr(start, "\n" CHECKSUM_KEY);
+
+    if (line == NULL)
+        return !required;
+    line++;
+    return text_starts_with(line, ending_of((Span){start, (size_t)(line - start)}, arena));
+}
+
+bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *error)
+{
+    const char *path = path_join(arena, new_datadir, RECORD_FILE);
+    bool complete = false;
+    Buf text = {0};
+    Span line;
+    Span key;
+
+    *record = (Record){0};
+    if (!file_read(path, &text))
+        return errno == ENOENT || errno == ENOTDIR || error_file(error, "read file", path);
+
+    Span rest = buf_span(&text);
+    bool known = span_split(&rest, '\n', &line) &&
+                 (span_is(line, FIRST_LINE) || span_is(line, FIRST_LINE_WITHOUT_CHECKSUM));
+    bool ok = known && has_right_checksum(&text, span_is(line, FIRST_LINE), arena);
+    bool altered = known && !ok;
+    while (ok && !complete && span_split(&rest, '\n', &line)) {
+        complete = span_is(line, "end");
+        if (span_split(&line, '\t', &key) && line.start != NULL)
+            ok = read_line(record, key, line, arena);
+    }
+    record->concluded = span_is(rest, CONCLUDED);
+    buf_free(&text);
+    if (ok && complete && record->mark != NULL)
+        return true;
+    *record = (Record){0};
+    if (altered)
+        return error_set(error, "file \"%s\" is damaged: its checksum is wrong or missing", path);
+    return error_set(error, "file \"%s\" is damaged, or was written by a later pg_hoist", path);
+}
+
+/* That it says "-b" is not enough, since any later pg_upgrade writes that too. */
+bool record_has_last_start(const Record *record, const char *new_datadir)
+{
+    return postmaster_has_option(new_datadir, record->mark);
+}
