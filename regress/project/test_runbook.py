@@ -1,4 +1,4 @@
-"""The runbook's commands work as written, and the troubleshooting page quotes real messages."""
+"""The commands of the tutorial and the runbook work as written, and quoted messages are real."""
 
 import json
 import re
@@ -13,7 +13,7 @@ from harness.majors import Major
 from harness.process import CHECKOUT, Command, HarnessError, copy_tree, hand_over
 from harness.store import Store
 from rig import SAMPLE, configure, wait_until
-from runbook import BLOCKS, NOT_RUN, PATRONI, SLOT, Host
+from runbook import BLOCKS, NOT_RUN, PATRONI, SLOT, TUTORIAL, TUTORIAL_OUTPUT, Host
 
 CUT_OVER = ["Prepare", "Cut over"]
 GO_BACK = ["Rolling back", "Go back to the old cluster"]
@@ -67,6 +67,44 @@ def test_every_block_is_run_or_marked() -> None:
     for name in marked:
         assert "systemctl" in BLOCKS[name], f"{name} could be run"
         Command(["sh", "-n"], Path("/")).run(BLOCKS[name])
+
+
+def without_particulars(output: str) -> list[str]:
+    """Its lines, without the paths and numbers that differ from run to run."""
+    return re.sub(r'"/[^"]*"|\d+(\.\d+)?', "…", output).splitlines()
+
+
+def test_the_tutorial(store: Store, workdir: Path) -> None:
+    host = Host(store, workdir, *majors.default_pair())
+    copy_tree(store.old(SAMPLE, majors.default_pair()[0]).data, host.old.data)
+    configure(host.old, {"listen_addresses": "", "fsync": "off",
+                         "unix_socket_directories": host.root})
+    host.old.command("pg_ctl", "start", "-D", host.old.data, "-l", host.old.log).run()
+    variables = "Say where the clusters are"
+    assert set(re.findall(r"\b([A-Z]+)=", TUTORIAL[variables])) <= set(host.variables)
+    not_run = set(TUTORIAL) - {variables}
+
+    def run(block: str, *shown: str) -> str:
+        """The lines that the tutorial shows with any of these texts must be printed."""
+        not_run.discard(block)
+        output = host.shell("exec 2>&1\n" + TUTORIAL[block], TUTORIAL[variables])
+        for text in shown:
+            lines = [line for line in without_particulars(TUTORIAL_OUTPUT[block]) if text in line]
+            assert lines and set(lines) <= set(without_particulars(output))
+        return output
+
+    run(f"{variables}/2")
+    host.old.stop()
+    assert "Way back:     open" in run("The cutover was killed")
+    assert "server started" in run("The cutover was killed/2")
+    run("Prepare and rehearse", "new cluster", "expected outage", "is prepared")
+    run("Cut over", "outage", "health:", "to do:")
+    run("Check the result", ":")
+    with pytest.raises(HarnessError, match="no safe way back"):
+        run("The cutover was killed/2")
+    run("Clean up")
+    assert not host.old.data.exists() and host.rows() == 100
+    assert not_run == {"Install"} and TUTORIAL["Install"].startswith(NOT_RUN)
 
 
 def test_the_way_forward(site: Site) -> None:

@@ -1,4 +1,4 @@
-"""The runbook's blocks, and hosts on which to run them."""
+"""The blocks of the runbook and the tutorial, and hosts on which to run them."""
 
 import os
 import re
@@ -16,22 +16,24 @@ SLOT = "standby"
 PATRONI = ["Patroni", "Patroni/3", "Patroni/4"]
 
 
-def _read_blocks() -> dict[str, str]:
-    """By heading. The second block under one is "heading/2"."""
+def _read_blocks(page: str, language: str) -> dict[str, str]:
+    """By heading. The second block of that language under one is "heading/2"."""
     blocks = {}
     seen: Counter[str] = Counter()
     heading = ""
-    for match in re.finditer(r"^#+ (?:\d\. )?([^\n]+)$|^ *```[^\n]*\n(.*?)^ *```$",
-                             (CHECKOUT / "docs" / "runbook.md").read_text(), re.M | re.S):
+    for match in re.finditer(r"^#+ (?:\d\. )?([^\n]+)$|^ *```([^\n]*)\n(.*?)^ *```$",
+                             (CHECKOUT / "docs" / page).read_text(), re.M | re.S):
         if match[1]:
             heading = match[1]
-        else:
+        elif match[2] == language:
             seen[heading] += 1
-            blocks[heading if seen[heading] == 1 else f"{heading}/{seen[heading]}"] = match[2]
+            blocks[heading if seen[heading] == 1 else f"{heading}/{seen[heading]}"] = match[3]
     return blocks
 
 
-BLOCKS = _read_blocks()
+BLOCKS = _read_blocks("runbook.md", "sh")
+TUTORIAL = _read_blocks("tutorial.md", "sh")
+TUTORIAL_OUTPUT = _read_blocks("tutorial.md", "text")
 
 
 class Host:
@@ -50,10 +52,10 @@ class Host:
             "WORK": self.work, "PRIMARY": "", "SLOT": SLOT}
         assert set(self.variables) == set(re.findall(r"\b([A-Z]+)=", BLOCKS["Variables"]))
 
-    def shell(self, script: str) -> str:
-        """No -e: the operator's shell has none."""
+    def shell(self, script: str, preamble: str = BLOCKS["Variables"]) -> str:
+        """No -e: the operator's shell has none. This host's values replace the preamble's."""
         own = "".join(f"{key}={shlex.quote(str(value))}\n" for key, value in self.variables.items())
-        result = Command(["timeout", "120", "sh", "-uc", BLOCKS["Variables"] + own + script],
+        result = Command(["timeout", "120", "sh", "-uc", preamble + own + script],
                          self.root, self.environment).run()
         print(f"--- on the {self.root.name}\n{script}{result.stdout}{result.stderr}")
         return result.stdout
