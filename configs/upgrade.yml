@@ -3,11 +3,12 @@
 #   ansible-playbook -i INVENTORY upgrade.yml --tags prepare    # no outage
 #   ansible-playbook -i INVENTORY upgrade.yml
 #
-# docs/callers.md has the limits.  Set the variables in the inventory or with -e.  Required:
+# docs/callers.md lists the limits of this playbook.  Set the variables in the inventory or with -e.
+# These are required:
 #
 #   hoist_old_bindir, hoist_new_bindir, hoist_old_datadir, hoist_new_datadir
 #
-# Optional, with the defaults in parentheses:
+# These are optional.  The defaults are in parentheses.
 #
 #   hoist_hosts, hoist_serial  The hosts, and how many at once; only with -e (postgres, 1)
 #   hoist_program              pg_hoist (found in PATH)
@@ -16,12 +17,12 @@
 #   hoist_workdir              Holds the stage, rehearsal.json, upgrade.json and pg_upgrade's scripts
 #                              (the new data directory plus _hoist)
 #   hoist_upgrade_options      A list of further options ([--link])
-#   hoist_rehearse_options     Another, such as [-O, -c shared_preload_libraries=pg_cron] (none)
+#   hoist_rehearse_options     More options, such as [-O, -c shared_preload_libraries=pg_cron] (none)
 #   hoist_stop_old, hoist_start_old, hoist_start_new
-#                              Commands, as lists (pg_ctl, with the old server's options)
+#                              Commands that stop and start the servers, as lists (pg_ctl)
 #   hoist_service_user         The account that runs those three, through sudo (the owner)
 #
-# Each host's /etc/pg_hoist.conf applies too.  Under systemd:
+# Each host's /etc/pg_hoist.conf applies too.  This is an example for systemd:
 #
 #   hoist_service_user: root
 #   hoist_stop_old: [systemctl, disable, --now, postgresql-15]
@@ -36,7 +37,7 @@
   become: true
   become_user: "{{ _owner }}"
 
-  # A play's variables beat the inventory's, so the defaults are kept under other names.
+  # A play's variables override the inventory's, so the defaults are kept under other names.
   vars:
     _workdir: "{{ hoist_workdir | default(hoist_new_datadir | regex_replace('/+$', '') ~ '_hoist') }}"
     _owner: "{{ hoist_owner | default('postgres') }}"
@@ -48,7 +49,7 @@
           '-U', hoist_superuser | default(_owner), '--stage', _workdir ~ '/stage']
          + hoist_rehearse_options | default([]) + hoist_upgrade_options | default(['--link']) }}
 
-  # An empty variable is not set.
+  # pg_hoist treats an empty variable as not set.
   environment:
     PG_HOIST_STOP_COMMAND: >-
       {{ (_sudo + hoist_stop_old) | map('quote') | join(' ') if hoist_stop_old is defined else '' }}
