@@ -34,9 +34,9 @@ typedef struct FileChecksum {
 
 /* All zeroes is an empty manifest. */
 typedef struct Manifest {
-    int format;           /* that it was read in; 0 for an unknown one */
-    const char *bindir;   /* with symbolic links resolved */
-    const char *template; /* the result of manifest_template_query */
+    bool has_known_format; /* set by manifest_read(), even if the rest is damaged */
+    const char *bindir;    /* with symbolic links resolved */
+    const char *template;  /* the result of manifest_template_query */
     bool data_checksums;
     bool checked;    /* all of pg_upgrade's checks have passed on these catalogs */
     double downtime; /* as the last rehearsal that restored every database expected it */
@@ -56,10 +56,8 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
 bool manifest_read(Manifest *manifest, const char *directory, Error *error) MUST_CHECK;
 void manifest_free(Manifest *manifest);
 
-#define MANIFEST_ABSENT (-1)
-
-/* Of the directory's manifest, finished or not: 0 for an unknown one, or MANIFEST_ABSENT. */
-int manifest_format(const char *directory);
+/* Whether the directory is a stage of any format, finished or not. */
+bool manifest_exists(const char *directory);
 
 /* The entry of the database with that OID, or NULL. */
 const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid);

@@ -8,7 +8,4 @@
 /* Why a database like this can never be reused, as a clause; or NULL. */
 const char *obstacle_find(const Archive *archive, Major major);
 
-/* The first entry of a kind in the one ordinary schema that pg_upgrade leaves out; or NULL. */
-const ArchiveEntry *obstacle_find_untransferred(const Archive *archive, const char *desc);
-
 #endif

@@ -30,18 +30,14 @@ int stage_directory_lock(const char *directory, Error *error)
     return -1;
 }
 
+/* A stage is only a cache, so one of another format is taken over too, and built again. */
 static bool take_over(const char *directory, Error *error)
 {
     Arena arena = {0};
     Args names = {0};
-    int format = manifest_format(directory);
     bool ok = true;
 
-    if (format == 0) {
-        error_set(error, "\"%s\" is a stage in a format that is not known", directory);
-        ok = error_hint(
-            error, "A later pg_hoist may have made it. Use that one, or name another directory.");
-    } else if (format != MANIFEST_ABSENT) {
+    if (manifest_exists(directory)) {
         ok = tree_remove(path_join(&arena, directory, STAGE_SCRATCH)) ||
              error_file(error, "remove an earlier scratch cluster from", directory);
     } else if (file_list(directory, &names) && names.count == 0) {
@@ -127,7 +123,7 @@ void stage_directory_abandon(const char *directory)
     Manifest manifest = {0};
     Error unfinished = {0};
 
-    if (!manifest_read(&manifest, directory, &unfinished) && manifest.format != 0 &&
+    if (!manifest_read(&manifest, directory, &unfinished) && manifest.has_known_format &&
         remove_databases(directory, &(Manifest){0}))
         unlink(path_join(&manifest.arena, directory, STAGE_MANIFEST));
     error_clear(&unfinished);

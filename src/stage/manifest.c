@@ -71,21 +71,14 @@ bool manifest_write_unfinished(const char *directory, Error *error)
     return ok;
 }
 
-static int format_of(const char *text)
-{
-    return text_starts_with(text, SIGNATURE FORMAT "\n") ? 2
-           : text_starts_with(text, SIGNATURE "1\n")     ? 1
-           : text_starts_with(text, SIGNATURE)           ? 0
-                                                         : MANIFEST_ABSENT;
-}
-
-int manifest_format(const char *directory)
+bool manifest_exists(const char *directory)
 {
     Buf text = {0};
-    int format = format_of(file_read_in(directory, STAGE_MANIFEST, &text) ? text.data : NULL);
+    bool found =
+        file_read_in(directory, STAGE_MANIFEST, &text) && text_starts_with(text.data, SIGNATURE);
 
     buf_free(&text);
-    return format;
+    return found;
 }
 
 const FileChecksum *manifest_find(const Manifest *manifest, uint32_t oid)
@@ -105,9 +98,7 @@ static void read_line(Manifest *manifest, Span key, Span value)
 {
     Span number;
     uint64_t checksum;
-    const char *text = manifest->format == 1
-                           ? arena_strndup(&manifest->arena, value.start, value.length)
-                           : copy_text_value(&manifest->arena, value);
+    const char *text = copy_text_value(&manifest->arena, value);
 
     if (span_is(key, "bindir"))
         manifest->bindir = text;
@@ -142,7 +133,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
 
     if (!file_read(path, &text))
         return error_file(error, "read file", path);
-    manifest->format = MAX_OF(format_of(text.data), 0);
+    manifest->has_known_format = text_starts_with(text.data, SIGNATURE FORMAT "\n");
     for (Span rest = buf_span(&text); !intact && span_split(&rest, '\n', &line);) {
         Span before = {text.data, (size_t)(line.start - buf_text(&text))};
         uint64_t checksum;
@@ -157,7 +148,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
     }
 
     buf_free(&text);
-    if (manifest->format == 0)
+    if (!manifest->has_known_format)
         return error_set(error, "\"%s\" is not a manifest in a format that is known", path);
     return (intact && manifest->bindir && manifest->template) ||
            error_set(error, "\"%s\" is damaged or unfinished", path);

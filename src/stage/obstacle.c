@@ -33,14 +33,6 @@ static bool statistics_run_code(const Archive *archive, Major major)
     return found;
 }
 
-const ArchiveEntry *obstacle_find_untransferred(const Archive *archive, const char *desc)
-{
-    vec_each (entry, &archive->entries)
-        if (text_is(entry->schema, "binary_upgrade") && text_is(entry->desc, desc))
-            return entry;
-    return NULL;
-}
-
 /* These look at raw text, which is sound here: a false match only costs the ordinary path. */
 const char *obstacle_find(const Archive *archive, Major major)
 {
@@ -55,9 +47,9 @@ const char *obstacle_find(const Archive *archive, Major major)
             return "its default privileges would apply to the refreshed large objects";
         if (kind_of(entry)->desc == NULL)
             return "it has an object of a kind that pg_hoist does not know";
+        if (text_is(entry->desc, "SEQUENCE") && text_is(entry->schema, "binary_upgrade"))
+            return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
     }
-    if (obstacle_find_untransferred(archive, "SEQUENCE") != NULL)
-        return "it has a sequence in schema \"binary_upgrade\", whose staged value --swap would keep";
     if (major_has(major, FEATURE_STATISTICS_TRANSFER) && statistics_run_code(archive, major))
         return "importing its statistics would run a domain's late checks, or code that reads a table";
     return plan_refusal(archive);

@@ -47,9 +47,8 @@ static bool read_staged(Staged *staged, Reuse *reuse, const Stage *stage, Buf *r
     else if (!stage_is_intact(stage, oid) ||
              reader_read_file(&reader, path_join(&arena, directory, STAGE_ARCHIVE)) != READ_DONE ||
              !stage_read_file(stage, oid, STAGE_SHDEPEND, &staged->shared_dependencies) ||
-             (stage->manifest.format > 1 &&
-              (!stage_read_file(stage, oid, STAGE_VALUES, &staged->values) ||
-               !stage_read_file(stage, oid, STAGE_DATABASE, &reuse->database_row))))
+             !stage_read_file(stage, oid, STAGE_VALUES, &staged->values) ||
+             !stage_read_file(stage, oid, STAGE_DATABASE, &reuse->database_row))
         refuse(reason, "its staged files are damaged");
     else if (!is_movable(directory, &arena))
         refuse(reason, "its staged files cannot be written to");
@@ -75,9 +74,6 @@ static bool can_stand_in(const Stage *stage, const Archive *real, Buf *reason)
         buf_format(reason, "the stage cannot be used: %s", stage->problem.message.data);
         return false;
     }
-    if (stage->manifest.format == 1 && (obstacle_find_untransferred(real, "TABLE") ||
-                                        obstacle_find_untransferred(real, "MATERIALIZED VIEW")))
-        obstacle = "a stage of format 1 lacks the files of schema \"binary_upgrade\"";
     return obstacle == NULL || refuse(reason, obstacle);
 }
 
@@ -85,8 +81,7 @@ static bool plan_patch(Reuse *reuse, const Stage *stage, const Staged *staged, c
                        Buf *reason)
 {
     Buf why = {0};
-    bool ok = stage->manifest.format == 1 ? refuse(&why, "a stage of format 1 cannot be patched")
-              : values_collide(buf_span(&staged->values), &drift->renumberings)
+    bool ok = values_collide(buf_span(&staged->values), &drift->renumberings)
                   ? refuse(&why, "a dropped relation's file number is in use again")
                   : patch_write(&reuse->patch, drift, reuse->changes, &why);
 

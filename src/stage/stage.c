@@ -86,8 +86,6 @@ void stage_open_earlier(Stage *stage, const char *directory, const char *new_bin
                      .major = bindir_major(new_bindir),
                      .copied = true,
                      .lock = -1};
-    if (manifest_format(directory) == 1)
-        error_set(&stage->problem, "it has format 1");
     read_manifest(stage, new_bindir, data_checksums);
 }
 
