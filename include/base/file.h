@@ -13,6 +13,8 @@ bool file_read_in(const char *directory, const char *name, Buf *out) MUST_CHECK;
 
 /* Creates or replaces a file through a rename, so that no reader sees half of it. */
 bool file_replace(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
+bool file_replace_in(const char *directory, const char *name, Span content, unsigned mode,
+                     Error *error) MUST_CHECK;
 
 /* These two wait until a power cut can no longer undo them. */
 bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;

@@ -67,7 +67,6 @@ bool file_read_in(const char *directory, const char *name, Buf *out)
     return ok;
 }
 
-/* Both names are in one directory. */
 bool file_sync(const char *path, Error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -78,6 +77,7 @@ bool file_sync(const char *path, Error *error)
     return ok;
 }
 
+/* Both names are in one directory, so one sync covers them. */
 bool file_rename_durably(const char *from, const char *to, Error *error)
 {
     if (rename(from, to) != 0)
@@ -111,6 +111,16 @@ static bool replace(const char *path, Span content, unsigned mode, bool durably,
 bool file_replace(const char *path, Span content, unsigned mode, Error *error)
 {
     return replace(path, content, mode, false, error);
+}
+
+bool file_replace_in(const char *directory, const char *name, Span content, unsigned mode,
+                     Error *error)
+{
+    char *path = mem_format("%s/%s", directory, name);
+    bool ok = file_replace(path, content, mode, error);
+
+    free(path);
+    return ok;
 }
 
 bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error)

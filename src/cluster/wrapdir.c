@@ -8,6 +8,7 @@
 #include <uv.h>
 
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 
 #define WRAP_FILE "pg_hoist.wrap"
@@ -88,7 +89,7 @@ bool wrapdir_write(const char *directory, const Wrap *wrap, Error *error)
          error_set(error, "the path of a bin directory may not contain a newline")) &&
         (file_list(wrap->bindir, &programs) || error_file(error, "read directory", wrap->bindir)) &&
         prepare_directory(directory, error) &&
-        file_replace(path_join(&arena, directory, WRAP_FILE), buf_span(&text), 0644, error) &&
+        file_replace_in(directory, WRAP_FILE, buf_span(&text), 0644, error) &&
         link_programs(directory, wrap, &programs, &arena, error);
     buf_free(&text);
     args_free(&programs);
@@ -100,29 +101,19 @@ bool wrapdir_read(const char *directory, Wrap *wrap, Arena *arena, Error *error)
 {
     const char *path = path_join(arena, directory, WRAP_FILE);
     Buf text = {0};
-    Span line;
-    Span key;
 
     *wrap = (Wrap){0};
     if (!file_read(path, &text))
         return error_file(error, "read file", path);
 
-    Span rest = buf_span(&text);
-    bool known = span_split(&rest, '\n', &line) && span_is(line, SIGNATURE FORMAT);
-    while (known && span_split(&rest, '\n', &line)) {
-        if (!span_split(&line, '\t', &key) || line.start == NULL)
-            continue;
-        if (span_is(key, "side"))
-            wrap->is_old = span_is(line, "old");
-        else if (span_is(key, "bindir"))
-            wrap->bindir = arena_strndup(arena, line.start, line.length);
-        else if (span_is(key, "run"))
-            wrap->run_directory = arena_strndup(arena, line.start, line.length);
-        else if (span_is(key, "sync"))
-            wrap->stock_sync = span_is(line, "stock");
-    }
+    Span lines = buf_span(&text);
+    if (lines_begin(&lines, SIGNATURE FORMAT))
+        *wrap = (Wrap){.is_old = span_is(lines_find(lines, "side"), "old"),
+                       .bindir = lines_raw(arena, lines, "bindir"),
+                       .run_directory = lines_raw(arena, lines, "run"),
+                       .stock_sync = span_is(lines_find(lines, "sync"), "stock")};
     buf_free(&text);
-    if (known && wrap->bindir != NULL)
+    if (wrap->bindir != NULL)
         return true;
     error_set(error, "file \"%s\" is damaged, or was written by a later pg_hoist", path);
     return error_hint(error, "Make the directory again with \"pg_hoist wrap\".");

@@ -9,6 +9,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 
 #define LIST_FILE "pg_hoist.copied"
@@ -40,17 +41,15 @@ static bool read_list(Store *store, Error *error)
     Buf text = {0};
     bool present = file_read_in(store->directory, LIST_FILE, &text);
     Span rest = buf_span(&text);
-    Span line;
-    Span number;
     uint64_t sum;
     bool ok =
-        !present || (span_split(&rest, '\n', &line) && span_is(line, FIRST_LINE)) ||
+        !present || lines_begin(&rest, FIRST_LINE) ||
         error_set(error, "file \"%s/" LIST_FILE "\" is damaged, or was written by a later pg_hoist",
                   store->directory);
 
-    while (ok && span_split(&rest, '\n', &line)) {
-        if (span_split(&line, '\t', &number) && span_to_uint(number, INT32_MAX, &sum)) {
-            const char *target = copy_text_value(&store->arena, line);
+    for (Span key, value; ok && lines_next(&rest, &key, &value);) {
+        if (span_to_uint(key, INT32_MAX, &sum)) {
+            const char *target = copy_text_value(&store->arena, value);
 
             args_add(&store->earlier, target);
             *map_slot(&store->sums, span_of(target)) = (uint32_t)sum;
@@ -71,9 +70,7 @@ static void free_store(Store *store)
 
 static void list(Store *store, const char *target, uint32_t sum)
 {
-    buf_format(&store->list, "%u\t", sum);
-    copy_text_encode(&store->list, target);
-    buf_add_char(&store->list, '\n');
+    lines_add(&store->list, arena_format(&store->arena, "%u", sum), target);
 }
 
 static bool has_sum(const char *path, uint32_t sum)
@@ -106,12 +103,6 @@ static void join_lines(const ConfigFile *file, Buf *text)
 static unsigned mode_of(const Store *store, const ConfigFile *file)
 {
     return (store->is_datadir ? file->mode : file->mode | file_mode(file->source)) & store->mode;
-}
-
-static bool write_list(Store *store, Error *error)
-{
-    return file_replace(path_join(&store->arena, store->directory, LIST_FILE),
-                        buf_span(&store->list), store->mode & 0640, error);
 }
 
 static void refuse(Store *store)
@@ -232,7 +223,8 @@ static bool write_all(Store store, const ConfigTree *tree, Error *error)
             ok = ok && write_one(&store, *file, error);
     if (ok)
         remove_outdated(&store, tree);
-    ok = ok && write_list(&store, error);
+    ok = ok && file_replace_in(store.directory, LIST_FILE, buf_span(&store.list), store.mode & 0640,
+                               error);
     if (ok && error_is_set(&store.conflict)) {
         error_copy(error, &store.conflict);
         ok = false;
@@ -268,8 +260,8 @@ bool config_store_supplement(const ConfigTree *tree, const char *datadir, Error 
         if (*file != first && !file_exists_in(datadir, (*file)->target))
             ok = ok && write_one(&store, *file, error);
     join_lines(first, &text);
-    ok = ok && file_replace(path_join(&store.arena, datadir, first->target), buf_span(&text),
-                            mode_of(&store, first), error);
+    ok = ok &&
+         file_replace_in(datadir, first->target, buf_span(&text), mode_of(&store, first), error);
     buf_free(&text);
     free_store(&store);
     return ok;

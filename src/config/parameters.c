@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/lines.h"
 #include "base/path.h"
 #include "io/capture.h"
 #include "io/process.h"
@@ -52,13 +53,10 @@ static bool answers(Parameters *parameters, const char *name, const char *settin
 static void note_described(Parameters *parameters)
 {
     Buf output = {0};
-    Span line;
-    Span name;
 
     if (run_server(parameters, (const char *[]){"--describe-config", NULL}, &output))
-        for (Span rest = buf_span(&output); span_split(&rest, '\n', &line);)
-            if (span_split(&line, '\t', &name) && line.start != NULL)
-                *map_slot(&parameters->answers, name) = true;
+        for (Span rest = buf_span(&output), name, details; lines_next(&rest, &name, &details);)
+            *map_slot(&parameters->answers, name) = true;
     buf_free(&output);
 }
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/lines.h"
 #include "cluster/datadir.h"
 
 #define FIRST_LINE "pg_hoist kit\t1"
@@ -24,30 +25,18 @@ void kit_format_manifest(const KitManifest *manifest, Buf *out)
 
 bool kit_parse_manifest(KitManifest *manifest, Span text, Arena *arena, Error *error)
 {
-    const struct {
-        const char *key;
-        const char **value;
-    } fields[] = {{"old_system", &manifest->old_system},
-                  {"old_checkpoint", &manifest->old_checkpoint},
-                  {"old_timeline", &manifest->old_timeline},
-                  {"old_checksums", &manifest->old_checksums},
-                  {"new_version", &manifest->new_version}};
-    Span line;
-    Span key;
-    bool known = span_split(&text, '\n', &line) && span_is(line, FIRST_LINE);
+    bool known = lines_begin(&text, FIRST_LINE);
 
-    while (known && span_split(&text, '\n', &line)) {
-        if (!span_split(&line, '\t', &key) || line.start == NULL)
-            continue;
+    manifest->old_system = lines_raw(arena, text, "old_system");
+    manifest->old_checkpoint = lines_raw(arena, text, "old_checkpoint");
+    manifest->old_timeline = lines_raw(arena, text, "old_timeline");
+    manifest->old_checksums = lines_raw(arena, text, "old_checksums");
+    manifest->new_version = lines_raw(arena, text, "new_version");
+    for (Span key, value; lines_next(&text, &key, &value);)
         if (span_is(key, "relation"))
-            buf_format(&manifest->relations, "%.*s\n", SPAN_ARGS(line));
-        for (size_t i = 0; i < lengthof(fields); i++)
-            if (span_is(key, fields[i].key))
-                *fields[i].value = arena_strndup(arena, line.start, line.length);
-    }
-    for (size_t i = 0; i < lengthof(fields); i++)
-        known = known && *fields[i].value != NULL;
-    return known ||
+            buf_format(&manifest->relations, "%.*s\n", SPAN_ARGS(value));
+    return (known && manifest->old_system && manifest->old_checkpoint && manifest->old_timeline &&
+            manifest->old_checksums && manifest->new_version) ||
            error_set(error, "the kit's manifest is damaged, or was written by a later pg_hoist");
 }
 

@@ -12,6 +12,7 @@
 #include <zlib.h>
 
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/map.h"
 #include "base/path.h"
 #include "base/tree.h"
@@ -266,8 +267,7 @@ static void index_files(Packer *packer, Span files, Buf *relations)
     Span line;
     Span flag;
 
-    while (span_split(&files, '\n', &line) && span_split(&line, '\t', &flag) &&
-           line.start != NULL) {
+    while (lines_next(&files, &flag, &line)) {
         uint32_t database = (uint32_t)strtoul(span_after(line, "\t").start, NULL, 10);
 
         *map_slot(&packer->databases, map_key(&database)) = true;

@@ -76,11 +76,11 @@ static bool match_permissions(const char *datadir, const char *directory, Arena 
     return ok || error_file(error, "set the permissions in", directory);
 }
 
-static bool mark_used(const Stage *stage, Arena *arena, Error *error)
+static bool mark_used(const Stage *stage, Error *error)
 {
     return stage->copied || manifest_is_used(stage->directory) ||
-           file_replace(
-               path_join(arena, stage->directory, STAGE_USED_MARK),
+           file_replace_in(
+               stage->directory, STAGE_USED_MARK,
                span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
                0600, error);
 }
@@ -93,7 +93,7 @@ bool install_database(const Stage *stage, const Reuse *reuse, Error *error)
     Buf omitted = {0};
     const char *staged = stage_database_directory(&arena, stage->directory, reuse->oid);
     bool needs_files = stage->copied || reuse->patch.tables.count > 0;
-    bool ok = mark_used(stage, &arena, error) &&
+    bool ok = mark_used(stage, error) &&
               ((file_list(staged, &names) &&
                 (!needs_files || file_read_in(staged, STAGE_OMITTED, &omitted))) ||
                error_file(error, "read directory", staged));

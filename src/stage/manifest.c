@@ -6,6 +6,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 #include "stage/checksum.h"
 
@@ -38,12 +39,11 @@ const char manifest_principals_query[] =
 
 bool manifest_write(const Manifest *manifest, const char *directory, Error *error)
 {
-    char *path = mem_format("%s/" STAGE_MANIFEST, directory);
     Buf text = {0};
 
-    buf_add_text(&text, SIGNATURE FORMAT "\nbindir\t");
-    copy_text_encode(&text, manifest->bindir);
-    buf_format(&text, "\ntemplate\t%s\ndata_checksums\t%s\n", manifest->template,
+    buf_add_text(&text, SIGNATURE FORMAT "\n");
+    lines_add(&text, "bindir", manifest->bindir);
+    buf_format(&text, "template\t%s\ndata_checksums\t%s\n", manifest->template,
                manifest->data_checksums ? "on" : "off");
     buf_format(&text, "checked\t%s\ndowntime\t%.3f\nstaged_downtime\t%.3f\n",
                manifest->checked ? "yes" : "no", manifest->downtime, manifest->staged_downtime);
@@ -56,19 +56,14 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
         buf_format(&text, "database\t%" PRIu32 "\t%s\n", database->checksum, database->name);
     buf_format(&text, LAST_KEY "%" PRIu32 "\n", checksum_add(0, buf_span(&text)));
 
-    bool ok = file_replace(path, buf_span(&text), 0600, error);
+    bool ok = file_replace_in(directory, STAGE_MANIFEST, buf_span(&text), 0600, error);
     buf_free(&text);
-    free(path);
     return ok;
 }
 
 bool manifest_write_unfinished(const char *directory, Error *error)
 {
-    char *path = mem_format("%s/" STAGE_MANIFEST, directory);
-    bool ok = file_replace(path, span_of(SIGNATURE FORMAT "\n"), 0600, error);
-
-    free(path);
-    return ok;
+    return file_replace_in(directory, STAGE_MANIFEST, span_of(SIGNATURE FORMAT "\n"), 0600, error);
 }
 
 bool manifest_exists(const char *directory)
@@ -94,59 +89,59 @@ bool manifest_is_used(const char *directory)
     return file_exists_in(directory, STAGE_USED_MARK);
 }
 
-static void read_line(Manifest *manifest, Span key, Span value)
+static double read_seconds(Span lines, const char *key)
 {
-    Span number;
+    Span value = lines_find(lines, key);
+
+    return value.start ? strtod(value.start, NULL) : 0;
+}
+
+static void read_lines(Manifest *manifest, Span lines)
+{
+    manifest->bindir = lines_text(&manifest->arena, lines, "bindir");
+    manifest->template = lines_text(&manifest->arena, lines, "template");
+    manifest->data_checksums = span_is(lines_find(lines, "data_checksums"), "on");
+    manifest->checked = span_is(lines_find(lines, "checked"), "yes");
+    manifest->downtime = read_seconds(lines, "downtime");
+    manifest->staged_downtime = read_seconds(lines, "staged_downtime");
+    for (Span key, value; lines_next(&lines, &key, &value);) {
+        FileChecksum file;
+
+        if (!lines_take_number(&value, &file.checksum) || value.start == NULL)
+            continue;
+        file.name = copy_text_value(&manifest->arena, value);
+        if (span_is(key, "program"))
+            vec_push(&manifest->programs, file);
+        else if (span_is(key, "database"))
+            vec_push(&manifest->databases, file);
+    }
+}
+
+/* The last line holds the checksum of all the text before it. */
+static bool is_intact(Span text)
+{
+    Span last = span_after(text, "\n" LAST_KEY);
     uint64_t checksum;
-    const char *text = copy_text_value(&manifest->arena, value);
 
-    if (span_is(key, "bindir"))
-        manifest->bindir = text;
-    else if (span_is(key, "template"))
-        manifest->template = text;
-    else if (span_is(key, "data_checksums"))
-        manifest->data_checksums = span_is(value, "on");
-    else if (span_is(key, "checked"))
-        manifest->checked = span_is(value, "yes");
-    else if (span_is(key, "downtime"))
-        manifest->downtime = strtod(text, NULL);
-    else if (span_is(key, "staged_downtime"))
-        manifest->staged_downtime = strtod(text, NULL);
-    if (!span_split(&value, '\t', &number) || value.start == NULL ||
-        !span_to_uint(number, UINT32_MAX, &checksum))
-        return;
-
-    FileChecksum file = {text + number.length + 1, (uint32_t)checksum};
-    if (span_is(key, "program"))
-        vec_push(&manifest->programs, file);
-    else if (span_is(key, "database"))
-        vec_push(&manifest->databases, file);
+    return last.start != NULL && span_to_uint(span_without_newlines(last), UINT32_MAX, &checksum) &&
+           checksum ==
+               checksum_add(0, (Span){text.start, text.length - last.length - strlen(LAST_KEY)});
 }
 
 bool manifest_read(Manifest *manifest, const char *directory, Error *error)
 {
     const char *path = path_join(&manifest->arena, directory, STAGE_MANIFEST);
     Buf text = {0};
-    Span line;
-    Span key;
-    bool intact = false;
 
     if (!file_read(path, &text))
         return error_file(error, "read file", path);
-    manifest->has_known_format = text_starts_with(text.data, SIGNATURE FORMAT "\n");
-    for (Span rest = buf_span(&text); !intact && span_split(&rest, '\n', &line);) {
-        Span before = {text.data, (size_t)(line.start - buf_text(&text))};
-        uint64_t checksum;
 
-        if (!span_split(&line, '\t', &key) || line.start == NULL)
-            continue;
-        if (span_is(key, "checksum"))
-            intact = span_to_uint(line, UINT32_MAX, &checksum) &&
-                     checksum == checksum_add(0, before) && rest.length == 0;
-        else
-            read_line(manifest, key, line);
-    }
+    Span lines = buf_span(&text);
+    bool intact = is_intact(lines);
 
+    manifest->has_known_format = lines_begin(&lines, SIGNATURE FORMAT);
+    if (manifest->has_known_format)
+        read_lines(manifest, lines);
     buf_free(&text);
     if (!manifest->has_known_format)
         return error_set(error, "\"%s\" is not a manifest in a format that is known", path);

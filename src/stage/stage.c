@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
@@ -44,13 +45,11 @@ static void read_manifest(Stage *stage, const char *new_bindir, bool data_checks
 {
     Manifest *manifest = &stage->manifest;
 
-    if (error_is_set(&stage->problem)) {
-        /* The first cause is the one to tell. */
-    } else if (manifest_is_used(stage->directory)) {
+    /* Only the first problem is reported. */
+    if (!error_is_set(&stage->problem) && manifest_is_used(stage->directory))
         error_set(&stage->problem, "it has already been used by an earlier upgrade");
-    } else if (access(stage->directory, W_OK) != 0) {
+    if (!error_is_set(&stage->problem) && access(stage->directory, W_OK) != 0)
         error_file(&stage->problem, "write to directory", stage->directory);
-    }
     if (error_is_set(&stage->problem) ||
         !manifest_read(manifest, stage->directory, &stage->problem) ||
         !fits_build(stage, new_bindir, data_checksums))
@@ -212,11 +211,9 @@ bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest)
     Buf text = {0};
     bool ok = !error_is_set(&stage->problem) && stage_read_file(stage, oid, STAGE_DIGEST, &text);
     Span rest = span_without_newlines(buf_span(&text));
-    Span field;
-    uint64_t dumper;
+    uint32_t dumper;
 
-    ok = ok && span_split(&rest, '\t', &field) && span_to_uint(field, UINT32_MAX, &dumper) &&
-         dumper == stage->dumper && rest.length > 0;
+    ok = ok && lines_take_number(&rest, &dumper) && dumper == stage->dumper && rest.length > 0;
     if (ok)
         buf_add_span(digest, rest);
     buf_free(&text);

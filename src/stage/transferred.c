@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/page.h"
 #include "base/path.h"
 #include "base/sql.h"
@@ -116,15 +117,13 @@ bool transferred_bring_back(const char *directory, const char *tablespace, Span 
     Span line;
 
     while (ok && span_split(&omitted, '\n', &line)) {
-        Span table;
         Span place;
         Span name;
-        uint64_t oid;
+        uint32_t oid;
 
-        if (!span_split(&line, '\t', &table) || !span_split(&line, '\t', &place) ||
+        if (!lines_take_number(&line, &oid) || !span_split(&line, '\t', &place) ||
             !span_split(&line, '\t', &name) || !span_is(place, tablespace) ||
-            !span_to_uint(table, UINT32_MAX, &oid) ||
-            (tables != NULL && map_get(tables, map_key(&(uint32_t){(uint32_t)oid})) == MAP_NONE))
+            (tables != NULL && map_get(tables, map_key(&oid)) == MAP_NONE))
             continue;
 
         char *from = mem_format("%s/%.*s", directory, SPAN_ARGS(line));

@@ -7,8 +7,8 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "base/copy_text.h"
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/sync.h"
@@ -119,13 +119,8 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
     buf_format(&text, FIRST_LINE "\nstep\t%s\ntransfer\t%s\nstandby\t%s\npaused\t%s\n", steps[step],
                transfers[record->transfer], record->standby ? "yes" : "no",
                record->paused ? "yes" : "no");
-    for (size_t i = 0; i < lengthof(texts); i++) {
-        if (*text_of(record, i) != NULL) {
-            buf_format(&text, "%s\t", texts[i].key);
-            copy_text_encode(&text, *text_of(record, i));
-            buf_add_char(&text, '\n');
-        }
-    }
+    for (size_t i = 0; i < lengthof(texts); i++)
+        lines_add(&text, texts[i].key, *text_of(record, i));
     buf_add_text(&text, ending_of(buf_span(&text), arena));
 
     /* pg_basebackup must be able to read it where the cluster allows its group in. */
@@ -150,23 +145,18 @@ static size_t position_of(Span word, const char *const *list, size_t count)
     return position;
 }
 
-static bool read_line(Record *record, Span key, Span value, Arena *arena)
+static bool read_lines(Record *record, Span lines, Arena *arena)
 {
-    size_t step = position_of(value, steps, lengthof(steps));
-    size_t transfer = position_of(value, transfers, lengthof(transfers));
+    size_t step = position_of(lines_find(lines, "step"), steps, lengthof(steps));
+    size_t transfer = position_of(lines_find(lines, "transfer"), transfers, lengthof(transfers));
 
     for (size_t i = 0; i < lengthof(texts); i++)
-        if (span_is(key, texts[i].key))
-            *text_of(record, i) = copy_text_value(arena, value);
-    record->standby |= span_is(key, "standby") && span_is(value, "yes");
-    record->paused |= span_is(key, "paused") && span_is(value, "yes");
-    if (span_is(key, "step") && step < lengthof(steps))
-        record->step = (RecordStep)step;
-    else if (span_is(key, "transfer") && transfer < lengthof(transfers))
-        record->transfer = (Transfer)transfer;
-    else
-        return !span_is(key, "step") && !span_is(key, "transfer");
-    return true;
+        *text_of(record, i) = lines_text(arena, lines, texts[i].key);
+    record->standby = span_is(lines_find(lines, "standby"), "yes");
+    record->paused = span_is(lines_find(lines, "paused"), "yes");
+    record->step = (RecordStep)step;
+    record->transfer = (Transfer)transfer;
+    return step < lengthof(steps) && transfer < lengthof(transfers) && record->mark != NULL;
 }
 
 /* A checksum counts in format 1 too, since the damage may have hit the number of the format. */
@@ -184,28 +174,24 @@ static bool has_right_checksum(const Buf *text, bool required, Arena *arena)
 bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *error)
 {
     const char *path = path_join(arena, new_datadir, RECORD_FILE);
-    bool complete = false;
     Buf text = {0};
-    Span line;
-    Span key;
 
     *record = (Record){0};
     if (!file_read(path, &text))
         return errno == ENOENT || errno == ENOTDIR || error_file(error, "read file", path);
 
-    Span rest = buf_span(&text);
-    bool known = span_split(&rest, '\n', &line) &&
-                 (span_is(line, FIRST_LINE) || span_is(line, FIRST_LINE_WITHOUT_CHECKSUM));
-    bool ok = known && has_right_checksum(&text, span_is(line, FIRST_LINE), arena);
-    bool altered = known && !ok;
-    while (ok && !complete && span_split(&rest, '\n', &line)) {
-        complete = span_is(line, "end");
-        if (span_split(&line, '\t', &key) && line.start != NULL)
-            ok = read_line(record, key, line, arena);
-    }
-    record->concluded = span_is(rest, CONCLUDED);
+    Span lines = buf_span(&text);
+    Span after_end = span_after(lines, "\nend\n");
+    bool is_current = lines_begin(&lines, FIRST_LINE);
+    bool known = is_current || lines_begin(&lines, FIRST_LINE_WITHOUT_CHECKSUM);
+    bool altered = known && !has_right_checksum(&text, is_current, arena);
+
+    lines.length -= after_end.length;
+
+    bool ok = known && !altered && after_end.start != NULL && read_lines(record, lines, arena);
+    record->concluded = span_is(after_end, CONCLUDED);
     buf_free(&text);
-    if (ok && complete && record->mark != NULL)
+    if (ok)
         return true;
     *record = (Record){0};
     if (altered)

@@ -6,6 +6,7 @@
 
 #include "base/copy_text.h"
 #include "base/file.h"
+#include "base/lines.h"
 #include "base/path.h"
 #include "base/signals.h"
 #include "cluster/datadir.h"
@@ -23,7 +24,6 @@ bool counters_are_saved(const char *dump_directory)
 
 bool counters_save(const Control *control, const char *dump_directory, Error *error)
 {
-    char *path = mem_format("%s/" FILE_NAME, dump_directory);
     Buf text = {0};
 
     buf_add_text(&text, SIGNATURE "\n");
@@ -32,9 +32,8 @@ bool counters_save(const Control *control, const char *dump_directory, Error *er
     copy_text_encode(&text, control->datadir);
     buf_format(&text, "\n%s", control->counters);
 
-    bool ok = file_replace(path, buf_span(&text), 0600, error);
+    bool ok = file_replace_in(dump_directory, FILE_NAME, buf_span(&text), 0600, error);
     buf_free(&text);
-    free(path);
     return ok;
 }
 
@@ -43,17 +42,17 @@ bool counters_load(Control *control, const char *dump_directory, Error *error)
     Arena *arena = &control->arena;
     const char *path = path_join(arena, dump_directory, FILE_NAME);
     Buf text = {0};
-    Span lines[3];
+    Span bindir = {0};
+    Span datadir = {0};
     bool ok = file_read(path, &text) || error_file(error, "read file", path);
     Span rest = buf_span(&text);
 
-    for (size_t i = 0; ok && i < lengthof(lines); i++)
-        if (!span_split(&rest, '\n', &lines[i]) || rest.start == NULL ||
-            !span_is(lines[0], SIGNATURE))
-            ok = error_set(error, "file \"%s\" is not in a format that is known", path);
+    if (ok && !(lines_begin(&rest, SIGNATURE) && span_split(&rest, '\n', &bindir) &&
+                span_split(&rest, '\n', &datadir) && rest.start != NULL))
+        ok = error_set(error, "file \"%s\" is not in a format that is known", path);
     if (ok) {
-        control->bindir = copy_text_value(arena, lines[1]);
-        control->datadir = copy_text_value(arena, lines[2]);
+        control->bindir = copy_text_value(arena, bindir);
+        control->datadir = copy_text_value(arena, datadir);
         control->counters = arena_strndup(arena, rest.start, rest.length);
     }
     buf_free(&text);

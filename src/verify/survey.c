@@ -5,8 +5,10 @@
 #include <string.h>
 
 #include "base/copy_text.h"
+#include "base/lines.h"
 
-#define SIGNATURE "pg_hoist survey\t2\t"
+#define SIGNATURE "pg_hoist survey"
+#define FORMAT 2
 #define LAST_LINE "end\n"
 
 bool survey_create(SurveyWriter *writer, const char *path, const char *database,
@@ -22,7 +24,7 @@ bool survey_create(SurveyWriter *writer, const char *path, const char *database,
 
     Buf name = {0};
     copy_text_encode(&name, database);
-    (void)fprintf(writer->file, SIGNATURE "%d\t%d\t%d\t%d\t%s\n", scope->old_major,
+    (void)fprintf(writer->file, SIGNATURE "\t%d\t%d\t%d\t%d\t%d\t%s\n", FORMAT, scope->old_major,
                   scope->new_major, scope->sequence_values, scope->none, buf_text(&name));
     buf_free(&name);
     return true;
@@ -47,21 +49,19 @@ bool survey_close(SurveyWriter *writer, bool complete, Error *error)
 
 static bool parse_header(Survey *survey, const char *line)
 {
-    uint64_t numbers[4];
-    Span field;
+    Span rest = lines_find(span_of(line), SIGNATURE);
+    uint32_t format;
+    uint32_t numbers[4];
     Buf name = {0};
 
-    if (!text_starts_with(line, SIGNATURE))
+    if (!lines_take_number(&rest, &format) || format != FORMAT)
         return false;
-
-    Span rest = span_of(line + strlen(SIGNATURE));
     for (size_t i = 0; i < lengthof(numbers); i++)
-        if (!span_split(&rest, '\t', &field) || !span_to_uint(field, INT32_MAX, &numbers[i]))
+        if (!lines_take_number(&rest, &numbers[i]))
             return false;
     survey->scope =
         (FactScope){(Major)numbers[0], (Major)numbers[1], numbers[2] != 0, numbers[3] != 0, false};
-    if (span_split(&rest, '\n', &field))
-        copy_text_decode(&name, field);
+    copy_text_decode(&name, rest);
 
     bool ok = name.length > 0 && name.length < sizeof(survey->database);
     if (ok)
