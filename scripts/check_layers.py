@@ -1,4 +1,4 @@
-"""Fail on an include that points up or sideways, and on a circle of files."""
+"""Fail on an include that points up or sideways, and on a circle of includes and calls."""
 
 import graphlib
 import re
@@ -25,10 +25,24 @@ DEPTH = {folder: depth for depth, line in enumerate(LAYERS.strip().splitlines())
          for folder in line.split()}
 
 
+DEFINITION = re.compile(r"^(?!static\b)\w[\w *]*?\b(\w+)\([^;{}]*\)\n\{", re.MULTILINE)
+COMMENT_OR_LITERAL = re.compile(r"""/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+
+
+def find_calls(root: Path) -> dict[str, set[str]]:
+    """The files whose functions each file calls, whichever header declares them."""
+    code = {f"{path.parent.name}/{path.stem}": COMMENT_OR_LITERAL.sub("", path.read_text())
+            for path in root.glob("src/*/*.c")}
+    homes = {name: module for module, text in code.items() for name in DEFINITION.findall(text)}
+    return {module: {homes[name] for name in re.findall(r"(?<![\w.>])(\w+)\(", text)
+                     if name in homes} - {module}
+            for module, text in code.items()}
+
+
 def find_faults(root: Path) -> list[str]:
     """A source file and its header count as one file."""
     faults = []
-    uses: dict[str, set[str]] = {}
+    uses = find_calls(root)
     for path in sorted([*root.glob("src/*/*.c"), *root.glob("include/*/*.h")]):
         folder, name = path.parent.name, path.relative_to(root)
         module = f"{folder}/{path.stem}"

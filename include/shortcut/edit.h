@@ -1,7 +1,4 @@
-/*
- * Shortcuts that move work from one entry to a later one, and so must edit the archive before it
- * is planned.
- */
+/* The means by which a shortcut changes an archive before it is planned. */
 #ifndef SHORTCUT_EDIT_H
 #define SHORTCUT_EDIT_H
 
@@ -20,9 +17,6 @@ typedef struct Edit {
     size_t consumed;
 } Edit;
 
-/* Applies them all to the archive of an upgrade. */
-void edit_archive(Archive *archive, Major major);
-
 /* Replaces a part of the table's definition.  The parts come in their order, and the end last. */
 void edit_replace(Edit *edit, const Relation *table, Span part, const char *text);
 
@@ -32,8 +26,5 @@ void edit_end(Edit *edit, const Relation *table, const char *text);
 /* Adds an entry that follows all pre-data ones and alters the tables with these dump ids. */
 ArchiveEntry *edit_add_entry(Edit *edit, const char *desc, const char *sql, const uint32_t *tables,
                              size_t count) NEVER_NULL;
-
-void edit_partition_constraints(Edit *edit);
-void edit_siblings(Edit *edit);
 
 #endif

@@ -23,3 +23,15 @@ def test_fault(tmp_path: Path, files: dict[str, str], fault: str) -> None:
         (tmp_path / name).write_text(f'#include "{included}.h"\n')
     [found] = find_faults(tmp_path)
     assert fault in found
+
+
+def test_circle_through_a_shared_header(tmp_path: Path) -> None:
+    """a.h declares a function of b.c, so no include shows that a.c needs b.c."""
+    files = {"include/plan/a.h": "void a_run(void);\nvoid b_run(void);\n",
+             "src/plan/a.c": '#include "plan/a.h"\nvoid a_run(void)\n{\n    b_run();\n}\n',
+             "src/plan/b.c": '#include "plan/a.h"\nvoid b_run(void)\n{\n}\n'}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    [found] = find_faults(tmp_path)
+    assert "circle of files" in found

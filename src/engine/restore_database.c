@@ -10,7 +10,7 @@
 #include "engine/stock_restore.h"
 #include "plan/session.h"
 #include "replay/replay.h"
-#include "shortcut/edit.h"
+#include "shortcut/early_edits.h"
 #include "stage/install.h"
 
 typedef enum RestorePhase {
@@ -222,7 +222,7 @@ static void begin_replay(Restore *restore, Archive *archive)
     Error error = {0};
 
     if (shortcuts)
-        edit_archive(archive, engine->major);
+        early_edits_apply(archive, engine->major);
     if (!catalog_data_open(&restore->data, archive, restore->database->archive_path, engine->loop,
                            engine->pool, &error)) {
         fail(restore, &error);

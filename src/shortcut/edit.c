@@ -1,6 +1,5 @@
 #include "shortcut/edit.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 void edit_replace(Edit *edit, const Relation *table, Span part, const char *text)
@@ -39,41 +38,4 @@ ArchiveEntry *edit_add_entry(Edit *edit, const char *desc, const char *sql, cons
 
     vec_push(&edit->added, entry);
     return &edit->added.items[edit->added.count - 1];
-}
-
-/* Returns 0 if a table or an attachment comes after something that is not pre-data. */
-static size_t find_place(const Archive *archive)
-{
-    size_t place = 0;
-
-    while (place < archive->entries.count &&
-           archive->entries.items[place].section <= SECTION_PRE_DATA)
-        place++;
-    for (size_t i = place; i < archive->entries.count; i++)
-        if (text_is(archive->entries.items[i].desc, "TABLE") ||
-            text_is(archive->entries.items[i].desc, "TABLE ATTACH"))
-            return 0;
-    return place;
-}
-
-/*
- * Whatever was put off in a batch is done before a serial step, so the added entries find the
- * tables complete, and no later entry meets a table that is not.
- */
-void edit_archive(Archive *archive, Major major)
-{
-    Edit edit = {.archive = archive, .major = major, .place = find_place(archive)};
-
-    if (edit.place == 0)
-        return;
-    relations_build(&edit.relations, archive);
-    edit_add_entry(&edit, "BARRIER", "", NULL, 0);
-    edit_siblings(&edit);
-    edit_partition_constraints(&edit);
-    edit_add_entry(&edit, "BARRIER", "", NULL, 0);
-    relations_free(&edit.relations);
-    if (edit.added.count > 2)
-        archive_insert(archive, edit.place, edit.added.items, edit.added.count);
-    free(edit.added.items);
-    buf_free(&edit.text);
 }

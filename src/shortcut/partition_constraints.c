@@ -9,7 +9,7 @@
  * That skips the server's comparison of each partition with its parent.  So a tree is left alone
  * unless each member has, word for word, the constraints of the one above it.
  */
-#include "shortcut/edit.h"
+#include "shortcut/partition_constraints.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -289,7 +289,7 @@ static void defer_tables(Deferral *deferral, const IndexVec *roots, bool parents
     end_entry(deferral);
 }
 
-void edit_partition_constraints(Edit *edit)
+void partition_constraints_edit(Edit *edit)
 {
     Relations *relations = &edit->relations;
     IndexVec roots = {0};

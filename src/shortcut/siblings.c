@@ -7,7 +7,7 @@
  * pg_inherits at once, since a cast to the parent's row type needs them, and copy the model's marks
  * later.
  */
-#include "shortcut/edit.h"
+#include "shortcut/siblings.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -199,7 +199,7 @@ static void edit_group(Search *search, const Siblings *group)
     buf_free(&oids);
 }
 
-void edit_siblings(Edit *edit)
+void siblings_edit(Edit *edit)
 {
     Search search = {.edit = edit};
 
