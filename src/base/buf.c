@@ -40,6 +40,31 @@ bool span_to_uint(Span span, uint64_t max, uint64_t *value)
     return span.length > 0;
 }
 
+bool span_starts_with_any(Span text, const char *characters)
+{
+    return text.length > 0 && text.start[0] != '\0' && strchr(characters, text.start[0]) != NULL;
+}
+
+void span_advance(Span *text)
+{
+    *text = (Span){text->start + 1, text->length - 1};
+}
+
+void span_skip(Span *text, const char *characters)
+{
+    while (span_starts_with_any(*text, characters))
+        span_advance(text);
+}
+
+Span span_cut_before(Span *text, const char *characters)
+{
+    const char *start = text->start;
+
+    while (text->length > 0 && !span_starts_with_any(*text, characters))
+        span_advance(text);
+    return (Span){start, (size_t)(text->start - start)};
+}
+
 bool span_split(Span *rest, char separator, Span *field)
 {
     if (rest->start == NULL)
@@ -90,6 +115,12 @@ void buf_add_text(Buf *buf, const char *text)
 void buf_add_span(Buf *buf, Span span)
 {
     buf_add(buf, span.start, span.length);
+}
+
+void buf_add_line(Buf *buf, Span line)
+{
+    buf_add_span(buf, line);
+    buf_add_char(buf, '\n');
 }
 
 void buf_add_char(Buf *buf, char c)
@@ -170,17 +201,39 @@ char *buf_take(Buf *buf)
     return text;
 }
 
+char *buf_finish(Buf *buf, Arena *arena)
+{
+    char *text = arena_strdup(arena, buf_text(buf));
+
+    buf_free(buf);
+    return text;
+}
+
 void buf_free(Buf *buf)
 {
     free(buf->data);
     *buf = (Buf){0};
 }
 
-void args_add(Args *args, const char *text)
+static void args_push(Args *args, char *owned)
 {
-    vec_push(args, mem_strdup(text));
+    vec_push(args, owned);
     vec_push(args, NULL);
     args->count--;
+}
+
+void args_add(Args *args, const char *text)
+{
+    args_push(args, mem_strdup(text));
+}
+
+void args_format(Args *args, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    args_push(args, mem_vformat(format, arguments));
+    va_end(arguments);
 }
 
 void args_add_all(Args *args, char *const *texts)
@@ -203,6 +256,11 @@ void args_free(Args *args)
         free(*item);
     free(args->items);
     *args = (Args){0};
+}
+
+bool span_contains(Span text, const char *part)
+{
+    return span_after(text, part).start != NULL;
 }
 
 Span span_after(Span text, const char *mark)

@@ -43,8 +43,5 @@ char *copy_text_value(Arena *arena, Span field)
     Buf value = {0};
 
     copy_text_decode(&value, field);
-
-    char *text = arena_strdup(arena, buf_text(&value));
-    buf_free(&value);
-    return text;
+    return buf_finish(&value, arena);
 }

@@ -19,22 +19,10 @@ static bool take(Span *text, const char *prefix)
     return true;
 }
 
-static Span take_until(Span *text, const char *stops)
-{
-    Span word = {text->start, 0};
-
-    while (word.length < text->length &&
-           (word.start[word.length] == '\0' || strchr(stops, word.start[word.length]) == NULL))
-        word.length++;
-    *text = (Span){text->start + word.length, text->length - word.length};
-    return word;
-}
-
 /* Skips blanks, and returns whether nothing but a comment is left. */
 static bool is_over(Span *line)
 {
-    while (line->length > 0 && strchr(BLANKS, *line->start) != NULL)
-        *line = (Span){line->start + 1, line->length - 1};
+    span_skip(line, BLANKS);
     return line->length == 0 || *line->start == '#';
 }
 
@@ -51,14 +39,14 @@ static bool take_quoted(Span *line, const char *quote, Buf *value)
         if (line->length > 1 && (line->start[1] == '\\' || line->start[1] == *quote))
             take(line, "\\");
         buf_add_char(value, *line->start);
-        *line = (Span){line->start + 1, line->length - 1};
+        span_advance(line);
     }
     return false;
 }
 
 static const char *parse_setting(ConfigReader *reader, Span line)
 {
-    buf_add_span(&reader->key, take_until(&line, BLANKS "=#"));
+    buf_add_span(&reader->key, span_cut_before(&line, BLANKS "=#"));
     if (!is_over(&line))
         take(&line, "=");
     if (is_over(&line))
@@ -68,7 +56,7 @@ static const char *parse_setting(ConfigReader *reader, Span line)
     if (quote != NULL && !take_quoted(&line, quote, &reader->value))
         return "The quote is not closed.";
     if (quote == NULL) {
-        buf_add_span(&reader->value, take_until(&line, BLANKS "#"));
+        buf_add_span(&reader->value, span_cut_before(&line, BLANKS "#"));
         if (strstr(buf_text(&reader->value), PUNCTUATION_PREFIX) != NULL ||
             strstr(buf_text(&reader->value), NO_BREAK_SPACE) != NULL)
             return "The value has a typographic quote or space.";
@@ -81,7 +69,7 @@ bool config_file_next(ConfigReader *reader)
     buf_truncate(&reader->key, 0);
     buf_truncate(&reader->value, 0);
     while (reader->rest.length > 0) {
-        Span line = take_until(&reader->rest, "\r\n");
+        Span line = span_cut_before(&reader->rest, "\r\n");
 
         take(&reader->rest, "\r");
         take(&reader->rest, "\n");

@@ -37,11 +37,11 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
         if (text_starts_with(line.start, COUNTER_PREFIX) ||
             text_starts_with(line.start, OLDEST_MULTIXACT) ||
             text_starts_with(line.start, "Database block size:"))
-            buf_format(&counters, "%.*s\n", SPAN_ARGS(line));
+            buf_add_line(&counters, line);
     control->bindir = arena_strdup(arena, bindir);
     control->datadir = arguments[1];
     control->text = arena_strdup(arena, buf_text(&output));
-    control->counters = arena_strdup(arena, buf_text(&counters));
+    control->counters = buf_finish(&counters, arena);
     control->shut_down =
         text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
     control->standby = text_starts_with(value_after(buf_text(&output), "Database cluster state:"),
@@ -60,7 +60,6 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
         ok = error_set(error, "could not find the counters in the output of \"%s\"", arguments[0]);
     args_free(&environment);
     buf_free(&output);
-    buf_free(&counters);
     return ok;
 }
 

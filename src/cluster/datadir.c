@@ -136,19 +136,6 @@ static void list_versions(const char *link, Major major, Arena *arena, Args *out
     args_free(&names);
 }
 
-void datadir_list_tablespaces(const char *datadir, Major major, Args *out)
-{
-    Arena arena = {0};
-    Args links = {0};
-    const char *parent = path_join(&arena, datadir, "pg_tblspc");
-
-    (void)!file_list(parent, &links);
-    vec_each (link, &links)
-        list_versions(path_join(&arena, parent, *link), major, &arena, out);
-    args_free(&links);
-    arena_free(&arena);
-}
-
 /*
  * CREATE TABLESPACE makes the directory and the link together, so their times are close.  Some file
  * systems keep no time of birth, or report zero, and then nothing is proved.
@@ -164,7 +151,7 @@ static bool was_made_with(const char *directory, const char *link)
            born.stx_btime.tv_sec <= linked.st_mtime + 1;
 }
 
-void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out)
+static void list_tablespaces(const char *datadir, Major major, bool only_own, Args *out)
 {
     Arena arena = {0};
     Args links = {0};
@@ -177,12 +164,22 @@ void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out)
 
         list_versions(link, major, &arena, &found);
         vec_each (directory, &found)
-            if (was_made_with(*directory, link))
+            if (!only_own || was_made_with(*directory, link))
                 args_add(out, *directory);
         args_free(&found);
     }
     args_free(&links);
     arena_free(&arena);
+}
+
+void datadir_list_tablespaces(const char *datadir, Major major, Args *out)
+{
+    list_tablespaces(datadir, major, false, out);
+}
+
+void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out)
+{
+    list_tablespaces(datadir, major, true, out);
 }
 
 char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace, uint32_t database)

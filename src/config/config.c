@@ -111,11 +111,15 @@ const ConfigLine *config_find(const Config *config, const char *name)
     return NULL;
 }
 
-static void config_format_line(Buf *out, const char *name, const char *value, const char *remark)
+static const char *format_line(Arena *arena, const char *name, const char *value,
+                               const char *remark)
 {
-    buf_format(out, "%s = ", name);
-    config_tree_quote(out, value);
-    buf_format(out, "\t# pg_hoist: %s", remark);
+    Buf text = {0};
+
+    buf_format(&text, "%s = ", name);
+    config_tree_quote(&text, value);
+    buf_format(&text, "\t# pg_hoist: %s", remark);
+    return buf_finish(&text, arena);
 }
 
 static Span *text_of(const ConfigLine *line)
@@ -140,15 +144,13 @@ void config_rewrite(Config *config, ConfigLine *line, const char *name, const ch
 {
     Arena *arena = &config->tree.arena;
     Span comment = comment_of(*text_of(line));
-    Buf text = {0};
+    const char *text = format_line(arena, name, value, remark);
 
-    config_format_line(&text, name, value, remark);
     if (comment.length > 0)
-        buf_format(&text, " %.*s", SPAN_ARGS(comment));
-    *text_of(line) = span_of(arena_strdup(arena, text.data));
+        text = arena_format(arena, "%s %.*s", text, SPAN_ARGS(comment));
+    *text_of(line) = span_of(text);
     line->name = name;
     line->value = arena_strdup(arena, value);
-    buf_free(&text);
 }
 
 void config_comment_out(Config *config, ConfigLine *line, const char *remark)
@@ -161,14 +163,11 @@ void config_append(Config *config, const char *name, const char *value, const ch
 {
     ConfigFile *file = config->tree.files.items[0];
     Arena *arena = &config->tree.arena;
-    Buf text = {0};
 
-    config_format_line(&text, name, value, remark);
-    vec_push(&file->lines, span_of(arena_strdup(arena, text.data)));
+    vec_push(&file->lines, span_of(format_line(arena, name, value, remark)));
     vec_push(&config->lines, ((ConfigLine){file, file->lines.count, arena_strdup(arena, name),
                                            arena_strdup(arena, value)}));
     vec_push(&file->lines, span_of(""));
-    buf_free(&text);
 }
 
 /* postgresql.auto.conf is read last, so a line there would win over one that is appended. */

@@ -39,8 +39,8 @@ static bool remove_earlier_lines(const char *path, Error *error)
         bool is_heading = span_is(line, HEADING);
 
         below |= is_heading;
-        if (!is_heading && !(below && (line.length == 0 || span_after(line, MARK).start != NULL)))
-            buf_format(&kept, "%.*s\n", SPAN_ARGS(line));
+        if (!is_heading && !(below && (line.length == 0 || span_contains(line, MARK))))
+            buf_add_line(&kept, line);
     }
     buf_truncate(&kept, span_without_newlines(buf_span(&kept)).length);
     buf_add_char(&kept, '\n');

@@ -284,7 +284,7 @@ static bool read_start(const ConfigCopy *copy, CommandLine *start, Error *error)
 
     if (!postmaster_was_upgrading(old) && file_read_in(old, START_FILE, &text))
         ok = file_make_directories(kept, mode, error) &&
-             file_replace(path_join(&arena, kept, START_FILE), buf_span(&text), mode & 0640, error);
+             file_replace_in(kept, START_FILE, buf_span(&text), mode & 0640, error);
     else if (postmaster_was_upgrading(old) && !file_exists(kept))
         warn_of_unknown_start(copy);
     command_line_read(start, kept);

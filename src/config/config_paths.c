@@ -77,9 +77,7 @@ static const char *replace_path(Arena *arena, const char *text, const char *from
         rest = after;
     }
     buf_add_text(&result, rest);
-    text = arena_strdup(arena, buf_text(&result));
-    buf_free(&result);
-    return text;
+    return buf_finish(&result, arena);
 }
 
 static const char *replace_datadir(Move *move, const char *text, const char *to)
@@ -156,8 +154,7 @@ static bool move_words(Move *move, const ConfigLine *line, const char **moved)
         buf_add(&result, rest + length, gap);
         rest += length + gap;
     }
-    *moved = arena_strdup(move->arena, buf_text(&result));
-    buf_free(&result);
+    *moved = buf_finish(&result, move->arena);
     return ok;
 }
 

@@ -126,44 +126,20 @@ bool config_tree_take(ConfigTree *tree, const char *source, const char **target,
     return file->kind != CONFIG_OTHER || read_lines(tree, file, error);
 }
 
-static bool starts_with_any(Span text, const char *characters)
-{
-    return text.length > 0 && text.start[0] != '\0' && strchr(characters, text.start[0]) != NULL;
-}
-
-static void advance(Span *text)
-{
-    *text = (Span){text->start + 1, text->length - 1};
-}
-
-static void skip(Span *text, const char *characters)
-{
-    while (starts_with_any(*text, characters))
-        advance(text);
-}
-
-static Span cut_before(Span *text, const char *characters)
-{
-    const char *start = text->start;
-
-    while (text->length > 0 && !starts_with_any(*text, characters))
-        advance(text);
-    return (Span){start, (size_t)(text->start - start)};
-}
-
 bool config_tree_next_word(Span *rest, Span *word)
 {
     /* At the end of a line, a backslash only joins the next. */
-    while (rest->length > 0 && starts_with_any((Span){rest->start + rest->length - 1, 1}, "\\\r"))
+    while (rest->length > 0 &&
+           span_starts_with_any((Span){rest->start + rest->length - 1, 1}, "\\\r"))
         rest->length--;
-    skip(rest, BLANKS ",");
+    span_skip(rest, BLANKS ",");
     word->start = rest->start;
-    for (cut_before(rest, BLANKS ",#\""); starts_with_any(*rest, "\"");
-         cut_before(rest, BLANKS ",#\"")) {
-        advance(rest);
-        cut_before(rest, "\"");
+    for (span_cut_before(rest, BLANKS ",#\""); span_starts_with_any(*rest, "\"");
+         span_cut_before(rest, BLANKS ",#\"")) {
+        span_advance(rest);
+        span_cut_before(rest, "\"");
         if (rest->length > 0)
-            advance(rest);
+            span_advance(rest);
     }
     word->length = (size_t)(rest->start - word->start);
     return word->length > 0;
@@ -211,32 +187,31 @@ static void read_value(Arena *arena, Span line, Reference *reference)
 {
     Buf name = {0};
 
-    skip(&line, BLANKS "=");
+    span_skip(&line, BLANKS "=");
     reference->written.start = line.start;
-    if (!starts_with_any(line, "'"))
-        buf_add_span(&name, cut_before(&line, BLANKS "#"));
-    while (starts_with_any(line, "'\\")) {
+    if (!span_starts_with_any(line, "'"))
+        buf_add_span(&name, span_cut_before(&line, BLANKS "#"));
+    while (span_starts_with_any(line, "'\\")) {
         bool escape = line.start[0] == '\\';
         bool opening = line.start == reference->written.start;
 
-        advance(&line);
-        if (!opening && !(escape ? line.length > 0 : starts_with_any(line, "'")))
+        span_advance(&line);
+        if (!opening && !(escape ? line.length > 0 : span_starts_with_any(line, "'")))
             break;
         if (!opening) {
             buf_add_char(&name, line.start[0]);
-            advance(&line);
+            span_advance(&line);
         }
-        buf_add_span(&name, cut_before(&line, "'\\"));
+        buf_add_span(&name, span_cut_before(&line, "'\\"));
     }
     reference->written.length = (size_t)(line.start - reference->written.start);
-    reference->name = arena_strdup(arena, buf_text(&name));
-    buf_free(&name);
+    reference->name = buf_finish(&name, arena);
 }
 
 static bool find_in_settings(Arena *arena, Span line, Reference *reference)
 {
-    skip(&line, BLANKS);
-    if (!is_directive(cut_before(&line, BLANKS "='"), reference))
+    span_skip(&line, BLANKS);
+    if (!is_directive(span_cut_before(&line, BLANKS "='"), reference))
         return false;
     read_value(arena, line, reference);
     return reference->name[0] != '\0';
@@ -246,9 +221,9 @@ bool config_tree_read_setting(Arena *arena, Span line, const char **name, const 
 {
     Reference reference;
 
-    skip(&line, BLANKS);
+    span_skip(&line, BLANKS);
 
-    Span word = cut_before(&line, BLANKS "='#");
+    Span word = span_cut_before(&line, BLANKS "='#");
     if (word.length == 0 || is_directive(word, &reference))
         return false;
     read_value(arena, line, &reference);
@@ -277,8 +252,7 @@ static bool find_in_rules(Arena *arena, Span line, size_t from, Reference *refer
         return false;
     reference->written = (Span){word.start + reference->is_list, word.length - reference->is_list};
     buf_add_replacing(&name, reference->written, "\"", "");
-    reference->name = arena_strdup(arena, buf_text(&name));
-    buf_free(&name);
+    reference->name = buf_finish(&name, arena);
     return true;
 }
 

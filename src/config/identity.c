@@ -11,12 +11,11 @@
 #include "cluster/datadir.h"
 #include "config/config_tree.h"
 
-/* Columns that some versions lack are read through JSON. */
 /* clang-format off */
 static const char identity_query[] =
     "SELECT datname, pg_encoding_to_char(encoding), datcollate, datctype,"
-    " CASE row_to_json(d)->>'datlocprovider' WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END,"
-    " coalesce(row_to_json(d)->>'datlocale', row_to_json(d)->>'daticulocale'),"
+    " CASE " SQL_FIELD("d", "datlocprovider") " WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END,"
+    " coalesce(" SQL_FIELD("d", "datlocale") ", " SQL_FIELD("d", "daticulocale") "),"
     " (SELECT rolname FROM pg_authid WHERE oid = 10), current_setting('lc_monetary'),"
     " current_setting('data_checksums'), (SELECT " SQL_NUMBER("setting") " * CASE unit WHEN 'B' THEN 1"
     " ELSE " SQL_SETTING("wal_block_size") " END / 1048576 FROM pg_settings WHERE name = 'wal_segment_size')"
@@ -82,23 +81,21 @@ bool identity_read(Identity *identity, const Cluster *cluster, Major major, Aren
 void identity_initdb_options(const Identity *identity, Major major, Args *out)
 {
     const Locale *locale = &identity->locales[0];
-    Arena arena = {0};
 
-    args_add(out, arena_format(&arena, "--username=%s", identity->superuser));
-    args_add(out, arena_format(&arena, "--encoding=%s", locale->encoding));
-    args_add(out, arena_format(&arena, "--locale=%s", locale->ctype));
+    args_format(out, "--username=%s", identity->superuser);
+    args_format(out, "--encoding=%s", locale->encoding);
+    args_format(out, "--locale=%s", locale->ctype);
     if (!text_is(locale->collate, locale->ctype))
-        args_add(out, arena_format(&arena, "--lc-collate=%s", locale->collate));
+        args_format(out, "--lc-collate=%s", locale->collate);
     if (!text_is(identity->monetary, locale->ctype))
-        args_add(out, arena_format(&arena, "--lc-monetary=%s", identity->monetary));
-    args_add(out, arena_format(&arena, "--wal-segsize=%" PRIu64, identity->wal_segment_mb));
+        args_format(out, "--lc-monetary=%s", identity->monetary);
+    args_format(out, "--wal-segsize=%" PRIu64, identity->wal_segment_mb);
     if (identity->data_checksums || major_has(major, FEATURE_CHECKSUMS_BY_DEFAULT))
         args_add(out, identity->data_checksums ? "--data-checksums" : "--no-data-checksums");
     if (!text_is(locale->provider, "libc")) {
-        args_add(out, arena_format(&arena, "--locale-provider=%s", locale->provider));
-        args_add(out, arena_format(&arena, "--%s-locale=%s", locale->provider, locale->name));
+        args_format(out, "--locale-provider=%s", locale->provider);
+        args_format(out, "--%s-locale=%s", locale->provider, locale->name);
     }
-    arena_free(&arena);
 }
 
 /* pg_upgrade ignores the letter case, and the encoding after a dot, which has many spellings. */

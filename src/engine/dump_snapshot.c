@@ -12,11 +12,8 @@ enum {
 static void on_row(void *context, Span row)
 {
     DumpSnapshot *snapshot = context;
-    Buf text = {0};
 
-    buf_add_span(&text, row);
-    args_add(&snapshot->rows, buf_text(&text));
-    buf_free(&text);
+    args_format(&snapshot->rows, "%.*s", SPAN_ARGS(row));
 }
 
 static void on_notice(void *context, const char *message)

@@ -180,8 +180,7 @@ static void fill_import(PostRestore *post, PostJob *post_job)
             strncmp(rows.data + last_row, table.start, table.length) != 0)
             break;
         last_row = rows.length;
-        buf_add_span(&rows, cursor->row);
-        buf_add_char(&rows, '\n');
+        buf_add_line(&rows, cursor->row);
     }
 
     /* A rehearsal only times the import: a stage must hold no statistics that the upgrade lacks. */
@@ -200,10 +199,7 @@ static void fill_import(PostRestore *post, PostJob *post_job)
 
 static void on_file(Job *job, Span row)
 {
-    Buf *files = &container_of(job, PostJob, job)->post->database->files;
-
-    buf_add_span(files, row);
-    buf_add_char(files, '\n');
+    buf_add_line(&container_of(job, PostJob, job)->post->database->files, row);
 }
 
 /*

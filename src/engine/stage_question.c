@@ -16,12 +16,10 @@ static void on_row(Job *job, Span row)
 {
     StageQuestion *question = container_of(job, StageQuestion, job);
 
-    if (question->at == QUESTION_LAYOUT) {
+    if (question->at == QUESTION_LAYOUT)
         digest_add_catalog(&question->layout, row);
-    } else {
-        buf_add_span(&question->rows, row);
-        buf_add_char(&question->rows, '\n');
-    }
+    else
+        buf_add_line(&question->rows, row);
 }
 
 static void on_done(Job *job, Outcome outcome, const Error *error)

@@ -34,7 +34,7 @@ bool kit_parse_manifest(KitManifest *manifest, Span text, Arena *arena, Error *e
     manifest->new_version = lines_raw(arena, text, "new_version");
     for (Span key, value; lines_next(&text, &key, &value);)
         if (span_is(key, "relation"))
-            buf_format(&manifest->relations, "%.*s\n", SPAN_ARGS(value));
+            buf_add_line(&manifest->relations, value);
     return (known && manifest->old_system && manifest->old_checkpoint && manifest->old_timeline &&
             manifest->old_checksums && manifest->new_version) ||
            error_set(error, "the kit's manifest is damaged, or was written by a later pg_hoist");

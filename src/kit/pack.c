@@ -273,7 +273,7 @@ static void index_files(Packer *packer, Span files, Buf *relations)
         *map_slot(&packer->databases, map_key(&database)) = true;
         *map_slot(&packer->transferred, line) = span_is(flag, "t");
         if (span_is(flag, "t"))
-            buf_format(relations, "%.*s\n", SPAN_ARGS(line));
+            buf_add_line(relations, line);
     }
 }
 

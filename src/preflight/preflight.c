@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/sql.h"
 #include "cluster/datadir.h"
 #include "preflight/expressions.h"
 #include "preflight/follow_up.h"
@@ -183,7 +184,7 @@ static bool check_slots(Inspection *inspection, Error *error)
                   " pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn()"
                   " END - confirmed_flush_lsn AS lag) l WHERE NOT temporary ORDER BY 1"
                 : "SELECT slot_name, slot_type FROM pg_replication_slots s"
-                  " WHERE coalesce(row_to_json(s)->>'temporary', '') <> 'true' ORDER BY 1",
+                  " WHERE " SQL_SLOT_IS_LASTING("s") " ORDER BY 1",
             &rows, error);
 
     inspection->preflight->plain &= ok;

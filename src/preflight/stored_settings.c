@@ -39,7 +39,7 @@ const char stored_settings_of_cluster[] =
 
 const char stored_settings_of_functions[] =
     "SELECT 'function'::text, concat(id::regprocedure),"
-    " concat(CASE row_to_json(p)->>'prokind' WHEN 'p' THEN 'PROCEDURE ' ELSE 'FUNCTION ' END, id::regprocedure), "
+    " concat(CASE " SQL_FIELD("p", "prokind") " WHEN 'p' THEN 'PROCEDURE ' ELSE 'FUNCTION ' END, id::regprocedure), "
     PARAMETER_OF("item") ", CASE WHEN " IS_PLAIN("item") " THEN " VALUE_OF("item") " END"
     " FROM (SELECT oid AS id, unnest(proconfig) AS item FROM pg_proc WHERE oid >= " SQL_FIRST_USER_OID ") s"
     " JOIN pg_proc p ON p.oid = id WHERE item !~ '^search_path='";

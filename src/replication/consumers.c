@@ -182,21 +182,16 @@ void consumers_end_watch(Consumers *consumers)
     consumers->holding = false;
 }
 
-static bool has(Span line, const char *text)
-{
-    return span_after(line, text).start != NULL;
-}
-
 /* A message may hold any text, but it is a change itself, so the reading ends before that text. */
 static bool is_quiet(Span records, uint64_t last_checkpoint)
 {
     Span line;
 
     while (span_split(&records, '\n', &line)) {
-        if (has(line, "rmgr: LogicalMessage") || has(line, "desc: COMMIT") ||
-            has(line, "desc: PREPARE") || has(line, "desc: ABORT_PREPARED"))
+        if (span_contains(line, "rmgr: LogicalMessage") || span_contains(line, "desc: COMMIT") ||
+            span_contains(line, "desc: PREPARE") || span_contains(line, "desc: ABORT_PREPARED"))
             return false;
-        if (has(line, "desc: CHECKPOINT_SHUTDOWN") &&
+        if (span_contains(line, "desc: CHECKPOINT_SHUTDOWN") &&
             control_parse_position(span_after(line, ", lsn: ").start) == last_checkpoint)
             return true;
     }

@@ -59,32 +59,34 @@ bool replication_check_first_copies(const Cluster *old, uint64_t seconds, Error 
     return ok;
 }
 
+/* -1 if the new server does not tell. */
+static long long number_setting(const Cluster *new, const char *name)
+{
+    Arena arena = {0};
+    const char *value = datadir_setting(&arena, new->bindir, new->directory, new->options, name);
+    long long number = value ? strtoll(value, NULL, 10) : -1;
+
+    arena_free(&arena);
+    return number;
+}
+
 static bool has_room(const Cluster *new, const char *setting, uint64_t needed, const char *things,
                      Error *error)
 {
-    Arena arena = {0};
-    const char *value =
-        needed ? datadir_setting(&arena, new->bindir, new->directory, new->options, setting) : NULL;
-    bool ok = value == NULL || strtoull(value, NULL, 10) >= needed;
+    long long room = needed ? number_setting(new, setting) : -1;
 
-    if (!ok) {
-        error_set(error, "the new cluster has %s = %s, and the old one has %" PRIu64 " %s", setting,
-                  value, needed, things);
-        error_hint(error, "Raise %s in the new cluster's configuration.", setting);
-    }
-    arena_free(&arena);
-    return ok;
+    if (room < 0 || (uint64_t)room >= needed)
+        return true;
+    error_set(error, "the new cluster has %s = %lld, and the old one has %" PRIu64 " %s", setting,
+              room, needed, things);
+    return error_hint(error, "Raise %s in the new cluster's configuration.", setting);
 }
 
 /* Half of the limit is left for what the clients write before a consumer has caught up. */
 static bool keeps_wal(const Cluster *new, uint64_t bytes, Error *error)
 {
-    Arena arena = {0};
-    const char *value = datadir_setting(&arena, new->bindir, new->directory, new->options,
-                                        "max_slot_wal_keep_size");
-    long long megabytes = value ? strtoll(value, NULL, 10) : -1;
+    long long megabytes = number_setting(new, "max_slot_wal_keep_size");
 
-    arena_free(&arena);
     if (megabytes < 0 || bytes >> 20 <= (uint64_t)megabytes / 2)
         return true;
     error_set(error, "rebuilding indexes in the outage could invalidate the replication slots");

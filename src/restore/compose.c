@@ -14,11 +14,6 @@
 #define LIGHTEST_FROZEN 2500
 #define LIGHTEST_UNLOGGED 40
 
-static uint32_t position_of(const Composer *composer, const ArchiveEntry *entry)
-{
-    return archive_position(composer->plan->archive, entry);
-}
-
 /* The table whose data the entry holds, and the one that its COPY names. */
 static void find_tables(Composer *composer, const ArchiveEntry *entry, Relation **own,
                         Relation **target)
@@ -101,7 +96,8 @@ static bool has_failed_table(const Composer *composer, const ArchiveEntry *entry
 
 static bool is_emptied(Composer *composer, const ArchiveEntry *entry)
 {
-    const Extent *extent = &composer->feeds->blocks->extents[position_of(composer, entry)];
+    const Extent *extent =
+        &composer->feeds->blocks->extents[archive_position(composer->plan->archive, entry)];
     Relation *own;
     Relation *target;
 
@@ -168,7 +164,7 @@ void composer_fill_batch(Composer *composer, Job *job, const uint32_t *steps, si
         if (render_is_marked(step) || entry->has_data)
             add_mark(composer, steps[i], sql);
         if (entry->has_data) {
-            vec_push(&loads, position_of(composer, entry));
+            vec_push(&loads, archive_position(composer->plan->archive, entry));
             flags = (step->alone ? FEED_ONCE : 0U) | (step->runs_code ? FEED_MAY_SKIP : 0U);
             objects = blocks_holds_objects(entry);
             if (!objects)
@@ -204,12 +200,8 @@ static void add_parts(Args *parts, const Plan *plan, const ArchiveEntry *entry, 
                 !sql_take(&statement->tokens, "ALTER", NULL))
                 script.statements.count = 0;
     }
-    vec_each (statement, &script.statements) {
-        char *text = mem_strndup(statement->text.start, statement->text.length);
-
-        args_add(parts, text);
-        free(text);
-    }
+    vec_each (statement, &script.statements)
+        args_format(parts, "%.*s", SPAN_ARGS(statement->text));
     if (script.statements.count == 0 && sql->length > 0)
         args_add(parts, sql->data);
     script_free(&script);

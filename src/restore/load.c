@@ -263,14 +263,13 @@ static void on_notice(Source *source, const char *message)
     log_line("%s", message);
 }
 
-static void add_preliminary(Load *load, const ArchiveEntry *entry, const char *database, Buf *sql)
+static void add_preliminary(Load *load, const ArchiveEntry *entry, const char *database,
+                            const char *sql)
 {
-    if (sql->length > 0)
-        vec_push(&load->preliminaries,
-                 ((Preliminary){.entry = entry,
-                                .database = database,
-                                .sql = arena_strdup(&load->arena, sql->data)}));
-    buf_free(sql);
+    if (!text_is_empty(sql))
+        vec_push(&load->preliminaries, ((Preliminary){.entry = entry,
+                                                      .database = database,
+                                                      .sql = arena_strdup(&load->arena, sql)}));
 }
 
 static void plan_preliminaries(Load *load)
@@ -278,17 +277,14 @@ static void plan_preliminaries(Load *load)
     const LoadSpec *spec = load->spec;
     const Archive *archive = spec->archive;
     const char *first = spec->target->database;
-    Buf sql = {0};
 
     load->database = first;
     for (size_t i = archive->entries.count; spec->selection.clean && i-- > 0;) {
         Args drops = {0};
 
         selection_list_drops(&spec->selection, archive, &archive->entries.items[i], &drops);
-        vec_each (drop, &drops) {
-            buf_add_text(&sql, *drop);
-            add_preliminary(load, &archive->entries.items[i], first, &sql);
-        }
+        vec_each (drop, &drops)
+            add_preliminary(load, &archive->entries.items[i], first, *drop);
         args_free(&drops);
     }
 
@@ -299,10 +295,8 @@ static void plan_preliminaries(Load *load)
     Creation creation = {
         .archive = archive, .database = definition->tag, .maintenance_database = first};
     create_database_plan(&creation);
-    vec_each (command, &creation.commands) {
-        buf_add_text(&sql, command->sql);
-        add_preliminary(load, command->entry, command->database, &sql);
-    }
+    vec_each (command, &creation.commands)
+        add_preliminary(load, command->entry, command->database, command->sql);
     create_database_free(&creation);
     load->database = definition->tag;
 }
@@ -316,10 +310,9 @@ static void add_question(Load *load, Buf *sql, bool *answered, void (*row)(Job *
 {
     Preliminary question = {.database = load->database, .row = row};
 
-    question.sql = arena_strdup(&load->arena, sql->data);
+    question.sql = buf_finish(sql, &load->arena);
     question.answered = answered;
     vec_push(&load->preliminaries, question);
-    buf_free(sql);
 }
 
 /* They come last, because the answers depend on which drops have succeeded. */

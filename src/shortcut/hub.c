@@ -63,8 +63,7 @@ static const char *move_triggers(Extras *extras, const Relation *relation, Hub *
     }
     rewrite_invalidate(hubs, &sql);
 
-    const char *text = arena_strdup(&extras->text, sql.data);
-    buf_free(&sql);
+    const char *text = buf_finish(&sql, &extras->text);
     arena_free(&scratch);
     return text;
 }

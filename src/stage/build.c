@@ -152,8 +152,7 @@ static bool save_rows(StageBuild *build, const char *database, const char *sql, 
 
 static void add_line(void *text, Span line)
 {
-    buf_add_span(text, line);
-    buf_add_char(text, '\n');
+    buf_add_line(text, line);
 }
 
 static bool save_values(StageBuild *build, const char *database, const char *path, Error *error)
@@ -252,10 +251,10 @@ bool build_omit_files(StageBuild *build, uint32_t oid, const Rows *files, Error 
         build->stage ? stage_database_directory(arena, build->directory, oid) : NULL;
     bool staged = directory != NULL && file_exists(directory);
     Buf omitted = {0};
-    bool ok = transferred_remove(build->datadir, files, build->page_size, staged ? &omitted : NULL,
-                                 error) &&
-              (!staged || file_replace(path_join(arena, directory, STAGE_OMITTED),
-                                       buf_span(&omitted), 0600, error));
+    bool ok =
+        transferred_remove(build->datadir, files, build->page_size, staged ? &omitted : NULL,
+                           error) &&
+        (!staged || file_replace_in(directory, STAGE_OMITTED, buf_span(&omitted), 0600, error));
 
     buf_free(&omitted);
     return ok;

@@ -229,11 +229,8 @@ void call_set_options(Call *call, const char *options)
 /* PostgreSQL's programs find their siblings from argv[0], so it must be the real path. */
 void call_real_arguments(const Call *call, const char *bindir, Args *out)
 {
-    Arena arena = {0};
-
-    args_add(out, path_join(&arena, bindir, call->arguments.items[0]));
+    args_format(out, "%s/%s", bindir, call->arguments.items[0]);
     args_add_all(out, call->arguments.items + 1);
-    arena_free(&arena);
 }
 
 char *call_start_arguments(const Call *call, ServerStart *start, Args *out)
