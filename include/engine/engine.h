@@ -54,7 +54,7 @@ typedef struct Database {
     bool unchanged;
     Buf values;
 
-    bool unstaged; /* its reuse has failed */
+    bool unstaged; /* its staged copy could not be used */
     Buf digest;    /* for a stage that is being built; empty if none belongs to the dump */
 
     Buf files; /* for a standby kit: the rows of transferred_classify() */

@@ -1,5 +1,4 @@
-/* The entries that bring a reused database's values up to date.  Each function appends to "out".
- */
+/* These functions append to "out" the entries that bring a staged database's values up to date. */
 #ifndef STAGE_REFRESH_H
 #define STAGE_REFRESH_H
 

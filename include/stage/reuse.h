@@ -13,7 +13,9 @@ typedef struct Reuse {
     Buf first_change; /* a clause, if there is anything to patch */
     Buf database_row; /* STAGE_DATABASE; empty if CREATE DATABASE must make it */
 
-    /* To be replayed in this order once the files are installed.  The second creates the database.
+    /*
+     * These are replayed in this order, once the files are installed.  "values" also has the entry
+     * that creates the database.
      */
     Archive *changes; /* with plan_build_serial() */
     Archive *values;

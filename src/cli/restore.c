@@ -58,7 +58,9 @@ static const char *refuse_target(const LoadSpec *spec)
     if (!major_is_accelerated(spec->target->major))
         return "the server's version is not one that is accelerated";
 
-    /* There pg_restore loads a table even if it may not disable its triggers, and drops the role.
+    /*
+     * In these cases pg_restore loads a table even if it may not disable its triggers, and stops
+     * using the role.
      */
     if (spec->disable_triggers && (!spec->target->is_superuser || spec->role != NULL))
         return "option \"--disable-triggers\" is not accelerated with a role, or for a user who is no superuser";
@@ -169,7 +171,10 @@ static bool is_within(Arena *arena, const char *path, const char *input)
     return resolved != NULL && path_below(path, resolved) != NULL;
 }
 
-/* With the name of the report forgotten, an input's is taken for it. */
+/*
+ * If the user forgets the value of --report, the next argument is taken for it.  That may be an
+ * archive or a list, which must not be overwritten.
+ */
 static bool check_report_file(Restore *restore, const char *report)
 {
     Arena *arena = &restore->invocation->arena;

@@ -82,7 +82,7 @@ bool config_read(Config *config, const Cluster *reader, const char *datadir, Err
     return ok;
 }
 
-/* A later server refuses to start beside a file of that name. */
+/* recovery.conf is copied under another name, because a server of 12 or later refuses it. */
 bool config_add_recovery(Config *config, Error *error)
 {
     ConfigTree *tree = &config->tree;

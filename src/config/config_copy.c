@@ -14,7 +14,9 @@
 #include "server/postmaster.h"
 #include "server/trial.h"
 
-/* In the new data directory.  It has the old server's postmaster.opts, which pg_upgrade replaces.
+/*
+ * This directory in the new cluster keeps a copy of the old server's postmaster.opts, because
+ * pg_upgrade replaces the original.
  */
 #define KEPT_START "pg_hoist.start"
 #define START_FILE "postmaster.opts"
@@ -162,7 +164,10 @@ bool config_copy_translate(const ConfigCopy *copy, Config *config, Error *error)
     return config_paths_move(config, copy->new->datadir, copy->report, error);
 }
 
-/* Where the type or the unit has changed, so has the spelling, and that alone says nothing. */
+/*
+ * A default is not compared if its type or unit has changed, since it is then spelled differently
+ * even where it means the same.
+ */
 static bool note_defaults(const ConfigCopy *copy, Config *config, Error *error)
 {
     Rows old = {0};
@@ -272,7 +277,10 @@ static void warn_of_unknown_start(const ConfigCopy *copy)
     error_clear(&warning);
 }
 
-/* A check of a stopped cluster starts it, so the copy that follows needs what this one has read. */
+/*
+ * Checking a stopped cluster starts it, which overwrites postmaster.opts.  So the options are saved
+ * for the next time that the configuration is copied.
+ */
 static bool read_start(const ConfigCopy *copy, CommandLine *start, Error *error)
 {
     Arena arena = {0};

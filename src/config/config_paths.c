@@ -60,8 +60,10 @@ static bool is_name_byte(char c)
     return isalnum((unsigned char)c) || (c != '\0' && strchr("._-", c) != NULL) || (c & 0x80) != 0;
 }
 
-/* Only a whole path counts: /srv/pg is no part of /srv/pg-archive or of /backup/srv/pg, but of
- * -d/srv/pg. */
+/*
+ * Only a whole path is replaced.  So /srv/pg matches in "-d/srv/pg", but not in "/srv/pg-archive"
+ * or "/backup/srv/pg".
+ */
 static const char *replace_path(Arena *arena, const char *text, const char *from, const char *to)
 {
     Buf result = {0};

@@ -30,7 +30,7 @@ typedef struct Store {
     Arena arena;
 } Store;
 
-/* One bit is left out, since a map keeps a value for itself. */
+/* The sum has 31 bits, so that it never equals MAP_NONE. */
 static uint32_t sum_of(Span text)
 {
     return (uint32_t)crc32_z(0, (const Bytef *)text.start, text.length) >> 1;

@@ -15,7 +15,7 @@ static void note_path(Database *database, const char *path, const char *reason)
         reason ? arena_strdup(&database->engine->report->arena, reason) : NULL;
 }
 
-/* A stage that cannot be used at all has been told of once. */
+/* If the whole stage is unusable, that has already been reported, so no database repeats it. */
 void choice_tell_unstaged(Database *database, const char *reason)
 {
     note_path(database, "replay", reason);
@@ -54,7 +54,10 @@ static void hand_over(Choice *choice, Database *database, const char *reason)
     choice->path = PATH_STOCK;
 }
 
-/* The staged archive stands where the real one would, to explain the database after a failure. */
+/*
+ * No dump is made, so the staged archive is copied to its place.  It shows what the database holds
+ * if the upgrade fails later.
+ */
 static void consider_unchanged(Choice *choice, Database *database, const RestoreRequest *request)
 {
     const Stage *stage = database->engine->stage;

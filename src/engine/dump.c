@@ -94,7 +94,7 @@ static void discard(Dump *dump)
     database->report->dump = database->report->survey = (Interval){0};
 }
 
-/* Once no job of the discarded work is running. */
+/* The caller must wait until no job of the discarded work is running. */
 static void begin_again(Dump *dump)
 {
     discard(dump);
@@ -113,7 +113,7 @@ static void fail(Dump *dump, Error *error)
     error_clear(error);
 }
 
-/* Other databases are dumped at the same time, and this one may be the smallest. */
+/* The hint covers all databases, since others are dumped at the same time and may be larger. */
 static void hint_locks(const Dump *dump, Error *error)
 {
     Buf setting = {0};
@@ -206,7 +206,9 @@ static void on_probe_row(Job *job, Span row)
         locks_note(&dump->lock_table, name, row);
 }
 
-/* The old server stays up for a dump that was put off only in a pipeline. */
+/*
+ * The dump may be put off only in a pipeline, since only there does the old server stay up for it.
+ */
 static void end_probe(Dump *dump)
 {
     const Engine *engine = engine_of(dump);

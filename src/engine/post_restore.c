@@ -122,7 +122,7 @@ static bool weigh_failure(PostJob *post_job, Outcome outcome, const Error *cause
               importing ? "import statistics into" : "verify", database->name,
               buf_text(&cause->message));
 
-    /* Stock would have carried none, and must not be the one that succeeds. */
+    /* Stock pg_upgrade carries no statistics to this major, so their loss must not fail the run. */
     if (importing && outcome == OUTCOME_FAILED &&
         !major_has(database->engine->major, FEATURE_STATISTICS_TRANSFER)) {
         error_hint(error, "Some tables have none until they are analyzed.");

@@ -111,8 +111,9 @@ static void finish(Restore *restore)
 }
 
 /*
- * A failed reuse never fails the run: the database is dropped, and starts again without the
- * stage.  Catalog data is the same on either path, and threads may still be reading it.
+ * If a staged database cannot be used, the run goes on: the database is dropped and restored
+ * without the stage.  A failure while catalog data is loaded is final, since that data is the same
+ * on either path and threads may still be reading it.
  */
 static bool gives_up_stage(Restore *restore, const Error *error)
 {
@@ -212,7 +213,7 @@ static void on_load(Replay *replay, Job *job, const ArchiveEntry *entry)
     catalog_data_load(container_of(replay, Restore, replay)->data, job, entry);
 }
 
-/* The shortcuts take the archive for all that the database holds, which a patch's is not. */
+/* The shortcuts assume that the archive lists the whole database, so a patch runs without them. */
 static void begin_replay(Restore *restore, Archive *archive)
 {
     Engine *engine = engine_of(restore);
@@ -278,7 +279,10 @@ static void on_command_done(Job *job, Outcome outcome, const Error *cause)
     error_clear(&error);
 }
 
-/* --verify=warn is for false alarms, which only a patch could have turned into true ones. */
+/*
+ * A patched database is verified strictly even under --verify=warn, because a difference there may
+ * be a real fault of the patch.
+ */
 static void plan_creation(Restore *restore)
 {
     const Reuse *reuse = &restore->choice.reuse;
@@ -465,7 +469,7 @@ static Restore *start(Database *database, const RestoreRequest *request, bool ex
     return restore;
 }
 
-/* initdb has made these two. */
+/* initdb has made template1 and postgres, so they must be dropped first. */
 void restore_database_start(Database *database, const RestoreRequest *request)
 {
     start(database, request,

@@ -35,7 +35,7 @@ typedef struct Packer {
     struct archive *tar;
     struct archive_entry *entry;
     int64_t written_back;
-    Map transferred; /* by key, for every relation of a restored database: whether it is */
+    Map transferred; /* by relation key: whether pg_upgrade transfers its files */
     Map databases;   /* those that were restored */
     Args segments;   /* of the WAL, that hold the last checkpoint */
     Buf checksums;
@@ -142,7 +142,7 @@ static bool begin_member(Packer *packer, const char *name, bool is_directory, ui
     return archive_write_header(packer->tar, entry) == ARCHIVE_OK || fail(packer);
 }
 
-/* The disk works meanwhile, which leaves the final sync little to wait for. */
+/* Writing back starts early, so that the final sync has little to wait for. */
 static bool add_bytes(Packer *packer, Span bytes, uint32_t *sum)
 {
     int64_t position = archive_filter_bytes(packer->tar, -1);
@@ -277,7 +277,7 @@ static void index_files(Packer *packer, Span files, Buf *relations)
     }
 }
 
-/* The record may run on into the next segment.  Any later one is only waiting to be used. */
+/* The checkpoint record may continue in the next segment.  Later segments hold nothing yet. */
 static bool find_segments(Packer *packer)
 {
     Control control = {0};

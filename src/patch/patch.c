@@ -9,8 +9,8 @@
 #include "plan/render.h"
 
 /*
- * A patch runs on one connection and without shortcuts, so it pays only for a part of a database.
- * Below the least weight either way takes a fraction of a second.
+ * A patch runs on one connection and without shortcuts, so it is quicker than a full restore only
+ * if it covers a small part of the database.  For a very small patch the choice does not matter.
  */
 #define MOST_SHARE 3
 #define LEAST_WEIGHT 40000

@@ -127,7 +127,7 @@ static bool check_database(Inspection *inspection, const char *database, const c
     return ok;
 }
 
-/* One query for each, since a cluster that is shut down is started for every query. */
+/* Each database gets one query, since a cluster that is shut down is started for every query. */
 static bool check_databases(Inspection *inspection, Error *error)
 {
     const Rows *databases = &inspection->databases;

@@ -58,7 +58,7 @@ static const char *setting(Restart *restart, const char *name)
     return datadir_setting(&restart->arena, live->bindir, live->directory, live->options, name);
 }
 
-/* The trial's server is small, and so shows neither. */
+/* The trial server uses little memory, so shared_buffers and huge_pages are checked here. */
 static void check_memory(Restart *restart)
 {
     const char *buffers = setting(restart, "shared_buffers");
@@ -81,7 +81,10 @@ static void check_memory(Restart *restart)
     buf_free(&pages);
 }
 
-/* Nor has the trial's cluster a slot.  From 19 logical decoding is turned on as it is needed. */
+/*
+ * The trial cluster has no slots, so the settings that they need are checked here.  From 19 on, the
+ * server turns logical decoding on when it is needed.
+ */
 static void check_slots(Restart *restart)
 {
     uint64_t slots = rows_number(&restart->state, 0, SLOTS);
@@ -101,7 +104,10 @@ static void check_slots(Restart *restart)
     }
 }
 
-/* Nor does the trial's server write anywhere outside.  Only the log's directory is ever created. */
+/*
+ * The trial server writes only to its own directory, so the real places are checked here.  Of
+ * these, a server creates only the log's directory itself.
+ */
 static void check_outputs(Restart *restart)
 {
     Arena *arena = &restart->arena;
@@ -143,7 +149,10 @@ static void check_directory(Restart *restart)
     }
 }
 
-/* Files that the running server has started with need no trial, unless they name others. */
+/*
+ * Files that have not changed since the server started need no trial.  That does not hold if they
+ * load libraries or certificates, which may have changed.
+ */
 static bool is_proven(const Restart *restart, const Config *config)
 {
     double started = strtod(rows_text(&restart->state, 0, STARTED), NULL);

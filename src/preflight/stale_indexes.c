@@ -7,7 +7,9 @@
 
 #define DEFAULT_COLLATION "'100'::oid"
 
-/* Its version has that of ICU's algorithm and that of its data, so it tells one ICU from another.
+/*
+ * This collation's version includes those of ICU's algorithm and of its data, so it differs between
+ * any two releases of ICU.
  */
 #define ICU_WITNESS                                                                                \
     "(SELECT pg_collation_actual_version(oid) FROM pg_collation WHERE collname = 'sv-x-icu'"       \

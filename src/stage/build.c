@@ -40,8 +40,9 @@ static const char strip[] =
     " WHERE datname = 'template0')";
 
 /*
- * Only catalogs, and never with FULL, which would give them new file numbers.  They are analyzed
- * first, because no activity counter will ask autovacuum to do it after a reuse.
+ * Only the catalogs are vacuumed, and never with FULL, which would give them new file numbers.
+ * They are analyzed first, because autovacuum will see no activity in a database that comes from
+ * the stage.
  */
 static const char vacuum_commands[] =
     "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"
@@ -56,8 +57,9 @@ static const char shdepend_command[] =
     " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE;
 
 /*
- * The row as CREATE DATABASE leaves it, but closed, and under a name that is the same in any
- * encoding.  Where the rest may not be, there is no row.  The transaction is never committed.
+ * This saves the database's row as CREATE DATABASE leaves it, but closed to connections and under
+ * an ASCII name.  If another column is not ASCII, no row is saved, since its encoding could differ.
+ * The transaction is never committed.
  */
 static const char database_command[] =
     "BEGIN; WITH fresh AS (UPDATE pg_database SET (datname, datdba, datacl, datconnlimit, datistemplate,"

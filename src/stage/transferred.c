@@ -21,7 +21,9 @@
     " WHERE reltoastrelid <> 0),"                                                                             \
     " files AS (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid)"
 
-/* pg_largeobject_metadata, which 19 may transfer too, stays: a comment on a large object reads it.
+/*
+ * The files of pg_largeobject_metadata stay in the stage, although 19 may transfer them too,
+ * because a comment on a large object reads them.
  */
 static const char transferred_files[] = TRANSFERRED(
     "2613") " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"

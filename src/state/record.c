@@ -53,7 +53,7 @@ const char *record_step_name(RecordStep step)
     return steps[step];
 }
 
-/* The file is padded with zeroes. */
+/* The zeroes that pad the control file are left out. */
 const char *record_control(Arena *arena, const char *datadir, const char *name)
 {
     Buf bytes = {0};
@@ -199,7 +199,7 @@ bool record_read(Record *record, const char *new_datadir, Arena *arena, Error *e
     return error_set(error, "file \"%s\" is damaged, or was written by a later pg_hoist", path);
 }
 
-/* That it says "-b" is not enough, since any later pg_upgrade writes that too. */
+/* The option "-b" would prove nothing, since any later pg_upgrade starts the server with it too. */
 bool record_has_last_start(const Record *record, const char *new_datadir)
 {
     return postmaster_has_option(new_datadir, record->mark);
