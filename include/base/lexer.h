@@ -75,6 +75,9 @@ bool token_is(const Token *token, const char *text);
 /* Appends what a %i or %q capture means: no quotes, case folded, a NUL between the parts. */
 void sql_decode_name(Buf *out, Span source);
 
+/* Appends the name that an identifier stands for, as a string literal. */
+void sql_name_as_literal(Buf *out, Span identifier);
+
 /* The number in a capture such as '123'. */
 bool sql_quoted_uint(Span source, uint64_t max, uint64_t *value) MUST_CHECK;
 

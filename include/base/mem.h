@@ -60,6 +60,7 @@ typedef struct Arena {
 void *arena_alloc(Arena *arena, size_t size) NEVER_NULL;
 char *arena_strndup(Arena *arena, const char *text, size_t length) NEVER_NULL;
 char *arena_strdup(Arena *arena, const char *text) NEVER_NULL;
+char *arena_strdup_or_null(Arena *arena, const char *text);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3) NEVER_NULL;
 
 /* Frees every allocation and leaves the arena empty and usable. */

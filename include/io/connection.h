@@ -39,7 +39,7 @@ typedef struct ConnectionEvents {
     void (*row)(void *context, Span line);
     /* A result whose first two columns are as RENDER_MARK_COLUMN describes. */
     void (*mark)(void *context, const char *mark, double time);
-    void (*notice)(void *context, const char *message);
+    void (*notice)(void *context, const char *message); /* may be NULL */
 
     /* The next bytes for COPY FROM STDIN, valid until the next call. */
     Supplied (*copy_data)(void *context, Span *bytes, Error *error);

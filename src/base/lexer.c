@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/quote.h"
+
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
@@ -325,4 +327,13 @@ bool sql_quoted_uint(Span source, uint64_t max, uint64_t *value)
 {
     return source.length > 2 && source.start[0] == '\'' &&
            span_to_uint((Span){source.start + 1, source.length - 2}, max, value);
+}
+
+void sql_name_as_literal(Buf *out, Span identifier)
+{
+    Buf name = {0};
+
+    sql_decode_name(&name, identifier);
+    quote_literal(out, buf_span(&name));
+    buf_free(&name);
 }

@@ -115,6 +115,11 @@ char *arena_strdup(Arena *arena, const char *text)
     return arena_strndup(arena, text, strlen(text));
 }
 
+char *arena_strdup_or_null(Arena *arena, const char *text)
+{
+    return text ? arena_strdup(arena, text) : NULL;
+}
+
 char *arena_format(Arena *arena, const char *format, ...)
 {
     va_list arguments;

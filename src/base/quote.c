@@ -53,23 +53,24 @@ void quote_shell(Buf *out, const char *text)
     buf_add_char(out, '\'');
 }
 
-void quote_within_double_quotes(Buf *out, const char *text)
+static void add_with_backslashes(Buf *out, const char *text, const char *special)
 {
     for (; *text != '\0'; text++) {
-        if (strchr("\\\"$`", *text) != NULL)
+        if (strchr(special, *text) != NULL)
             buf_add_char(out, '\\');
         buf_add_char(out, *text);
     }
 }
 
+void quote_within_double_quotes(Buf *out, const char *text)
+{
+    add_with_backslashes(out, text, "\\\"$`");
+}
+
 void quote_conninfo(Buf *out, const char *text)
 {
     buf_add_char(out, '\'');
-    for (; *text != '\0'; text++) {
-        if (*text == '\'' || *text == '\\')
-            buf_add_char(out, '\\');
-        buf_add_char(out, *text);
-    }
+    add_with_backslashes(out, text, "'\\");
     buf_add_char(out, '\'');
 }
 

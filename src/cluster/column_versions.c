@@ -1,7 +1,5 @@
 #include "cluster/column_versions.h"
 
-#include <string.h>
-
 #include "base/file.h"
 #include "cluster/bindir.h"
 
@@ -15,18 +13,15 @@ typedef enum Support {
     SUPPORT_PRESENT,
 } Support;
 
-static bool mentions(const Buf *program, const char *name)
-{
-    return memmem(buf_text(program), program->length, name, strlen(name)) != NULL;
-}
-
 static Support read_support(const char *bindir)
 {
     Buf program = {0};
     Support support = SUPPORT_UNKNOWN;
 
-    if (file_read_in(bindir, "postgres", &program) && mentions(&program, FUNCTION_OF_EVERY_SERVER))
-        support = mentions(&program, FUNCTION_FOR_VERSIONS) ? SUPPORT_PRESENT : SUPPORT_ABSENT;
+    if (file_read_in(bindir, "postgres", &program) &&
+        span_contains(buf_span(&program), FUNCTION_OF_EVERY_SERVER))
+        support = span_contains(buf_span(&program), FUNCTION_FOR_VERSIONS) ? SUPPORT_PRESENT
+                                                                           : SUPPORT_ABSENT;
     buf_free(&program);
     return support;
 }

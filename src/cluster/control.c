@@ -40,26 +40,25 @@ bool control_read(Control *control, const char *bindir, const char *datadir, Err
             buf_add_line(&counters, line);
     control->bindir = arena_strdup(arena, bindir);
     control->datadir = arguments[1];
-    control->text = arena_strdup(arena, buf_text(&output));
+    control->text = buf_finish(&output, arena);
     control->counters = buf_finish(&counters, arena);
     control->shut_down =
-        text_starts_with(value_after(buf_text(&output), "Database cluster state:"), "shut down\n");
-    control->standby = text_starts_with(value_after(buf_text(&output), "Database cluster state:"),
+        text_starts_with(value_after(control->text, "Database cluster state:"), "shut down\n");
+    control->standby = text_starts_with(value_after(control->text, "Database cluster state:"),
                                         "shut down in recovery");
     control->data_checksums =
-        strtol(value_after(buf_text(&output), "Data page checksum version:"), NULL, 10) != 0;
+        strtol(value_after(control->text, "Data page checksum version:"), NULL, 10) != 0;
     control->wal_segment_bytes =
-        strtoull(value_after(buf_text(&output), "Bytes per WAL segment:"), NULL, 10);
+        strtoull(value_after(control->text, "Bytes per WAL segment:"), NULL, 10);
 
     /* pg_controldata only warns of a file that is damaged or of another version, and goes on. */
-    if (ok && strcasestr(buf_text(&output), "warning:") != NULL) {
+    if (ok && strcasestr(control->text, "warning:") != NULL) {
         error_set(error, "could not read the control file of \"%s\"", datadir);
         ok = error_detail(error, "It is damaged, or not of the version of \"%s\".", bindir);
     }
     if (ok && strstr(control->counters, COUNTER_PREFIX "XID:") == NULL)
         ok = error_set(error, "could not find the counters in the output of \"%s\"", arguments[0]);
     args_free(&environment);
-    buf_free(&output);
     return ok;
 }
 

@@ -134,8 +134,7 @@ const char *wrapdir_unwrap(Arena *arena, const char *directory)
 bool wrapdir_is_stand_in(const char *path)
 {
     Buf program = {0};
-    bool found = file_read(path, &program) &&
-                 memmem(buf_text(&program), program.length, SIGNATURE, strlen(SIGNATURE)) != NULL;
+    bool found = file_read(path, &program) && span_contains(buf_span(&program), SIGNATURE);
 
     buf_free(&program);
     return found;

@@ -1,9 +1,8 @@
 #include "data/directory.h"
 
-#include <ctype.h>
-
 #include "archive/member.h"
 
+#define SPACES " \t\n\v\f\r"
 #define READ_BYTES ((size_t)64 * 1024)
 
 /* pg_restore's limit, which keeps a file without line ends out of memory. */
@@ -18,14 +17,8 @@ typedef struct ObjectList {
 
 static Span next_word(Span *rest)
 {
-    while (rest->length > 0 && isspace((unsigned char)rest->start[0]))
-        *rest = (Span){rest->start + 1, rest->length - 1};
-
-    Span word = {rest->start, 0};
-    while (word.length < rest->length && !isspace((unsigned char)word.start[word.length]))
-        word.length++;
-    *rest = (Span){word.start + word.length, rest->length - word.length};
-    return word;
+    span_skip(rest, SPACES);
+    return span_cut_before(rest, SPACES);
 }
 
 static void add_line(ObjectList *list, Span line)

@@ -11,8 +11,7 @@
 static void note_path(Database *database, const char *path, const char *reason)
 {
     database->report->path = path;
-    database->report->reason =
-        reason ? arena_strdup(&database->engine->report->arena, reason) : NULL;
+    database->report->reason = arena_strdup_or_null(&database->engine->report->arena, reason);
 }
 
 /* If the whole stage is unusable, that has already been reported, so no database repeats it. */

@@ -16,10 +16,6 @@ static void on_row(void *context, Span row)
     args_format(&snapshot->rows, "%.*s", SPAN_ARGS(row));
 }
 
-static void on_notice(void *context, const char *message)
-{
-}
-
 static void on_done(void *context, Outcome outcome, const Error *error)
 {
     DumpSnapshot *snapshot = context;
@@ -49,10 +45,9 @@ void dump_snapshot_open(DumpSnapshot *snapshot, Database *database,
     const Engine *engine = database->engine;
 
     *snapshot = (DumpSnapshot){.database = database, .done = done};
-    snapshot->connection = connection_open(
-        engine->loop, &engine->old_server, database->name,
-        (ConnectionEvents){
-            .done = on_done, .row = on_row, .notice = on_notice, .context = snapshot});
+    snapshot->connection =
+        connection_open(engine->loop, &engine->old_server, database->name,
+                        (ConnectionEvents){.done = on_done, .row = on_row, .context = snapshot});
 }
 
 const char *dump_snapshot_name(const DumpSnapshot *snapshot)

@@ -35,17 +35,12 @@ Database *engine_add(Engine *engine, const char *name, uint32_t oid, const char 
     return database;
 }
 
-static const char *kept(Engine *engine, const char *text)
-{
-    return text ? arena_strdup(&engine->arena, text) : NULL;
-}
-
 static Endpoint kept_endpoint(Engine *engine, const Endpoint *given)
 {
-    return (Endpoint){.host = kept(engine, given->host),
-                      .port = kept(engine, given->port),
-                      .user = kept(engine, given->user),
-                      .options = kept(engine, given->options)};
+    return (Endpoint){.host = arena_strdup_or_null(&engine->arena, given->host),
+                      .port = arena_strdup_or_null(&engine->arena, given->port),
+                      .user = arena_strdup_or_null(&engine->arena, given->user),
+                      .options = arena_strdup_or_null(&engine->arena, given->options)};
 }
 
 void engine_set_old_server(Engine *engine, const Endpoint *endpoint)

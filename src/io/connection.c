@@ -291,7 +291,7 @@ static void on_notice(void *context, const char *message)
 {
     const Connection *connection = context;
 
-    if (connection->state != STATE_CLOSED)
+    if (connection->state != STATE_CLOSED && connection->events.notice != NULL)
         connection->events.notice(connection->events.context, message);
 }
 
@@ -350,11 +350,6 @@ static void on_attempted(uv_work_t *work, int status)
     uv_timer_start(&connection->soon, on_soon, 0, 0);
 }
 
-static const char *copy_text(Arena *arena, const char *text)
-{
-    return text ? arena_strdup(arena, text) : NULL;
-}
-
 /*
  * Only libpq's blocking call obeys connect_timeout, and only it can go on from a silent address to
  * the next.  The timeout bounds how long the thread is kept.
@@ -368,13 +363,13 @@ static void start_attempt(Connection *connection, const Endpoint *endpoint, cons
     connection->pq = NULL;
     connection->attempt = attempt;
     attempt->connection = connection;
-    attempt->database = copy_text(arena, database);
-    attempt->endpoint = (Endpoint){.host = copy_text(arena, endpoint->host),
-                                   .port = copy_text(arena, endpoint->port),
-                                   .user = copy_text(arena, endpoint->user),
-                                   .password = copy_text(arena, endpoint->password),
-                                   .options = copy_text(arena, endpoint->options),
-                                   .conninfo = copy_text(arena, endpoint->conninfo)};
+    attempt->database = arena_strdup_or_null(arena, database);
+    attempt->endpoint = (Endpoint){.host = arena_strdup_or_null(arena, endpoint->host),
+                                   .port = arena_strdup_or_null(arena, endpoint->port),
+                                   .user = arena_strdup_or_null(arena, endpoint->user),
+                                   .password = arena_strdup_or_null(arena, endpoint->password),
+                                   .options = arena_strdup_or_null(arena, endpoint->options),
+                                   .conninfo = arena_strdup_or_null(arena, endpoint->conninfo)};
 
     int result = uv_queue_work(connection->loop, &attempt->work, attempt_in_thread, on_attempted);
     if (result != 0) {

@@ -73,10 +73,6 @@ static void on_probe_row(void *context, Span row)
     }
 }
 
-static void on_probe_notice(void *context, const char *message)
-{
-}
-
 /* One job at a time, and the one that was asked about longest ago. */
 static void probe_slow_job(Monitor *monitor, double now)
 {
@@ -104,7 +100,7 @@ static void probe_slow_job(Monitor *monitor, double now)
         connection_open(monitor->timer.loop, chosen.job->source->endpoint, chosen.job->database,
                         (ConnectionEvents){.done = on_probe_done,
                                            .row = on_probe_row,
-                                           .notice = on_probe_notice,
+
                                            .context = monitor});
 }
 
@@ -121,11 +117,8 @@ static void add_note(Activity activity, const struct Finding *finding, double no
     if (object.length > 0)
         buf_format(&note, ", and is at %s", object.data);
     args_add(notes, note.data);
-    if (finding->wait.length > 0) {
-        buf_truncate(&note, 0);
-        buf_format(&note, "waiting for %s", finding->wait.data);
-        args_add(notes, note.data);
-    }
+    if (finding->wait.length > 0)
+        args_format(notes, "waiting for %s", finding->wait.data);
     buf_free(&object);
     buf_free(&note);
 }

@@ -230,9 +230,7 @@ void process_set_variable(Args *environment, const char *name, const char *value
             args_add(&result, *item);
 
     /* Adding and taking away leaves a terminated vector even if it is empty. */
-    char *setting = mem_format("%s=%s", name, value ? value : "");
-    args_add(&result, setting);
-    free(setting);
+    args_format(&result, "%s=%s", name, value ? value : "");
     if (value == NULL) {
         free(result.items[--result.count]);
         result.items[result.count] = NULL;

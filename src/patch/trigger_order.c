@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/quote.h"
-
 /*
  * A partition's key may be reached both by its own entry and through its parent's.  A name is
  * unique on its table, so each is first taken with a mark at its end.
@@ -32,14 +30,10 @@ static bool *flag_of_tree(const SchemaMap *map, bool *flags, Relation *relation)
 
 static void add_row(const SchemaMap *map, const ArchiveEntry *entry, Span name, Buf *rows)
 {
-    Buf decoded = {0};
-
-    sql_decode_name(&decoded, name);
     buf_separate(rows, ",");
     buf_format(rows, "('%" PRIu32 "'::oid,", schema_map_home(map, entry)->entry->oid);
-    quote_literal(rows, buf_span(&decoded));
+    sql_name_as_literal(rows, name);
     buf_format(rows, "::name,%" PRIu32 ")", archive_position(map->archive, entry));
-    buf_free(&decoded);
 }
 
 static bool is_deferrable_index(const ArchiveEntry *entry)

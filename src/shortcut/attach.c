@@ -131,11 +131,8 @@ static const char *move_rows(Extras *state, const Forest *forest, const Node *pa
     }
     buf_add_text(&sql, "]);\n");
     rewrite_invalidate(arena_format(&state->text, "ARRAY[%s]", parent_oid.data), &sql);
-
-    const char *text = arena_strdup(&state->text, sql.data);
     buf_free(&parent_oid);
-    buf_free(&sql);
-    return text;
+    return buf_finish(&sql, &state->text);
 }
 
 static const char *park_finished(Extras *state, Forest *forest, Node *parent, uint32_t step)

@@ -142,19 +142,16 @@ static bool has_room_for_numbers(const ForeignKey *key)
  */
 static bool competes_for_numbers(const Plan *plan, const ForeignKey *key)
 {
-    Buf name = {0};
     Buf literal = {0};
     bool found = false;
 
     if (!key->partitioned || !major_has(plan->major, FEATURE_PARTITIONED_NOT_VALID))
         return false;
-    sql_decode_name(&name, key->name);
-    quote_literal(&literal, buf_span(&name));
+    sql_name_as_literal(&literal, key->name);
     vec_each (entry, &plan->archive->entries)
         if (!found && kind_of(entry)->lane != LANE_REMARK && !text_is(entry->desc, "FK CONSTRAINT"))
             found = memmem(entry->defn, strlen(entry->defn), key->name.start, key->name.length) ||
                     strstr(entry->defn, literal.data);
-    buf_free(&name);
     buf_free(&literal);
     return found;
 }
@@ -173,11 +170,9 @@ static void park_members(const ForeignKey *key, const char *members, const char 
 
 static void copy_rows(const ForeignKey *key, const char *members, Buf *out)
 {
-    Buf name = {0};
     Buf literal = {0};
 
-    sql_decode_name(&name, key->name);
-    quote_literal(&literal, buf_span(&name));
+    sql_name_as_literal(&literal, key->name);
     buf_format(out,
                "UPDATE pg_catalog.pg_inherits SET inhparent = above FROM " PARKED_MEMBERS
                " parked WHERE inhrelid = member;\n",
@@ -187,7 +182,6 @@ static void copy_rows(const ForeignKey *key, const char *members, Buf *out)
     buf_add_text(out, WRITE_COPIES);
     buf_format(out, REMOVE_ORDER_TRIGGERS, members);
     rewrite_invalidate(members, out);
-    buf_free(&name);
     buf_free(&literal);
 }
 

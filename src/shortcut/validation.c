@@ -8,7 +8,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/quote.h"
 #include "shortcut/foreign_key.h"
 
 typedef struct State {
@@ -27,7 +26,6 @@ static void skip_validation(void *context, Rewrite *rewrite)
 {
     State *state = context;
     Plan *plan = rewrite->plan;
-    Buf name = {0};
     ForeignKey key;
 
     if (!foreign_key_match(&plan->relations, rewrite->entry, &rewrite->script, &key) ||
@@ -39,12 +37,10 @@ static void skip_validation(void *context, Rewrite *rewrite)
     Statement *statement = &rewrite->script.statements.items[0];
     rewrite_replace(rewrite, statement,
                     arena_format(&rewrite->scratch, "%.*s NOT VALID", SPAN_ARGS(statement->text)));
-    sql_decode_name(&name, key.name);
     buf_separate(&state->rows, ",");
     buf_format(&state->rows, "('%" PRIu32 "'::oid,", key.table->entry->oid);
-    quote_literal(&state->rows, buf_span(&name));
+    sql_name_as_literal(&state->rows, key.name);
     buf_add_text(&state->rows, "::name)");
-    buf_free(&name);
 }
 
 /* The subqueries leave the planner no choice of join order, and only one index for each. */

@@ -193,8 +193,7 @@ void call_parse(Call *call, char *const *arguments, const char *options)
     *call = (Call){0};
     args_add(&call->arguments, program);
     args_add_all(&call->arguments, arguments + 1);
-    if (options != NULL)
-        call->endpoint.options = arena_strdup(&call->arena, options);
+    call->endpoint.options = arena_strdup_or_null(&call->arena, options);
     if (text_is(program, "pg_dump"))
         call->type = parse_dump(call);
     else if (text_is(program, "pg_restore"))
