@@ -13,7 +13,7 @@ def test_the_source_passes() -> None:
 
 @pytest.mark.parametrize("files, fault", [
     ({"src/base/a.c": "plan/b"}, "plan/b.h is not in a lower layer"),
-    ({"include/stage/a.h": "verify/b"}, "verify/b.h is not in a lower layer"),
+    ({"include/stage/a.h": "preflight/b"}, "preflight/b.h is not in a lower layer"),
     ({"src/plan/a.c": "plan/b", "src/plan/b.c": "plan/a"}, "circle of files"),
     ({"src/elsewhere/a.c": "base/b"}, "is in no layer"),
 ], ids=["up", "sideways", "circle", "new folder"])
