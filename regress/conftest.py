@@ -1,6 +1,7 @@
 """Shared clusters, scratch directories, and what a missing major means."""
 
 import os
+import signal
 from collections import Counter
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from harness import majors
 from harness.cluster import discard
-from harness.process import fast_parent, scratch_dir
+from harness.process import UMASK, fast_parent, scratch_dir
 from harness.store import Store
 from harness.upgrade import Tool
 
@@ -33,6 +34,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "slow: runs only when -m selects it")
     config.addinivalue_line("markers", "sanitize: make check runs it under ASan and UBSan")
     config.option.markexpr = config.option.markexpr or "not slow"
+    os.umask(UMASK)
+    # While it is ignored, the exit status of every child is lost.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if worker := getattr(config, "workerinput", None):
         config.stash[_ROOT] = Path(worker["root"])
         return

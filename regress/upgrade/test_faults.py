@@ -52,8 +52,7 @@ def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
     A terminal sends SIGINT to the whole process group, and kill sends the others to one process.
     """
     rig, number = victim(make_rig, order), signal.Signals[name]
-    # The suite itself may run under nohup.
-    running, _ = rig.start_until(moment, ["env", f"--default-signal={name}"])
+    running, _ = rig.start_until(moment)
     (os.killpg if name == "SIGINT" else os.kill)(running.process.pid, number)
     assert_recoverable(rig, running.wait(False, PROMPTLY), 128 + number)
 

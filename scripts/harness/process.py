@@ -5,6 +5,7 @@ import os
 import pwd
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import IO
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+# Lets the server's user read the files that a test writes.
+UMASK = 0o022
 
 Word = str | Path
 Stream = int | IO[bytes] | None
@@ -79,6 +82,20 @@ def copy_tree(source: Path, target: Path) -> None:
     subprocess.run(["cp", "-a", "-T", source, target], check=True)
 
 
+def _signals_are_unusual() -> bool:
+    """As under nohup. Python itself ignores SIGPIPE and SIGXFSZ, and resets them in a child."""
+    ignored = {each for each in signal.Signals if signal.getsignal(each) == signal.SIG_IGN}
+    return bool(ignored - {signal.SIGPIPE, signal.SIGXFSZ}
+                or signal.pthread_sigmask(signal.SIG_BLOCK, []))
+
+
+def _reset_signals() -> None:
+    for each in signal.Signals:
+        if signal.getsignal(each) == signal.SIG_IGN:
+            signal.signal(each, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 @dataclass(frozen=True)
 class Command:
     """A command line, with what `env` adds to an environment cleared of libpq's variables."""
@@ -92,6 +109,7 @@ class Command:
 
     def spawn(self, stdin: Stream = subprocess.DEVNULL, stdout: Stream = None,
               stderr: Stream = None, new_session: bool = False) -> "subprocess.Popen[bytes]":
+        """The child does not inherit the caller's umask, or its ignored and blocked signals."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
         env.update(LC_ALL="C", HOME=str(self.cwd))
         user = server_user()
@@ -102,7 +120,8 @@ class Command:
         return subprocess.Popen(
             self.argv, cwd=self.cwd, env={**env, **self.env}, stdin=stdin, stdout=stdout,
             stderr=stderr, start_new_session=new_session, user=user.pw_uid if user else None,
-            group=user.pw_gid if user else None, extra_groups=[] if user else None)
+            group=user.pw_gid if user else None, extra_groups=[] if user else None, umask=UMASK,
+            preexec_fn=_reset_signals if _signals_are_unusual() else None)
 
     def run(self, stdin: str = "", check: bool = True) -> "subprocess.CompletedProcess[str]":
         with self.spawn(subprocess.PIPE, subprocess.PIPE, subprocess.PIPE) as child:
