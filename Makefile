@@ -5,6 +5,10 @@ PREFIX ?= /usr/local
 BUILD ?= build
 PYTHON ?= /usr/bin/python3
 PARALLEL ?= $(shell nproc)
+# More than there are cores, because a test often waits for a server to start or to stop.
+WORKERS ?= $(shell expr $(PARALLEL) + 2)
+# How many states clang's analyzer visits in one function. Its own default is that of lint-deep.
+ANALYZER_NODES ?= 15000
 MAINTAINER ?= The pg_hoist project <maintainers@pg-hoist.invalid>
 # The last commit's time, which every file of a tarball has.
 SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c %Y Makefile)
@@ -27,7 +31,9 @@ UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard regress/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard regress/unit/support*.c))
 C_FILES := $(SOURCES) $(wildcard regress/*/*.c)
 HEADERS := $(wildcard include/*/*.h regress/*/*.h)
-PYTEST = PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) -m pytest -n $(PARALLEL)
+PYTEST = PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) -m pytest -n $(WORKERS)
+SANITIZED = BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)'
+TIDY = $(BUILD)/tidy-$(ANALYZER_NODES)
 SUBMAKE = $(MAKE) --no-print-directory -s -j$(PARALLEL)
 
 SHARE = $(DESTDIR)$(PREFIX)/share
@@ -37,8 +43,8 @@ EXAMPLES = configs/pg_hoist.conf configs/upgrade.yml
 # The program reads /etc whatever the prefix, but a private prefix must not lead to a write there.
 CONFIG = $(if $(filter /usr /usr/local,$(PREFIX:/=)),configs/pg_hoist.conf)
 
-.PHONY: all install deb dist clean demo check lint unit sanitize test test-slow test-19 soak fuzz bench \
-	bench-restore
+.PHONY: all install deb dist clean demo check lint lint-deep unit sanitize test test-slow test-19 soak \
+	fuzz bench bench-restore
 .SECONDARY:
 
 all: $(BUILD)/pg_hoist $(BUILD)/pg_hoist.1
@@ -90,22 +96,29 @@ demo:
 	$(SUBMAKE) all
 	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/demo.py
 
+# One run of pytest serves both builds, and keeps each file on one worker, so that clusters and
+# fixtures are made only once.
 check:
 	scripts/setup.sh check
-	$(SUBMAKE) lint
-	$(SUBMAKE) sanitize
-	$(SUBMAKE) test PYTEST_FLAGS="-m 'not sanitize and not slow'"
+	$(SUBMAKE) lint all
+	$(SUBMAKE) $(SANITIZED) unit $(BUILD)/sanitize/pg_hoist
+	PG_HOIST_SANITIZED=$(abspath $(BUILD)/sanitize/pg_hoist) $(PYTEST) regress --dist loadfile \
+		$(PYTEST_FLAGS)
 
-lint: $(C_FILES:%=$(BUILD)/tidy/%.ok)
+lint: $(C_FILES:%=$(TIDY)/%.ok)
 	clang-format --dry-run --Werror $(C_FILES) $(HEADERS)
 	$(PYTHON) scripts/check_layers.py
 	shellcheck scripts/*.sh scripts/package/*sh .ci/run
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy
 
-$(BUILD)/tidy/%.ok: % $(HEADERS) .clang-tidy
+lint-deep:
+	$(SUBMAKE) lint ANALYZER_NODES=225000
+
+$(TIDY)/%.ok: % $(HEADERS) .clang-tidy
 	@mkdir -p $(@D)
-	clang-tidy --quiet $< -- $(HOIST_CPPFLAGS) > $@.log 2>&1 || { cat $@.log; false; }
+	clang-tidy --quiet $< -- $(HOIST_CPPFLAGS) \
+		-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES) > $@.log 2>&1 || { cat $@.log; false; }
 	$(if $(filter src/%,$<),$(CC) $(HOIST_CPPFLAGS) $(WARNINGS) -Werror -fsyntax-only $<)
 	@touch $@
 
@@ -114,13 +127,13 @@ unit: $(UNIT_TESTS)
 
 # The unit tests, and the upgrades marked "sanitize", under ASan and UBSan.
 sanitize:
-	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' unit
-	$(MAKE) BUILD=$(BUILD)/sanitize CFLAGS='$(SANITIZERS)' test PYTEST_FLAGS="-m 'sanitize and not slow'"
+	$(MAKE) $(SANITIZED) unit
+	$(MAKE) $(SANITIZED) test PYTEST_FLAGS="-m 'sanitize and not slow'"
 
 test: all
 	$(PYTEST) regress $(PYTEST_FLAGS)
 
-test-slow: all
+test-slow: all lint-deep
 	$(PYTEST) regress -m slow
 
 # The tests of upgrades that use the default pair, with 19 as the new major.

@@ -22,6 +22,8 @@ pytest.register_assert_rewrite("rig")
 
 _ROOT = pytest.StashKey[Path]()
 _ROOM_NEEDED = 6 << 30
+# Their files take little time. At the end of a run, they keep all workers busy.
+_LAST_FOLDERS = {"restore": 1, "wrap": 2, "cli": 3}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,6 +51,10 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["root"] = str(node.config.stash[_ROOT])
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    items.sort(key=lambda item: _LAST_FOLDERS.get(item.path.parent.name, 0))
 
 
 def pytest_report_header(config: pytest.Config) -> list[str]:
@@ -82,6 +88,14 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
     if results:
         terminalreporter.write_line("random migrations: " + ", ".join(
             f"{counts[path]} {path}" for path in ("reused", "patched", "restored")))
+
+
+@pytest.fixture(autouse=True)
+def sanitized_program(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    """$PG_HOIST_SANITIZED takes the place of $PG_HOIST in the tests that are marked for it."""
+    program = os.environ.get("PG_HOIST_SANITIZED")
+    if program and request.node.get_closest_marker("sanitize"):
+        monkeypatch.setenv("PG_HOIST", program)
 
 
 @pytest.fixture(scope="session")

@@ -69,11 +69,16 @@ def dump(cluster: Cluster, database: str, archive: Path, *options: str, offsets:
 class Server:
     """A running cluster, in which every restore gets a database of its own."""
 
-    def __init__(self, cluster: Cluster, pg_hoist: Path) -> None:
-        self.cluster, self.pg_hoist = cluster, pg_hoist
+    def __init__(self, cluster: Cluster, store: Store) -> None:
+        self.cluster, self._store = cluster, store
         self.patience = HANG_SECONDS
         self._numbers = itertools.count()
         self._expected: dict[object, tuple[Result, Snapshot]] = {}
+
+    @property
+    def pg_hoist(self) -> Path:
+        """A server outlives a test, and only some tests use the build with sanitizers."""
+        return self._store.pg_hoist()
 
     def psql(self, sql: str, database: str = "postgres") -> str:
         return self.cluster.psql(sql, database)
@@ -181,7 +186,7 @@ def serving(store: Store, original: Cluster, settings: Settings = {}) -> Iterato
     root = scratch_dir("r", store.root)
     try:
         with original.copy(root).running({"jit": "off", **settings}) as cluster:
-            yield Server(cluster, store.pg_hoist())
+            yield Server(cluster, store)
     finally:
         discard(root)
 

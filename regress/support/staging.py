@@ -90,7 +90,8 @@ class Staged(Source):
 
     @property
     def key(self) -> str:
-        history = ascii((self.new.label, self.before, self.between, self.after, self.first_xid))
+        history = ascii((self.pg_hoist, self.new.label, self.before, self.between, self.after,
+                         self.first_xid))
         return f"{super().key}-{hashlib.sha256(history.encode()).hexdigest()[:6]}"
 
     def fill(self, cluster: Cluster) -> None:

@@ -1,6 +1,7 @@
 """Build clusters and snapshots once, for every process that shares a directory."""
 
 import fcntl
+import functools
 import hashlib
 import os
 import pickle
@@ -14,6 +15,11 @@ from .process import CHECKOUT, HarnessError, hand_over, make_dir
 from .snapshot import Snapshot, take_snapshot
 from .sources import Source
 from .upgrade import Tool, Upgrade
+
+
+@functools.cache
+def _digest(program: Path, modified: int) -> str:
+    return hashlib.sha256(program.read_bytes()).hexdigest()[:12]
 
 
 class Store:
@@ -39,8 +45,7 @@ class Store:
         built = Path(os.environ.get("PG_HOIST") or CHECKOUT / "build" / "pg_hoist")
         if not built.is_file():
             raise HarnessError(f"{built} does not exist; run make, or set PG_HOIST")
-        digest = hashlib.sha256(built.read_bytes()).hexdigest()[:12]
-        folder = self.once(f"bin-{digest}",
+        folder = self.once(f"bin-{_digest(built, built.stat().st_mtime_ns)}",
                            lambda target: hand_over(Path(shutil.copy(built, target / "pg_hoist"))))
         return folder / "pg_hoist"
 
