@@ -9,7 +9,7 @@ from harness.cluster import Cluster
 from harness.diff import describe, differing
 from harness.health import check_health, verify
 from harness.process import HarnessError
-from harness.snapshot import Snapshot, read_contents, take_snapshot
+from harness.snapshot import Snapshot, inspecting, read_contents
 from harness.sources import Source
 from harness.store import Store
 
@@ -97,9 +97,10 @@ def test_analyzed_catalogs_are_no_difference(upgraded: Cluster, expected: Snapsh
 @pytest.mark.parametrize("section, sql", [pytest.param(section, sql, id=name.replace(" ", "_"))
                                           for name, section, sql in DAMAGE])
 def test_damage_is_seen(upgraded: Cluster, expected: Snapshot, section: str, sql: str) -> None:
-    with upgraded.running():
+    with inspecting(upgraded):
         upgraded.psql(sql, "app")
-        actual = take_snapshot(upgraded)
+        actual = read_contents(upgraded, ["app"])
+    expected = {key: expected[key] for key in actual}
     assert section in {name for _, name in differing(expected, actual)}
     assert f"{section} of " in describe(expected, actual)
 

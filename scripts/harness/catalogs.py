@@ -4,11 +4,11 @@ They are generated from the server's own description of its catalogs, so every c
 catalog is compared unless this file says why not.
 """
 
-import functools
 import json
 from dataclasses import dataclass
 
 from .cluster import NEUTRAL_SESSION, Cluster
+from .majors import Major
 
 FIRST_USER_OID = 16384
 
@@ -164,7 +164,6 @@ _DERIVED = [
 ]
 
 
-@functools.cache
 def _generate(layout: str) -> list[Query]:
     queries = []
     for catalog, shared, columns in json.loads(layout):
@@ -176,6 +175,11 @@ def _generate(layout: str) -> list[Query]:
     return queries + _DERIVED
 
 
+_generated: dict[Major, list[Query]] = {}
+
+
 def queries(cluster: Cluster) -> list[Query]:
     """For a running cluster of 14 or later."""
-    return _generate(cluster.psql(_KEYS + _LAYOUT, env=NEUTRAL_SESSION))
+    if cluster.major not in _generated:
+        _generated[cluster.major] = _generate(cluster.psql(_KEYS + _LAYOUT, env=NEUTRAL_SESSION))
+    return _generated[cluster.major]

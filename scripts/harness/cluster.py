@@ -77,8 +77,9 @@ class Cluster:
         if self.major.number < 10:
             del chosen["max_logical_replication_workers"]
         options = shlex.join(f"--{name}={value}" for name, value in chosen.items())
+        # Without -p, pg_ctl first runs the server only to ask for its version.
         command = self.command("pg_ctl", "start", "-w", "-D", self.data, "-l", self.log,
-                               "-o", options)
+                               "-p", self.major.program("postgres"), "-o", options)
         if (result := command.run(check=False)).returncode != 0:
             log = self.log.read_text(errors="replace")[-2000:] if self.log.exists() else ""
             raise HarnessError(f"{command} failed:\n{result.stderr}{log}")

@@ -41,11 +41,14 @@ def inspecting(cluster: Cluster) -> Iterator[None]:
     if cluster.postmaster_pid():
         yield
         return
-    settings: dict[str, object] = {"jit": "off",
+    # Each page of shared memory costs a page fault in each of the many short sessions.
+    settings: dict[str, object] = {"jit": "off", "shared_buffers": "4MB",
                                    "max_locks_per_transaction": cluster.locks_for_everything()}
     if cluster.major.number >= 17:
         # A login trigger would write while the rows are being read.
         settings["event_triggers"] = "off"
+    if cluster.major.number >= 18:
+        settings["io_method"] = "sync"
     with cluster.running(settings):
         yield
 
@@ -81,13 +84,13 @@ def take_snapshot(cluster: Cluster) -> Snapshot:
         return {(CLUSTER_WIDE, "pg_control"): control, **read_contents(cluster)}
 
 
-def read_contents(cluster: Cluster) -> Snapshot:
-    """All but pg_control, from a running server."""
+def read_contents(cluster: Cluster, databases: Sequence[str] = ()) -> Snapshot:
+    """All but pg_control, from a running server. `databases` limits it to those."""
     contents = (["--no-data", "--sequence-data", "--statistics"] if cluster.major.number >= 18
                 else ["--schema-only"])
     queries = catalogs.queries(cluster)
     snapshot = {(CLUSTER_WIDE, "dump"): _dump(cluster, "pg_dumpall", "postgres", "--globals-only")}
-    for place, database in enumerate(cluster.databases()):
+    for place, database in enumerate(databases or cluster.databases()):
         wanted = [query for query in queries if place == 0 or not query.shared]
         snapshot.update(read_sections(cluster, database, wanted))
         snapshot[database, "dump"] = _dump(cluster, "pg_dump", database, "--create", *contents)
