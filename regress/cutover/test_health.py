@@ -31,10 +31,15 @@ def test_synchronous_standby(make_rig: MakeRig) -> None:
     assert "would wait for a synchronous standby" in refusal and "--ready-command" in refusal
     assert "resume command" not in refusal and rig.old.postmaster_pid() == process
 
+    # The standby comes back a second after the resume command, however long that takes to come.
+    held = rig.root / "held"
+    held.touch()
+    rig.add("--resume-command", f'[ "$PG_HOIST_SERVING" = old ] || rm {held}')
     rig.add("--ready-command",
             f"{old.command('pg_ctl', 'stop', '-D', old.data)} &&"
             f" {on_clusters(rig, 'standby', '--kit', 'kit', old=old, new=new)} &&"
-            f" (sleep 1; {new.command('pg_ctl', 'start', '-D', new.data, '-l', new.log)}"
+            f" (while [ -e {held} ]; do sleep 0.05; done; sleep 1;"
+            f" {new.command('pg_ctl', 'start', '-D', new.data, '-l', new.log)}"
             f" -o '-k {new.root} -p {PORT} -c listen_addresses=') >/dev/null 2>&1 &"
             f" until [ -e {new.data}/global/pg_control ]; do sleep 0.05; done")
     with Writer(rig.old).writing() as writer:
