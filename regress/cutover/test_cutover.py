@@ -87,22 +87,27 @@ def restart_old_meanwhile(rig: Rig) -> None:
                    f" -o '-c listen_addresses= -k {rig.root}'; done", "-l*")
 
 
-FAULTS: dict[str, Callable[[Rig], None]] = {
-    "pause": failing("pause"),
-    "pause hangs": lambda rig: rig.add("--pause-command", "sleep 100", "--timeout", "1"),
-    "prepared": lambda rig: rig.add(
-        "--timeout", "1", "--pause-command",
-        '"$PG_HOIST_OLD_BINDIR/psql" -h "$PG_HOIST_HOST" -p "$PG_HOIST_PORT" -U postgres'
-        " -c \"BEGIN; PREPARE TRANSACTION 'late'\""),
-    "stop": failing("stop"),
-    "stop does nothing": lambda rig: rig.add("--stop-command", "true", "--timeout", "1"),
-    "stop fails late": fail_after_stopping,
-    "dump": lambda rig: rig.bin.before("pg_dump", "exit 1"),
-    "restore": lambda rig: rig.bin.edit_dump("app", HOOK, "SELECT 1 / 0;"),
-    "transfer": lambda rig: rig.bin.before("pg_resetwal", "exit 1", "-o*"),
-    "old is restarted": restart_old_meanwhile,
-    "start": failing("start"),
-    "start does nothing": lambda rig: rig.add("--start-command", "true", "--timeout", "1"),
+OLD_PSQL = '"$PG_HOIST_OLD_BINDIR/psql" -h "$PG_HOIST_HOST" -p "$PG_HOIST_PORT" -U postgres'
+
+# What causes each fault, and what its error says.
+FAULTS: dict[str, tuple[Callable[[Rig], None], str]] = {
+    "pause": (failing("pause"), "the pause command exited with status 3"),
+    "pause hangs": (lambda rig: rig.add("--pause-command", "sleep 100", "--timeout", "1"),
+                    "the pause command has not ended"),
+    "prepared": (lambda rig: rig.add("--timeout", "3", "--pause-command",
+                                     OLD_PSQL + " -c \"BEGIN; PREPARE TRANSACTION 'late'\""),
+                 'prepared transaction "late"'),
+    "stop": (failing("stop"), "the stop command exited with status 3"),
+    "stop does nothing": (lambda rig: rig.add("--stop-command", "true", "--timeout", "1"),
+                          "has left the old server running"),
+    "stop fails late": (fail_after_stopping, "the stop command exited with status 1"),
+    "dump": (lambda rig: rig.bin.before("pg_dump", "exit 1"), "could not dump database"),
+    "restore": (lambda rig: rig.bin.edit_dump("app", HOOK, "SELECT 1 / 0;"), "division by zero"),
+    "transfer": (lambda rig: rig.bin.before("pg_resetwal", "exit 1", "-o*"), "Setting next OID"),
+    "old is restarted": (restart_old_meanwhile, "has been started during the upgrade"),
+    "start": (failing("start"), "the start command exited with status 3"),
+    "start does nothing": (lambda rig: rig.add("--start-command", "true", "--timeout", "1"),
+                           "has answered within"),
 }
 
 
@@ -114,20 +119,28 @@ def assert_went_back(rig: Rig, outcome: Outcome, notes: list[str], expected: int
     assert rig.old.psql("SHOW work_mem") == "7MB"
 
 
-@pytest.mark.parametrize("fault", [
-    name if name in ("pause hangs", "transfer") else slow(name) for name in FAULTS])
-def test_fault_and_second_attempt(make_rig: MakeRig, fault: str) -> None:
+@pytest.mark.parametrize("faults", [
+    pytest.param(list(FAULTS), id="all"),
+    *(pytest.param([name], id=name, marks=pytest.mark.slow) for name in FAULTS)])
+def test_fault_and_second_attempt(make_rig: MakeRig, faults: list[str]) -> None:
+    """Each attempt starts from what the one before has left, and must get as far as its fault."""
     rig = cutover_rig(make_rig, *QUICK, source=WITH_TABLESPACES,
                       settings={"work_mem": "7MB", "max_prepared_transactions": 1})
     notes = note_commands(rig)
     arguments = rig.upgrade.args
-    FAULTS[fault](rig)
     with Writer(rig.old).writing() as writer:
-        assert_went_back(rig, rig.run(check=False), notes())
-        writer.wait_for_commit()
-        if fault == "prepared":
-            rig.old.psql("ROLLBACK PREPARED 'late'")
-        rig.upgrade.args = arguments
+        for fault in faults:
+            print(f"fault: {fault}")
+            earlier = len(notes())
+            cause, error = FAULTS[fault]
+            cause(rig)
+            outcome = rig.run(check=False)
+            assert_went_back(rig, outcome, notes()[earlier:])
+            assert error in outcome.report["error"]
+            writer.wait_for_commit()
+            if fault == "prepared":
+                rig.old.psql("ROLLBACK PREPARED 'late'")
+            rig.reset(arguments)
         rig.run()
     assert serving(rig) == rig.new.data
     assert rig.old.psql("SELECT count(label) FROM items", "other") == "100"

@@ -219,6 +219,14 @@ class Rig:
                 running.process.kill()
                 running.process.wait()
 
+    def reset(self, args: Sequence[str]) -> None:
+        """For another run on the same clusters, with these arguments and the real programs."""
+        self.close()
+        if self._bin:
+            discard(self._bin.folder)
+        self._bin, self._started, self.upgrade.args = None, [], args
+        self.upgrade.report_file.unlink(missing_ok=True)
+
     def logs(self) -> str:
         return "\n".join(self.upgrade.logs().values())
 
@@ -255,7 +263,11 @@ class Rig:
         return list(self.old.tablespace_dir.glob(f"*/PG_{self.new.major.number}_*"))
 
     def assert_second_attempt_succeeds(self, advice: str | None) -> None:
-        """Do as `advice` says. None stands for a run that was killed before it could give any."""
+        self.follow_advice(advice)
+        self.assert_plain_attempt_succeeds()
+
+    def follow_advice(self, advice: str | None) -> None:
+        """None stands for a run that was killed before it could give any."""
         assert_rows(self.old)
         listed = [line.split()[-1].strip("\"'") for line in (advice or "").splitlines()
                   if line.strip()]
@@ -264,7 +276,10 @@ class Rig:
             discard(folder)
         assert not [word for word in listed if f"/PG_{self.old.major.number}_" in word]
         discard(self.new.root)
-        fresh = self.store.empty(self.new.major).copy(self.new.root)
+        self.store.empty(self.new.major).copy(self.new.root)
+
+    def assert_plain_attempt_succeeds(self) -> None:
+        fresh = Cluster.at(self.new.major, self.new.root)
         again = Upgrade(self.old, fresh, self.root, "hoist", self.upgrade.pg_hoist, jobs=2,
                         env=self.upgrade.env)
         assert_replayed(again.run(timeout=120))

@@ -5,8 +5,6 @@ import signal
 import stat
 from pathlib import Path
 
-import pytest
-
 from bindir import Bindir
 from harness.process import Command, make_dir
 from harness.upgrade import Upgrade
@@ -78,17 +76,15 @@ def test_sockets_and_files_are_private(make_rig: MakeRig) -> None:
     rig.assert_nothing_left()
 
 
-@pytest.mark.parametrize("shared", ["both", "old", "new"])
-def test_second_run_is_refused(make_rig: MakeRig, shared: str) -> None:
+def test_second_run_is_refused(make_rig: MakeRig) -> None:
     """At this moment no server runs, so that no pid file would keep stock away."""
     rig = make_rig(args=["--no-pipeline"], root="first")
     spare = make_rig(root="second")
     running, gate = rig.start_until("counters")
-    second = Upgrade(spare.old if shared == "new" else rig.old,
-                     spare.new if shared == "old" else rig.new,
-                     spare.root, "hoist", rig.upgrade.pg_hoist).run(check=False, timeout=20)
-    assert second.status == 1
-    assert "another pg_hoist" in own_lines(second.output)
+    for old, new in (rig.old, rig.new), (rig.old, spare.new), (spare.old, rig.new):
+        second = Upgrade(old, new, spare.root, "hoist", rig.upgrade.pg_hoist).run(False, 20)
+        assert second.status == 1
+        assert "another pg_hoist" in own_lines(second.output)
     gate.open()
     assert_replayed(running.wait())
     assert_rows(rig.new)

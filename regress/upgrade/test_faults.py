@@ -1,11 +1,14 @@
-"""Whatever goes wrong before the file transfer, the old cluster survives and nothing lingers."""
+"""Whatever goes wrong before the file transfer, the old cluster survives and nothing lingers.
+
+The faults hit one old cluster, one after the other. After the last, its upgrade must succeed.
+"""
 
 import itertools
 import os
 import signal
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +16,11 @@ import pytest
 
 from bindir import HOOK, Bindir, dump_of, quote
 from harness import majors
-from harness.process import make_dir
+from harness.cluster import discard
+from harness.majors import Major
+from harness.process import make_dir, scratch_dir
 from harness.sources import Source
+from harness.store import Store
 from harness.upgrade import Outcome
 from rig import (WITH_TABLESPACES, MakeRig, Rig, Server, last_lines, own_lines, slow, unshare,
                  wait_until)
@@ -31,27 +37,68 @@ def matrix(*axes: Iterable[str], quick: Iterable[str] = ()) -> list[Any]:
     return [case if " ".join(case) in quick else slow(*case) for case in cases]
 
 
-def victim(make_rig: MakeRig, order: str) -> Rig:
-    """Before 12, pg_ctl leaves the postmaster in pg_upgrade's process group."""
-    pair = (majors.find(10), majors.default_pair()[1]) if order == "old10" else None
-    return make_rig(WITH_TABLESPACES, ["--link", *ORDER_ARGS[order]], pair=pair)
+class Victim(Rig):
+    recovered = False
+
+    def recover(self, advice: str | None) -> None:
+        """Makes it ready for the next fault, or for the attempt that must succeed."""
+        self.follow_advice(advice)
+        self.recovered = True
 
 
-def assert_recoverable(rig: Rig, outcome: Outcome, status: int = 1) -> None:
+MakeVictim = Callable[[str], Victim]
+
+
+@pytest.fixture(scope="module")
+def survivors() -> Iterator[dict[Major, Victim]]:
+    """By old major. A failure of the last attempt shows as an error of the file's last test."""
+    rigs: dict[Major, Victim] = {}
+    yield rigs
+    for rig in rigs.values():
+        rig.assert_plain_attempt_succeeds()
+        discard(rig.root)
+
+
+@pytest.fixture
+def victim(store: Store, survivors: dict[Major, Victim]) -> Iterator[MakeVictim]:
+    """The clusters of a test that has failed are not used again."""
+    taken: list[Victim] = []
+
+    def take(order: str) -> Victim:
+        old, new = majors.default_pair()
+        if order == "old10":
+            # Before 12, pg_ctl leaves the postmaster in pg_upgrade's process group.
+            old = majors.find(10)
+        rig = survivors.pop(old, None) or Victim(store, scratch_dir("v", store.root.parent),
+                                                 WITH_TABLESPACES, pair=(old, new))
+        print(f"working in {rig.root}")
+        rig.reset(["--link", *ORDER_ARGS[order]])
+        rig.recovered, rig.upgrade.jobs, rig.upgrade.pg_hoist = False, 2, store.pg_hoist()
+        taken.append(rig)
+        return rig
+
+    yield take
+    for rig in taken:
+        rig.close()
+        if rig.recovered:
+            survivors[rig.old.major] = rig
+
+
+def assert_recoverable(rig: Victim, outcome: Outcome, status: int = 1) -> None:
     rig.assert_failed_safely(outcome, status)
     rig.assert_old_shut_down()
-    rig.assert_second_attempt_succeeds(last_lines(outcome.output))
+    rig.recover(last_lines(outcome.output))
 
 
 @pytest.mark.parametrize("name, moment, order", matrix(
     ("SIGINT", "SIGTERM", "SIGHUP"), MOMENTS,
     quick=["SIGINT dump old10", "SIGTERM restore pipeline", "SIGHUP analyze serial"]))
-def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
+def test_signal(victim: MakeVictim, name: str, moment: str, order: str) -> None:
     """pg_upgrade handles no signals, and pg_ctl has detached the servers from it.
 
     A terminal sends SIGINT to the whole process group, and kill sends the others to one process.
     """
-    rig, number = victim(make_rig, order), signal.Signals[name]
+    rig, number = victim(order), signal.Signals[name]
     running, _ = rig.start_until(moment)
     (os.killpg if name == "SIGINT" else os.kill)(running.process.pid, number)
     assert_recoverable(rig, running.wait(False, PROMPTLY), 128 + number)
@@ -60,20 +107,20 @@ def test_signal(make_rig: MakeRig, name: str, moment: str, order: str) -> None:
 @pytest.mark.parametrize("target, moment, order", matrix(
     ("process", "group"), MOMENTS, quick=["process restore pipeline", "group dump serial",
                                           "group checks old10"]))
-def test_sigkill(make_rig: MakeRig, target: str, moment: str, order: str) -> None:
+def test_sigkill(victim: MakeVictim, target: str, moment: str, order: str) -> None:
     """Something must outlive pg_hoist to stop the servers, the old one never in immediate mode."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     running, _ = rig.start_until(moment)
     (os.killpg if target == "group" else os.kill)(running.process.pid, signal.SIGKILL)
     assert running.wait(False, PROMPTLY).status == -signal.SIGKILL
     rig.assert_nothing_left()
     rig.assert_old_shut_down()
-    rig.assert_second_attempt_succeeds(None)
+    rig.recover(None)
 
 
-def test_impatient_signals(make_rig: MakeRig) -> None:
+def test_impatient_signals(victim: MakeVictim) -> None:
     """The second Ctrl-C must not cut the clean-up short."""
-    rig = victim(make_rig, "pipeline")
+    rig = victim("pipeline")
     running, _ = rig.start_until("restore")
     for _ in range(20):
         running.process.send_signal(signal.SIGINT)
@@ -82,8 +129,8 @@ def test_impatient_signals(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.parametrize("name, order", matrix(("SIGTERM", "SIGKILL"), quick=["SIGTERM pipeline"]))
-def test_killed_backend(make_rig: MakeRig, name: str, order: str) -> None:
-    rig = victim(make_rig, order)
+def test_killed_backend(victim: MakeVictim, name: str, order: str) -> None:
+    rig = victim(order)
     running, gate = rig.start_until("restore")
     backend = gate.wait(running)
     os.kill(backend, signal.Signals[name])
@@ -97,12 +144,15 @@ def test_killed_backend(make_rig: MakeRig, name: str, order: str) -> None:
 @pytest.mark.parametrize("side, moment, order", [
     *matrix(("new",), ("analyze", "globals", "restore"), quick=["new restore pipeline"]),
     *matrix(("old",), ("checks", "dump"), quick=["old dump pipeline"])])
-def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -> None:
+def test_crashed_server(victim: MakeVictim, side: str, moment: str, order: str) -> None:
     """Even when every dump is complete: only a clean shutdown shows the old cluster's counters."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     # Keeps the shared memory that a killed server leaves behind inside the test's directory.
     rig.add("-o" if side == "old" else "-O", "-c dynamic_shared_memory_type=mmap")
     running, gate = rig.start_until(moment)
+    if moment == "dump" and order != "serial":
+        # The dumps begin early. Until this line, pg_upgrade and pg_hoist also query the server.
+        running.wait_for_output("Performing Upgrade")
     cluster = rig.old if side == "old" else rig.new
     postmaster = Server.of(cluster).pid
     os.kill(postmaster, signal.SIGKILL)
@@ -114,7 +164,7 @@ def test_crashed_server(make_rig: MakeRig, side: str, moment: str, order: str) -
     if side == "new":
         rig.assert_old_shut_down()
     assert ("unlogged tables" in outcome.output) == (side == "old")
-    rig.assert_second_attempt_succeeds(last_lines(outcome.output))
+    rig.recover(last_lines(outcome.output))
 
 
 REFUSED = Source("refused", "CREATE TABLE b (p regproc);"
@@ -143,11 +193,12 @@ def test_old_10_keeps_its_unlogged_rows(make_rig: MakeRig, args: list[str],
 
 
 @pytest.mark.parametrize("program, when", [("postgres", "--single*"), slow("pg_controldata", "*")])
-def test_signal_ends_work_that_holds_up_the_loop(make_rig: MakeRig, program: str,
+def test_signal_ends_work_that_holds_up_the_loop(victim: MakeVictim, program: str,
                                                  when: str) -> None:
     """The new cluster is read when pg_upgrade asks for the first dump."""
-    rig = make_rig(WITH_TABLESPACES)
-    dumping = rig.root / "dumping"
+    rig = victim("pipeline")
+    rig.upgrade.args = []
+    dumping = rig.bin.folder / "dumping"
     rig.bin.after("pg_dumpall", f"touch {quote(dumping)}")
     gate = rig.bin.hold(program, when, f"[ -e {quote(dumping)} ] && rm {quote(dumping)}")
     running = rig.start()
@@ -169,8 +220,8 @@ DUMP_FAILURES = {
     DUMP_FAILURES, ("template1", "app"),
     quick=["cut app serial", "complete app pipeline", "cut_with_status_0 app pipeline"]))
 @pytest.mark.sanitize
-def test_failing_dump(make_rig: MakeRig, failure: str, database: str, order: str) -> None:
-    rig = victim(make_rig, order)
+def test_failing_dump(victim: MakeVictim, failure: str, database: str, order: str) -> None:
+    rig = victim(order)
     rig.bin.filter_dump(database, DUMP_FAILURES[failure])
     outcome = rig.run(check=False)
     assert database in own_lines(outcome.output)
@@ -181,8 +232,9 @@ def test_failing_dump(make_rig: MakeRig, failure: str, database: str, order: str
     assert_recoverable(rig, outcome)
 
 
-def test_dump_fails_while_another_database_is_restored(make_rig: MakeRig) -> None:
-    rig = make_rig(WITH_TABLESPACES, ["--link"], jobs=3)
+def test_dump_fails_while_another_database_is_restored(victim: MakeVictim) -> None:
+    rig = victim("pipeline")
+    rig.upgrade.jobs = 3
     dump = rig.bin.hold_dump("other", then="exit 1")
     running, _ = rig.start_until("restore")
     dump.wait(running)
@@ -193,9 +245,9 @@ def test_dump_fails_while_another_database_is_restored(make_rig: MakeRig) -> Non
 
 
 @pytest.mark.parametrize("order", ["pipeline", slow("serial")])
-def test_failing_statement(make_rig: MakeRig, order: str) -> None:
+def test_failing_statement(victim: MakeVictim, order: str) -> None:
     """It shares a batch with other entries, and the message must still name the right one."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     rig.bin.edit_dump("other", HOOK, "COMMENT ON TABLE public.absent IS 'the statement';")
     outcome = rig.run(check=False)
     for part in ("other", "hook", 'relation "public.absent" does not exist'):
@@ -223,9 +275,9 @@ def test_failing_statement_with_a_password_is_withheld(make_rig: MakeRig, kind: 
 
 @pytest.mark.parametrize("program, order", matrix(
     ("pg_dumpall", "vacuumdb", "psql"), quick=["vacuumdb pipeline", "pg_dumpall old10"]))
-def test_pg_upgrade_fails_by_itself(make_rig: MakeRig, program: str, order: str) -> None:
+def test_pg_upgrade_fails_by_itself(victim: MakeVictim, program: str, order: str) -> None:
     """It believes that it has stopped the old server, which is still up for the dumps."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     if order != "serial":
         rig.bin.hold("pg_dump", dump_of("other"))
     rig.bin.before(program, "exit 1")
@@ -236,9 +288,9 @@ def test_pg_upgrade_fails_by_itself(make_rig: MakeRig, program: str, order: str)
 
 @pytest.mark.parametrize("moment, order", matrix(
     ("checks", "analyze", "globals"), quick=["analyze pipeline"]))
-def test_closed_stdout(make_rig: MakeRig, moment: str, order: str) -> None:
+def test_closed_stdout(victim: MakeVictim, moment: str, order: str) -> None:
     """As when the reader of `pg_hoist upgrade | head` has gone."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     running, gate = rig.start_until(moment, stdout=subprocess.PIPE)
     assert running.process.stdout
     running.process.stdout.close()
@@ -250,9 +302,9 @@ def test_closed_stdout(make_rig: MakeRig, moment: str, order: str) -> None:
 
 @pytest.mark.parametrize("program, order", matrix(
     ("pg_dumpall", "vacuumdb", "psql"), quick=["pg_dumpall pipeline", "psql serial"]))
-def test_full_disk(make_rig: MakeRig, program: str, order: str) -> None:
+def test_full_disk(victim: MakeVictim, program: str, order: str) -> None:
     """The new cluster lies on a small file system, which fills up when `program` has run."""
-    rig = victim(make_rig, order)
+    rig = victim(order)
     rig.upgrade.args = ORDER_ARGS[order]
     disk = make_dir(rig.root / "disk")
     mount = 'mount -t tmpfs -o size=100m tmpfs "$1" && cp -a "$2" "$1" && shift 2 && exec "$@"'

@@ -12,7 +12,8 @@ from harness.cluster import Cluster, discard
 from harness.process import hand_over
 from harness.sources import Source
 from harness.store import Store
-from rig import (ORDERS, SAMPLE, MakeRig, Rig, Server, assert_replayed, assert_rows, own_lines)
+from rig import (ORDERS, SAMPLE, MakeRig, Rig, Server, assert_replayed, assert_rows, own_lines,
+                 slow)
 
 FACTS = Source("facts", r"""
     \set location :tablespace_dir
@@ -134,7 +135,28 @@ def test_undamaged_facts_pass(make_rig: MakeRig) -> None:
     assert_replayed(make_rig(FACTS).run())
 
 
-@pytest.mark.parametrize("name", DAMAGE)
+def test_each_damage_is_found(make_rig: MakeRig) -> None:
+    """Each in a database of its own. As warnings, so that one upgrade shows them all."""
+    rig = make_rig(FACTS, ["--link", "--verify=warn"])
+    databases = {f"app{number:02}": name for number, name in enumerate(DAMAGE)}
+    with rig.old.running():
+        rig.old.psql("".join(f"CREATE DATABASE {each} TEMPLATE app;" for each in databases))
+    for database, name in databases.items():
+        rig.bin.edit_dump(database, *DAMAGE[name][1])
+    # pg_upgrade goes on, and then stops by itself at the changed OID.
+    warnings = rig.run(check=False).report["warnings"]
+    assert {each["database"] for each in warnings} == databases.keys()
+    for database, name in databases.items():
+        first = next(each["message"] for each in warnings if each["database"] == database)
+        assert "does not match the old cluster" in first, name
+        assert re.search(DAMAGE[name][0], first), name
+
+
+# A changed value, a missing row, an extra row, and a broken invariant.
+FATAL = ("file_number", "inheritance", "function_count", "foreign_key_trigger")
+
+
+@pytest.mark.parametrize("name", [name if name in FATAL else slow(name) for name in DAMAGE])
 def test_damage_fails_the_upgrade(make_rig: MakeRig, name: str) -> None:
     named, change = DAMAGE[name]
     rig = make_rig(FACTS, ["--link"])
