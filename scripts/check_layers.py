@@ -8,8 +8,9 @@ from pathlib import Path
 # A folder includes only itself and folders on later lines.
 LAYERS = """
     cli
-    cutover standby
-    upgrade rehearse restore
+    cutover
+    rehearse
+    upgrade standby restore
     standin state
     engine
     stage preflight

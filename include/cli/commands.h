@@ -4,10 +4,11 @@
 
 #include "base/settings.h"
 #include "cli/options.h"
-#include "upgrade/run.h"
+#include "upgrade/upgrade_options.h"
 
 typedef struct Invocation {
     const char *program; /* argv[0] */
+    const char *command; /* its name */
     Options options;
     Settings settings;
     Arena arena;
@@ -25,18 +26,19 @@ int command_status(Invocation *invocation);
 int command_rollback(Invocation *invocation);
 int command_standby(Invocation *invocation);
 
-/*
- * For a run that creates the new cluster if need be, and cannot be left to stock: "who" names what
- * asks for that.  The caller frees the arguments.
- */
-bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *spec) MUST_CHECK;
+/* For a run that cannot be left to stock pg_upgrade.  "who" names what asks for pg_hoist. */
+bool command_read_upgrade(Invocation *invocation, const char *who, bool may_create,
+                          UpgradeOptions *upgrade) MUST_CHECK;
+
+/* A variable that names a server must not lead one of pg_hoist's own connections elsewhere. */
+void command_ignore_server_variables(void);
 
 /* Each sets the error if it returns false. */
-bool command_refuse_root(Invocation *invocation, const char *name) MUST_CHECK;
+bool command_refuse_root(Invocation *invocation) MUST_CHECK;
 bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluster *new) MUST_CHECK;
 
 /* Adds a hint to the error of a wrong command line, and returns false. */
-bool command_hint_help(Invocation *invocation, const char *name);
+bool command_hint_help(Invocation *invocation);
 
 /* Appends what the real pg_upgrade says its version is.  False if it cannot be found or run. */
 bool command_real_version(Invocation *invocation, Buf *out);

@@ -2,17 +2,18 @@
 #ifndef CUTOVER_AFTERWARDS_H
 #define CUTOVER_AFTERWARDS_H
 
-#include "base/major.h"
-#include "cutover/followers.h"
+#include "cutover/cutover_state.h"
 
-/*
- * Analyzes the tables that have no statistics.  One that fails or stays locked gets a warning, and
- * the others are still analyzed.  A signal ends the work.
- */
-void afterwards_analyze(const Endpoint *new, Major major, Report *report);
+/* Checks that a transaction commits, and prints the length of the outage. */
+void afterwards_end_outage(Cutover *cutover);
+
+/* Analyzes the tables that have no statistics. */
+void afterwards_analyze(Cutover *cutover);
+
+/* Makes the other health checks, and rebuilds the indexes that were left for now. */
+void afterwards_check_health(Cutover *cutover);
 
 /* Prints what is left to the operator. */
-void afterwards_list(const Followers *followers, const char *new_datadir, Transfer transfer,
-                     const Report *report);
+void afterwards_list_tasks(const Cutover *cutover);
 
 #endif

@@ -5,31 +5,18 @@
 #ifndef CUTOVER_COMPLETION_H
 #define CUTOVER_COMPLETION_H
 
-#include "cutover/followers.h"
-#include "cutover/indexes.h"
-#include "replication/consumers.h"
-#include "replication/replication_state.h"
-#include "upgrade/run_context.h"
+#include "cutover/cutover_state.h"
 
-/* Set all but the last, which is zero. */
-typedef struct Completion {
-    RunContext *context; /* the upgrade's, which only the hooks use */
-    const char *private_directory;
-    const Consumers *consumers;
-    Followers *followers;
-    Indexes *indexes;
+/* An OldServerReader, whose context is the cutover. */
+bool completion_read_old(void *context, const Endpoint *old, Error *error) MUST_CHECK;
 
-    ReplicationState replication;
-} Completion;
+/* Before upgrade_finish().  It changes only catalogs, and so leaves the way back open. */
+bool completion_change_catalogs(Cutover *cutover) MUST_CHECK;
 
-/* For the upgrade.  These change only catalogs, and so leave the way back open. */
-RunHooks completion_hooks(Completion *completion);
-
-/* After the upgrade.  Under --link it ends the way back, since the server writes to linked files.
+/*
+ * After upgrade_finish().  Under --link it ends the way back, since the server writes to linked
+ * files.  An index that is not rebuilt stays invalid, so trouble is only a failed health check.
  */
-bool completion_rebuild_indexes(Completion *completion, const Cluster *new,
-                                Error *error) MUST_CHECK;
-
-void completion_free(Completion *completion);
+bool completion_rebuild_indexes(Cutover *cutover);
 
 #endif

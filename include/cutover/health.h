@@ -24,8 +24,8 @@ bool health_check_commit(Health *health, const Endpoint *new);
 /* The other checks, which share one time limit.  "log" is the server's, or NULL. */
 void health_check_services(Health *health, const Endpoint *new, const char *log);
 
-/* Records the result of a check.  "failure" is NULL if it has passed. */
-void health_record(Health *health, const char *name, const char *success, const Error *failure);
+/* Records a check, which has passed unless "failure" is set.  That is printed and cleared. */
+void health_record(Health *health, const char *name, const char *success, Error *failure);
 
 /* Sets the error if a check has failed. */
 bool health_is_good(const Health *health, Error *error) MUST_CHECK;

@@ -1,30 +1,23 @@
-/* All of a cutover that is done while the old server serves.  It leaves that one untouched. */
+/* The steps of a cutover that are taken while the old server serves.  They leave it untouched. */
 #ifndef CUTOVER_PREPARATION_H
 #define CUTOVER_PREPARATION_H
 
-#include "cutover/service.h"
-#include "upgrade/run.h"
+#include "cutover/cutover_state.h"
 
-typedef struct CutoverSpec {
-    RunSpec upgrade; /* as "upgrade" would take the same command line */
-    bool rehearse;
-} CutoverSpec;
+/* Refuses a standby, and completes the options with the superuser and the server's command line. */
+bool preparation_examine_old_server(Cutover *cutover) MUST_CHECK;
 
-typedef struct Preparation {
-    /* Set by the caller.  "upgrade" is completed here, and its arguments are then the caller's. */
-    RunSpec upgrade;
-    bool rehearse;
-    Service *service;
-    Report *report;
+/* Leaves a new cluster that pg_upgrade accepts, and that starts with the options for its service.
+ */
+bool preparation_create_new_cluster(Cutover *cutover) MUST_CHECK;
 
-    bool owns_stage;
-    Arena arena;
-} Preparation;
+/* Leaves a stage that is up to date, and prints the expected outage. */
+bool preparation_rehearse(Cutover *cutover) MUST_CHECK;
 
-/* Refuses a standby, and finds the superuser's name.  It comes first. */
-bool preparation_examine(Preparation *preparation, Error *error) MUST_CHECK;
+/* Refuses what would lose rows or commits, or give wrong answers.  It reserves the disk too. */
+bool preparation_check_service(Cutover *cutover) MUST_CHECK;
 
-/* Leaves a new cluster that pg_upgrade accepts, and a stage that is up to date. */
-bool preparation_run(Preparation *preparation, Error *error) MUST_CHECK;
+/* Notes what works, writes the record, and leaves the shutdown little to write. */
+bool preparation_checkpoint(Cutover *cutover) MUST_CHECK;
 
 #endif

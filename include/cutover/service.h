@@ -25,11 +25,11 @@ typedef struct Service {
     Arena arena;
 } Service;
 
-/* Finds the running old server, and refuses one that something else would start again. */
+/*
+ * Finds the running old server, and refuses one that something else would start again.  It checks
+ * the commands too, but runs none of them.
+ */
 bool service_open(Service *service, Error *error) MUST_CHECK;
-
-/* Runs none of them. */
-bool service_check_commands(Service *service, Error *error) MUST_CHECK;
 
 /* Gives way to a signal, and to the time limit. */
 bool service_pause(Service *service, Error *error) MUST_CHECK;

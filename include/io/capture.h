@@ -2,7 +2,7 @@
 #ifndef IO_CAPTURE_H
 #define IO_CAPTURE_H
 
-#include "base/error.h"
+#include "io/process.h"
 
 /*
  * Runs a program to its end, outside any loop, and collects its stdout and stderr.  If a signal
@@ -30,6 +30,7 @@ typedef struct CaptureOptions {
     const char *name; /* in messages, if not the program's own */
     bool own_session;
     bool shares_stdio;
+    const Watcher *watcher; /* or NULL */
     CaptureTick tick;
 
     /* Reasons to send it SIGTERM.  Only the last is no failure. */

@@ -30,6 +30,7 @@ typedef struct Live {
     /* While the dumps run. */
     Engine *engine;
     uv_timer_t watch;
+    unsigned ticks;
     Connection *watcher;
     bool asked;
     const char *waiting; /* the database whose dump the watcher has ended */

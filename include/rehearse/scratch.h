@@ -17,6 +17,7 @@ typedef struct Scratch {
     Major major;
     const char *options; /* the caller's -O, as shell text */
     const Live *live;
+    const Watcher *watcher;
     bool configured; /* it is to get the live server's configuration */
 
     /* Set by scratch_create(). */

@@ -1,32 +1,26 @@
-/*
- * Runs work in a child process with a scratch directory, and removes that directory, and stops
- * the server in it, however the work or this process ends.
- */
+/* A scratch directory, which is removed and whose server is stopped however pg_hoist ends. */
 #ifndef REHEARSE_SCRATCH_GUARD_H
 #define REHEARSE_SCRATCH_GUARD_H
 
-#include <time.h>
-
-#include "base/error.h"
-#include "base/settings.h"
+#include "io/guardian.h"
+#include "upgrade/upgrade_options.h"
 
 typedef struct ScratchGuard {
-    const char *stage; /* the scratch directory is made inside this one, unless it is NULL */
-
-    const Settings *settings; /* their report gets a refusal to begin, unless they are NULL */
-
-    /* Set before the work is called.  The work's current directory is "directory". */
+    const char *stage;
     const char *directory;
     const char *datadir;
     const char *socket_directory;
-
+    Guardian guardian;
     time_t started;
+    int lock;
+    unsigned mask;
     Arena arena;
 } ScratchGuard;
 
-/* Returns the work's exit status; 128 + N if signal N stopped it. */
-int scratch_guard_run(ScratchGuard *guard,
-                      int (*work)(const ScratchGuard *guard, const void *context),
-                      const void *context);
+/* It is made inside the stage, unless that is NULL.  Call scratch_guard_close() either way. */
+bool scratch_guard_open(ScratchGuard *guard, const char *stage, Error *error) MUST_CHECK;
+
+/* The work has succeeded unless the error is set.  A pending signal then counts as its cause. */
+RunResult scratch_guard_close(ScratchGuard *guard, Error *error);
 
 #endif

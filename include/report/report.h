@@ -73,6 +73,7 @@ typedef struct HealthReport {
 
 /* Seconds and bytes. */
 typedef struct RehearsalReport {
+    bool finished; /* it has come to its end, perhaps with failures */
     double downtime;
     double staged_downtime; /* 0 without a stage */
     uint64_t dump_locks;
@@ -128,14 +129,9 @@ void report_warn_for_later(Report *report, const char *database, const Error *wa
 
 /* Records, without printing them, the failures, warnings and changes of another report. */
 void report_take_findings(Report *report, const Report *other);
-void report_keep_finding(Report *report, FailureReport finding, bool is_failure);
 
 /* The strings are copied. */
 void report_add_change(Report *report, ChangeReport change);
-
-/* Appends, for a summary, a line for each change of the configuration, warning and failure. */
-void report_list_changes(const Report *report, Buf *out);
-void report_list_findings(const Report *report, Buf *out);
 
 /* Sets the error if there are failures. */
 void report_count_failures(const Report *report, Error *error);
@@ -153,9 +149,6 @@ void report_add_database_phases(Report *report, size_t position);
 bool report_is_slow(const Report *report, double seconds);
 void report_add_object(Report *report, const DatabaseReport *database, const char *object,
                        double seconds);
-
-/* Appends how many databases were reused, patched and restored, as a clause. */
-void report_count_paths(const Report *report, Buf *out);
 
 /* 0 if there is no such phase. */
 double report_phase_seconds(const Report *report, const char *name);

@@ -13,6 +13,7 @@ typedef struct PrivateServer {
     const Cluster *cluster;
     const char *directory; /* a private one, for the socket and the log */
     const char *options;   /* shell text that follows the cluster's own; or NULL */
+    bool own_rules;        /* it keeps its pg_hba.conf, and may so refuse pg_hoist */
 
     /* Set by private_server_start(). */
     Endpoint endpoint;
@@ -25,7 +26,7 @@ bool private_server_start(PrivateServer *server, Error *error) MUST_CHECK;
 /* Stops it in fast mode, and waits.  Accepts one that has not started. */
 void private_server_stop(PrivateServer *server);
 
-/* For a guardian: stops the server of that data directory if it uses that private directory. */
-void private_server_clean_up(const char *datadir, const char *directory);
+/* For a guardian: stops the server that was last started with that private directory. */
+void private_server_clean_up(const char *directory);
 
 #endif

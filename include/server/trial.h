@@ -2,8 +2,6 @@
 #ifndef SERVER_TRIAL_H
 #define SERVER_TRIAL_H
 
-#include <time.h>
-
 #include "server/cluster_query.h"
 
 /*
@@ -13,11 +11,9 @@
  */
 bool trial_start(const Cluster *cluster, const char *private_directory, Error *error) MUST_CHECK;
 
-/* Makes an empty cluster inside the private directory, for the programs in cluster->bindir. */
+/* Makes an empty cluster inside the private directory, in place of an earlier one, for the programs
+ * in cluster->bindir. */
 bool trial_create(Cluster *cluster, uint64_t segment_bytes, const char *private_directory,
                   Arena *arena, Error *error) MUST_CHECK;
-
-/* Stops that cluster's server if it runs, and removes it. */
-void trial_clean_up(const char *private_directory, time_t since);
 
 #endif

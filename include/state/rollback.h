@@ -10,6 +10,9 @@
  */
 bool rollback_enable_old(Situation *situation, Error *error) MUST_CHECK;
 
+/* Only its last part, for a caller that has the proof itself. */
+bool rollback_switch_control_files(Situation *situation, Error *error) MUST_CHECK;
+
 /* Afterwards: moves the new cluster's directories out of a further attempt's way. */
 bool rollback_set_aside(Situation *situation, Error *error) MUST_CHECK;
 

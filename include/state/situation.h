@@ -50,6 +50,10 @@ typedef struct Situation {
 
 void situation_read(Situation *situation, const Cluster *old, const Cluster *new);
 
+/* The two parts of a situation that need no record. */
+OldState situation_of_old(const Cluster *old);
+bool situation_is_unused(const Cluster *new); /* shut down, and as initdb made it */
+
 /* Which has the latest commits: "old", "new", "neither" or "unknown". */
 const char *situation_live(const Situation *situation);
 

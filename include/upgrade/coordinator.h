@@ -15,7 +15,6 @@
 #include "engine/engine.h"
 #include "standin/channel.h"
 #include "upgrade/early_dumps.h"
-#include "upgrade/look_ahead.h"
 #include "upgrade/run_context.h"
 
 typedef enum OldServer {
@@ -30,26 +29,34 @@ typedef struct Waiter {
     Database *database; /* NULL for the stop of the old server */
 } Waiter;
 
+/* Called once with the old server that pg_upgrade has started, which no client can reach. */
+typedef struct OldServerReader {
+    bool (*read)(void *context, const Endpoint *old, Error *error);
+    void *context;
+} OldServerReader;
+
+/* Called at most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
+typedef void CoordinatorFailure(void *host, const Error *error, bool told);
+
 typedef struct Coordinator {
     /* Set by the caller before coordinator_open(). */
     RunContext *context;
-    const Settings *settings;
-
-    /* At most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
-    void (*failed)(struct Coordinator *coordinator, const Error *error, bool told);
+    OldServerReader reader;
+    Buf *files; /* gets those of all databases, for a standby kit */
 
     /* For the caller to read. */
-    bool new_cluster_changed; /* it has passed pg_upgrade's checks */
-    bool restored;            /* the last restore has been answered */
-    Buf files;                /* of all databases, for a standby kit; the caller frees it */
+    bool restored; /* the last restore has been answered */
 
+    const Settings *settings;
+    CoordinatorFailure *failed;
+    void *host;
+    bool new_cluster_changed; /* it has passed pg_upgrade's checks */
     Engine engine;
     Channel *channel;
     Stage stage;
     RelationCounts counts;
     Control control;
     EarlyDumps early;
-    LookAhead ahead;
     const char *output_directory; /* pg_upgrade's */
     bool guessed_server;          /* the early dumps reach it as pg_upgrade's would */
     Map by_oid;
@@ -68,8 +75,8 @@ typedef struct Coordinator {
 } Coordinator;
 
 /* Writes the directories of stand-ins and starts to listen.  Close it either way. */
-bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *watcher,
-                      Report *report, Error *error) MUST_CHECK;
+bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFailure *failed,
+                      void *host) MUST_CHECK;
 
 /* Ends all work; from now on stand-ins fail with this error.  "failed" is not called. */
 void coordinator_abort(Coordinator *coordinator, const Error *error);

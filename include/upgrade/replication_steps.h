@@ -7,17 +7,18 @@
 
 #include "replication/replication_state.h"
 #include "report/report.h"
-#include "upgrade/run_context.h"
+#include "upgrade/upgrade_options.h"
 
+/* Set the first two, and the rest to zero. */
 typedef struct ReplicationSteps {
-    RunContext *context;
+    const UpgradeOptions *options;
     Report *report;
     ReplicationState state;
     const char *script; /* once it has been written */
 } ReplicationSteps;
 
-/* Sets the context's hooks.  The steps must not be moved afterwards. */
-void replication_steps_attach(ReplicationSteps *steps, RunContext *context, Report *report);
+/* An OldServerReader, whose context is the steps.  It always succeeds. */
+bool replication_steps_write(void *context, const Endpoint *old, Error *error);
 
 /* Prints nothing if there is nothing to restore. */
 void replication_steps_print(const ReplicationSteps *steps);

@@ -1,40 +1,23 @@
-/* Where a run of "upgrade" takes place: the two clusters, and its private directory. */
+/*
+ * Where one step of an upgrade takes place: a private directory, and a guardian that cleans up.
+ * The caller of a step holds the old cluster's lock, and keeps the stopping signals blocked.
+ */
 #ifndef UPGRADE_RUN_CONTEXT_H
 #define UPGRADE_RUN_CONTEXT_H
 
 #include <time.h>
 
-#include "base/major.h"
-#include "base/settings.h"
-#include "server/cluster_query.h"
+#include "io/guardian.h"
+#include "report/report.h"
 #include "state/record.h"
-
-/* What the caller adds to an upgrade.  Each may be NULL, and a failure of either fails the run. */
-typedef struct RunHooks {
-    /* Called once with the old server that pg_upgrade has started, which no client can reach. */
-    bool (*read_old)(void *context, const Endpoint *old, Error *error);
-
-    /* Called after pg_upgrade has ended, and before the upgrade is recorded as finished. */
-    bool (*complete_new)(void *context, Error *error);
-    void *context;
-} RunHooks;
+#include "upgrade/upgrade_options.h"
 
 typedef struct RunContext {
-    /* Set by the caller.  Paths are absolute; a data directory is NULL if it was not found. */
-    Cluster old;
-    Cluster new;
-    Major major;                  /* of the new cluster, if the command line was understood */
-    const char *socket_directory; /* the caller's choice, or NULL */
-    int old_port;
-    Transfer transfer;
-    bool no_statistics;
-    bool verbose;
-    bool sync_method_given;
-    bool copy_config;
-    const char *waldir; /* or NULL */
-    bool supervised;    /* the caller holds the lock and the signals, and tells the result */
-    Record record;      /* unless the caller has prepared it, run_context_open() does */
-    RunHooks hooks;
+    /* Set by the caller, with the rest zero.  The context must not be moved afterwards. */
+    const UpgradeOptions *options;
+    Report *report;
+    Error *error;   /* gets the first failure */
+    Record *record; /* NULL for a step that changes neither cluster's data */
 
     /* Set by run_context_open(). */
     time_t started;
@@ -44,47 +27,55 @@ typedef struct RunContext {
     const char *old_socket_directory; /* the old server's own, in a pipeline */
     const char *old_socket_link;      /* where pg_upgrade looks for that server's socket */
     const char *stock_socket_directory;
-    Args earlier_tablespace_directories;
     Args earlier_logs;
-    int locks[2];
+    Guardian guardian;
+    bool guarded;
+    int lock;
+
+    /* Set by pg_upgrade_run(). */
+    int status;            /* pg_upgrade's; -1 if it has not run */
+    bool failed_by_itself; /* and not because pg_hoist has stopped it */
+    bool killed;
+    int signal_number;
+
     Arena arena;
 } RunContext;
 
-/*
- * Locks both data directories against another pg_hoist, and makes the private directory.  The
- * locks die with the last process that holds them.  Call run_context_close() either way.
- */
-bool run_context_open(RunContext *context, Error *error) MUST_CHECK;
-void run_context_close(RunContext *context);
+/* Locks the new data directory against another pg_hoist.  Call run_context_close() either way. */
+bool run_context_open(RunContext *context) MUST_CHECK;
+
+/* Stops the step's servers, and removes the private directory.  It may be repeated. */
+void run_context_clean_up(RunContext *context);
+
+/* Cleans up.  The step has succeeded unless its error is set. */
+RunResult run_context_close(RunContext *context);
+
+/* Takes a pending signal, if there is one, as the step's failure. */
+void run_context_take_signal(RunContext *context);
+
+/* For a pg_upgrade that has succeeded although it was told to stop.  A signal is pending again. */
+void run_context_succeed(RunContext *context);
 
 /* Appends text in which every temporary path is what stock pg_upgrade would have used. */
 void run_context_hide_paths(const RunContext *context, Span text, Buf *out);
 
-/* Records the step, which for the first two is only for "status" and "rollback" to know. */
-bool run_context_record(RunContext *context, RecordStep step, Error *error) MUST_CHECK;
-
-/* Appends the options for each of pg_upgrade's starts of the old server and of the new. */
-bool run_context_server_options(const RunContext *context, Buf *old, Buf *new,
-                                Error *error) MUST_CHECK;
+bool run_context_record(const RunContext *context, RecordStep step, Error *error) MUST_CHECK;
 
 /* Whether the old server runs, or pg_upgrade has started it in this run anyway. */
 bool run_context_has_started_old(const RunContext *context);
 
+/* Whether the old cluster can be asked after pg_upgrade, without changing more than that has. */
+bool run_context_may_ask_old(const RunContext *context);
+
 /* Tells the clean-up that the new cluster has passed pg_upgrade's checks, and so has no table. */
 void run_context_mark_accepted(const RunContext *context);
 
-/* Whether emptying the new directory would remove more than a cluster and its configuration. */
-bool run_context_new_holds_other_files(const RunContext *context);
+/* A file of this name in the private directory tells the clean-up that --swap has succeeded. */
+#define RUN_FINISHED_MARK "finished"
 
 void run_context_remove_socket_link(const RunContext *context);
 
-/* Adds the directories of the new cluster's major in the old cluster's tablespaces. */
-void run_context_list_tablespace_directories(const RunContext *context, Args *out);
-
 /* pg_upgrade's directory of logs for this run, in the arena; or NULL if there is none. */
 const char *run_context_log_directory(const RunContext *context, Arena *arena);
-
-/* Once no child is left: stops the servers, and removes every trace of the private directory. */
-bool run_context_clean_up(const RunContext *context);
 
 #endif

@@ -18,11 +18,11 @@ int command_print(Invocation *invocation, Buf *text)
     return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-bool command_refuse_root(Invocation *invocation, const char *name)
+bool command_refuse_root(Invocation *invocation)
 {
     if (geteuid() != 0)
         return true;
-    error_set(&invocation->error, "\"%s\" cannot be run as root", name);
+    error_set(&invocation->error, "\"%s\" cannot be run as root", invocation->command);
     return error_hint(&invocation->error, "Run it as the user who owns the cluster.");
 }
 
@@ -34,7 +34,14 @@ bool command_keep_apart(Invocation *invocation, const Cluster *old, const Cluste
            error_set(&invocation->error, "-d and -D name the same directory");
 }
 
-bool command_hint_help(Invocation *invocation, const char *name)
+bool command_hint_help(Invocation *invocation)
 {
-    return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.", name);
+    return error_hint(&invocation->error, "Try \"pg_hoist %s --help\" for more information.",
+                      invocation->command);
+}
+
+void command_ignore_server_variables(void)
+{
+    unsetenv("PGHOSTADDR");
+    unsetenv("PGSERVICE");
 }

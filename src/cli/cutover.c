@@ -7,21 +7,18 @@
 int command_cutover(Invocation *invocation)
 {
     const char *const *values = invocation->options.values;
-    CutoverSpec spec = {.upgrade.settings = invocation->settings,
-                        .rehearse = values[OPTION_NO_REHEARSAL] == NULL};
-    int status = EXIT_FAILURE;
+    CutoverRequest request = {.rehearse = values[OPTION_NO_REHEARSAL] == NULL,
+                              .check_only = values[OPTION_CHECK] != NULL};
+    UpgradeOptions options = {.english = true, .outlives_terminal = true};
+
+    if (!command_refuse_root(invocation) ||
+        !command_read_upgrade(invocation, "\"cutover\"", true, &options))
+        return EXIT_FAILURE;
 
     /* A configured stage would be one that nobody has asked for. */
-    if (!spec.rehearse && values[OPTION_STAGE] == NULL)
-        spec.upgrade.settings.stage = NULL;
-    spec.upgrade.settings.carry_statistics = true;
-    if (command_refuse_root(invocation, "cutover") &&
-        command_describe_upgrade(invocation, "\"cutover\"", &spec.upgrade)) {
-        /* A variable that names a server must not lead a connection elsewhere. */
-        unsetenv("PGHOSTADDR");
-        unsetenv("PGSERVICE");
-        status = cutover_run(&spec);
-    }
-    args_free(&spec.upgrade.arguments);
-    return status;
+    if (!request.rehearse && values[OPTION_STAGE] == NULL)
+        options.settings.stage = NULL;
+    options.settings.carry_statistics = true;
+    command_ignore_server_variables();
+    return cutover_run(&options, request);
 }

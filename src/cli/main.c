@@ -81,6 +81,7 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
 {
     Options *options = &invocation->options;
 
+    invocation->command = entry->name;
     options_parse(options, entry->command, arguments);
     if (options->values[OPTION_HELP] != NULL)
         return print_help(invocation, entry);
@@ -91,7 +92,7 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
     if (error_is_set(&options->problem) &&
         !(entry->command & (COMMAND_UPGRADE | COMMAND_RESTORE))) {
         error_copy(&invocation->error, &options->problem);
-        command_hint_help(invocation, entry->name);
+        command_hint_help(invocation);
         return EXIT_FAILURE;
     }
 

@@ -114,7 +114,7 @@ int command_plan(Invocation *invocation)
 
     if (operands->count != 1) {
         error_set(&invocation->error, "\"plan\" takes one archive");
-        command_hint_help(invocation, "plan");
+        command_hint_help(invocation);
         return EXIT_FAILURE;
     }
 

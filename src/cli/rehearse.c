@@ -4,11 +4,15 @@
 
 #include "base/major.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/column_versions.h"
 #include "cluster/datadir.h"
 #include "cluster/wrapdir.h"
+#include "rehearse/estimate.h"
 #include "rehearse/rehearse.h"
+#include "report/report_file.h"
+#include "report/summary.h"
 
 static bool describe_live(Invocation *invocation, Cluster *old)
 {
@@ -28,42 +32,68 @@ static bool describe_live(Invocation *invocation, Cluster *old)
            error_set(&invocation->error, "\"%s\" is not a data directory", old->directory);
 }
 
+static int rehearse(Invocation *invocation, const UpgradeOptions *options, RehearsalRequest request)
+{
+    int status = EXIT_FAILURE;
+    Report report;
+    Error error = {0};
+    Buf text = {0};
+
+    signals_mask(SIG_BLOCK);
+    if (report_open(&report, &options->settings, &error))
+        status = rehearse_run(options, request, &report, &error).status;
+    if (report.rehearsal.finished) {
+        buf_format(&text, "\nRehearsal %s\n", status == EXIT_SUCCESS ? "passed" : "FAILED");
+        command_print(invocation, &text);
+        summary_print_findings(&report);
+        buf_add_char(&text, '\n');
+        estimate_describe(&report, status == EXIT_SUCCESS, options->settings.stage, &text);
+        command_print(invocation, &text);
+        error_clear(&invocation->error);
+    }
+    summary_print_result(&report, &error);
+    error_clear(&error);
+    report_free(&report);
+    return status;
+}
+
 int command_rehearse(Invocation *invocation)
 {
     const Options *options = &invocation->options;
     const char *const *values = options->values;
     Error *error = &invocation->error;
-    RehearsalSpec spec = {.new_options = buf_text(&options->new_options),
-                          .transfer = options_transfer(options),
-                          .settings = invocation->settings};
+    UpgradeOptions upgrade = {.new.options = buf_text(&options->new_options),
+                              .transfer = options_transfer(options),
+                              .settings = invocation->settings};
 
     if (options->operands.count > 0 || values[OPTION_OLD_BINDIR] == NULL ||
         values[OPTION_NEW_BINDIR] == NULL || values[OPTION_OLD_DATADIR] == NULL) {
         error_set(error, "\"rehearse\" needs -b, -B and -d, and takes no other argument");
-        command_hint_help(invocation, "rehearse");
+        command_hint_help(invocation);
         return EXIT_FAILURE;
     }
-    if (!command_refuse_root(invocation, "rehearse"))
+    if (!command_refuse_root(invocation))
         return EXIT_FAILURE;
-    spec.new_bindir = wrapdir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
-    if (!major_is_accelerated(bindir_major(spec.new_bindir)) ||
-        bindir_find_pg_upgrade(&invocation->arena, spec.new_bindir) == NULL) {
-        error_set(error, "\"%s\" is not a bin directory of PostgreSQL %s to %s", spec.new_bindir,
+    upgrade.new.bindir = wrapdir_unwrap(&invocation->arena, values[OPTION_NEW_BINDIR]);
+    upgrade.major = bindir_major(upgrade.new.bindir);
+    if (!major_is_accelerated(upgrade.major) ||
+        bindir_find_pg_upgrade(&invocation->arena, upgrade.new.bindir) == NULL) {
+        error_set(error, "\"%s\" is not a bin directory of PostgreSQL %s to %s", upgrade.new.bindir,
                   major_name(major_oldest_accelerated()).text,
                   major_name(major_newest_accelerated()).text);
         return EXIT_FAILURE;
     }
-    if (!describe_live(invocation, &spec.old) ||
-        !column_versions_check(spec.old.bindir, spec.new_bindir, error))
+    if (!describe_live(invocation, &upgrade.old) ||
+        !column_versions_check(upgrade.old.bindir, upgrade.new.bindir, error))
         return EXIT_FAILURE;
     if (values[OPTION_NEW_DATADIR] != NULL) {
         const char *directory = path_absolute(&invocation->arena, values[OPTION_NEW_DATADIR]);
 
-        spec.new_datadir = datadir_find(&invocation->arena, spec.new_bindir, directory);
-        spec.new_datadir = spec.new_datadir ? spec.new_datadir : directory;
+        upgrade.new.datadir = datadir_find(&invocation->arena, upgrade.new.bindir, directory);
+        upgrade.new.datadir = upgrade.new.datadir ? upgrade.new.datadir : directory;
     }
-    if (values[OPTION_COPY_CONFIG] != NULL)
-        spec.configured_like = &spec.old;
-    spec.settings.shortcuts = spec.settings.pipeline = true;
-    return rehearse_run(&spec);
+    upgrade.settings.shortcuts = upgrade.settings.pipeline = true;
+    command_ignore_server_variables();
+    return rehearse(invocation, &upgrade,
+                    (RehearsalRequest){values[OPTION_COPY_CONFIG] ? &upgrade.old : NULL, true});
 }

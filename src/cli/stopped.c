@@ -34,7 +34,7 @@ static bool describe_cluster(Invocation *invocation, OptionId bindir, OptionId d
                       "-b and -d are for the old cluster, -B and -D for the new.");
 }
 
-static bool describe_clusters(Invocation *invocation, const char *name, Cluster *old, Cluster *new)
+static bool describe_clusters(Invocation *invocation, Cluster *old, Cluster *new)
 {
     const Options *options = &invocation->options;
     const char *const *values = options->values;
@@ -43,11 +43,11 @@ static bool describe_clusters(Invocation *invocation, const char *name, Cluster 
         values[OPTION_NEW_BINDIR] == NULL || values[OPTION_OLD_DATADIR] == NULL ||
         values[OPTION_NEW_DATADIR] == NULL) {
         error_set(&invocation->error, "\"%s\" needs -b, -B, -d and -D, and takes no other argument",
-                  name);
-        command_hint_help(invocation, name);
+                  invocation->command);
+        command_hint_help(invocation);
         return false;
     }
-    if (!command_refuse_root(invocation, name) ||
+    if (!command_refuse_root(invocation) ||
         !describe_cluster(invocation, OPTION_OLD_BINDIR, OPTION_OLD_DATADIR, old) ||
         !describe_cluster(invocation, OPTION_NEW_BINDIR, OPTION_NEW_DATADIR, new))
         return false;
@@ -71,7 +71,7 @@ int command_status(Invocation *invocation)
     Cluster old;
     Cluster new;
     Buf text = {0};
-    bool ok = describe_clusters(invocation, "status", &old, &new) &&
+    bool ok = describe_clusters(invocation, &old, &new) &&
               status_describe(&old, &new, own_report(invocation), &text, &invocation->error);
 
     return command_print(invocation, &text) == EXIT_SUCCESS && ok ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -82,9 +82,8 @@ int command_rollback(Invocation *invocation)
     Cluster old;
     Cluster new;
 
-    return describe_clusters(invocation, "rollback", &old, &new)
-               ? rollback_run(&old, &new, &invocation->error)
-               : EXIT_FAILURE;
+    return describe_clusters(invocation, &old, &new) ? rollback_run(&old, &new, &invocation->error)
+                                                     : EXIT_FAILURE;
 }
 
 int command_standby(Invocation *invocation)
@@ -96,7 +95,7 @@ int command_standby(Invocation *invocation)
                             values[OPTION_TRANSFER] ? options_transfer(options) : TRANSFER_LINK,
                         .settings = {.jobs = 1, .report = own_report(invocation)}};
 
-    if (!describe_clusters(invocation, "standby", &spec.old, &spec.new))
+    if (!describe_clusters(invocation, &spec.old, &spec.new))
         return EXIT_FAILURE;
     if (spec.kit == NULL) {
         error_set(&invocation->error, "\"standby\" needs --kit");

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/major.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/column_versions.h"
 #include "cluster/datadir.h"
@@ -13,7 +14,8 @@
 #include "io/capture.h"
 #include "io/process.h"
 #include "rehearse/rehearse.h"
-#include "upgrade/run.h"
+#include "upgrade/command.h"
+#include "upgrade/pg_upgrade.h"
 
 #define DEFAULT_PORT 50432
 
@@ -42,30 +44,27 @@ static const char *default_bindir(Invocation *invocation)
     return fallback;
 }
 
-static bool find_programs(Invocation *invocation, RunSpec *spec)
+static bool find_programs(Invocation *invocation, UpgradeOptions *upgrade)
 {
     Arena *arena = &invocation->arena;
     const char *const *values = invocation->options.values;
-    RunContext *context = &spec->context;
-    const char *pg_upgrade = NULL;
 
     if (values[OPTION_OLD_BINDIR] != NULL)
-        context->old.bindir = wrapdir_unwrap(arena, values[OPTION_OLD_BINDIR]);
-    context->new.bindir = values[OPTION_NEW_BINDIR]
+        upgrade->old.bindir = wrapdir_unwrap(arena, values[OPTION_OLD_BINDIR]);
+    upgrade->new.bindir = values[OPTION_NEW_BINDIR]
                               ? wrapdir_unwrap(arena, values[OPTION_NEW_BINDIR])
                               : default_bindir(invocation);
-    if (context->new.bindir != NULL)
-        pg_upgrade = bindir_find_pg_upgrade(arena, context->new.bindir);
-    if (pg_upgrade == NULL) {
-        if (context->new.bindir != NULL)
+    if (upgrade->new.bindir != NULL)
+        upgrade->pg_upgrade = bindir_find_pg_upgrade(arena, upgrade->new.bindir);
+    if (upgrade->pg_upgrade == NULL) {
+        if (upgrade->new.bindir != NULL)
             error_set(&invocation->error, "could not find pg_upgrade in \"%s\"",
-                      context->new.bindir);
+                      upgrade->new.bindir);
         else
             error_set(&invocation->error, "could not find the new version's pg_upgrade");
         return error_hint(&invocation->error, "Name the new version's bin directory with -B.");
     }
-    args_add(&spec->arguments, pg_upgrade);
-    args_add_all(&spec->arguments, invocation->options.passed.items);
+    upgrade->passed = invocation->options.passed.items;
     return true;
 }
 
@@ -83,46 +82,47 @@ static void describe_cluster(Invocation *invocation, OptionId directory, const B
     cluster->datadir = datadir_find(&invocation->arena, cluster->bindir, cluster->directory);
 }
 
-static void describe_run(Invocation *invocation, bool may_create, RunContext *context)
+static void describe_run(Invocation *invocation, bool may_create, UpgradeOptions *upgrade)
 {
     Arena *arena = &invocation->arena;
     const Options *options = &invocation->options;
     const char *const *values = options->values;
 
-    describe_cluster(invocation, OPTION_OLD_DATADIR, &options->old_options, &context->old);
-    describe_cluster(invocation, OPTION_NEW_DATADIR, &options->new_options, &context->new);
-    context->new.disposable = true;
-    if (context->new.datadir == NULL && may_create)
-        context->new.datadir = context->new.directory;
+    describe_cluster(invocation, OPTION_OLD_DATADIR, &options->old_options, &upgrade->old);
+    describe_cluster(invocation, OPTION_NEW_DATADIR, &options->new_options, &upgrade->new);
+    upgrade->settings = invocation->settings;
+    upgrade->new.disposable = true;
+    if (upgrade->new.datadir == NULL && may_create)
+        upgrade->new.datadir = upgrade->new.directory;
     if (values[OPTION_SOCKETDIR] != NULL)
-        context->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
-    context->old_port = values[OPTION_OLD_PORT]
+        upgrade->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
+    upgrade->old_port = values[OPTION_OLD_PORT]
                             ? (uint16_t)strtol(values[OPTION_OLD_PORT], NULL, 10)
                             : DEFAULT_PORT;
-    context->transfer = options_transfer(options);
-    context->copy_config = values[OPTION_COPY_CONFIG] != NULL;
+    upgrade->transfer = options_transfer(options);
+    upgrade->copy_config = values[OPTION_COPY_CONFIG] != NULL;
     if (values[OPTION_WALDIR] != NULL)
-        context->waldir = path_absolute(arena, values[OPTION_WALDIR]);
-    context->no_statistics = values[OPTION_NO_STATISTICS] != NULL;
-    context->verbose = values[OPTION_VERBOSE] != NULL;
-    context->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
+        upgrade->waldir = path_absolute(arena, values[OPTION_WALDIR]);
+    upgrade->no_statistics = values[OPTION_NO_STATISTICS] != NULL;
+    upgrade->verbose = values[OPTION_VERBOSE] != NULL;
+    upgrade->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
 }
 
 /* A command line that is wrong or incomplete is for pg_upgrade to explain. */
-static bool is_understood(const Options *options, bool may_create, RunContext *context)
+static bool is_understood(const Options *options, bool may_create, UpgradeOptions *upgrade)
 {
     if (error_is_set(&options->problem)) {
         log_line("this run goes to stock pg_upgrade untouched: %s", options->problem.message.data);
         return false;
     }
-    if (options->operands.count > 0 || context->old.datadir == NULL ||
-        context->new.datadir == NULL || !file_exists(context->old.bindir))
+    if (options->operands.count > 0 || upgrade->old.datadir == NULL ||
+        upgrade->new.datadir == NULL || !file_exists(upgrade->old.bindir))
         return false;
 
-    Major version = datadir_major(context->new.datadir);
+    Major version = datadir_major(upgrade->new.datadir);
     if (version == 0 && may_create)
-        version = bindir_major(context->new.bindir);
-    context->major = version;
+        version = bindir_major(upgrade->new.bindir);
+    upgrade->major = version;
     if (!major_is_accelerated(version) && !may_create)
         log_line("this run goes to stock pg_upgrade untouched: a new cluster of PostgreSQL %s is "
                  "not accelerated",
@@ -130,98 +130,90 @@ static bool is_understood(const Options *options, bool may_create, RunContext *c
     return major_is_accelerated(version);
 }
 
-static bool describe(Invocation *invocation, const char *who, bool may_create, RunSpec *spec)
+static bool are_compatible(Invocation *invocation, const UpgradeOptions *upgrade)
+{
+    return column_versions_check(upgrade->old.bindir, upgrade->new.bindir, &invocation->error);
+}
+
+bool command_read_upgrade(Invocation *invocation, const char *who, bool may_create,
+                          UpgradeOptions *upgrade)
 {
     const Options *options = &invocation->options;
-    const char *command = text_is(who, "\"cutover\"") ? "cutover" : "upgrade";
-    RunContext *context = &spec->context;
 
-    if (!find_programs(invocation, spec))
+    if (!find_programs(invocation, upgrade))
         return false;
-    describe_run(invocation, may_create, context);
-
-    /* Stock pg_upgrade, which might know the option, cannot do what was asked for. */
-    if (who != NULL && error_is_set(&options->problem)) {
+    describe_run(invocation, may_create, upgrade);
+    if (error_is_set(&options->problem))
         error_copy(&invocation->error, &options->problem);
-        return command_hint_help(invocation, command);
+    else if (is_understood(options, may_create, upgrade))
+        return are_compatible(invocation, upgrade) &&
+               (!may_create || command_keep_apart(invocation, &upgrade->old, &upgrade->new));
+    else
+        error_set(&invocation->error,
+                  "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,
+                  major_name(major_oldest_accelerated()).text,
+                  major_name(major_newest_accelerated()).text);
+    return command_hint_help(invocation);
+}
+
+/* Stock pg_upgrade gets whatever pg_hoist does not understand, unless an option needs pg_hoist. */
+static bool read_request(Invocation *invocation, UpgradeOptions *upgrade, UpgradeRequest *request)
+{
+    const char *const *values = invocation->options.values;
+
+    request->initdb = values[OPTION_INITDB] != NULL;
+    request->check_only = values[OPTION_CHECK] != NULL;
+    if (getenv(PG_UPGRADE_MARK_VARIABLE) != NULL) {
+        error_set(&invocation->error, "the pg_upgrade that pg_hoist ran has called pg_hoist again");
+        return error_hint(&invocation->error,
+                          "Keep the real program beside it, as \"pg_upgrade.real\".");
     }
-    spec->untouched = !is_understood(options, may_create, context);
-    spec->check_only = options->values[OPTION_CHECK] != NULL;
-    spec->initdb = may_create;
-    spec->accelerate = !spec->untouched && !spec->check_only;
-    if (!spec->untouched &&
-        !column_versions_check(context->old.bindir, context->new.bindir, &invocation->error))
-        return false;
-    if (who == NULL || !spec->untouched)
-        return !may_create || command_keep_apart(invocation, &context->old, &context->new);
-    error_set(&invocation->error,
-              "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,
-              major_name(major_oldest_accelerated()).text,
-              major_name(major_newest_accelerated()).text);
-    return command_hint_help(invocation, command);
-}
-
-bool command_describe_upgrade(Invocation *invocation, const char *who, RunSpec *spec)
-{
-    return describe(invocation, who, true, spec);
-}
-
-static int run(Invocation *invocation, RunSpec *spec)
-{
-    const Options *options = &invocation->options;
-    const char *const *values = options->values;
-    bool initdb = values[OPTION_INITDB] != NULL;
-
-    if (!initdb && (values[OPTION_COPY_CONFIG] != NULL || values[OPTION_WALDIR] != NULL)) {
+    if (!request->initdb && (values[OPTION_COPY_CONFIG] != NULL || values[OPTION_WALDIR] != NULL)) {
         error_set(&invocation->error, "%s needs --initdb",
                   values[OPTION_WALDIR] ? "--waldir" : "--copy-config");
-        error_hint(&invocation->error, "With --initdb, an unused cluster in -D is kept.");
-        return EXIT_FAILURE;
+        return error_hint(&invocation->error, "With --initdb, an unused cluster in -D is kept.");
     }
-    if (!describe(invocation,
-                  initdb                       ? "--initdb"
-                  : spec->settings.standby_kit ? "--standby-kit"
-                                               : NULL,
-                  initdb, spec))
-        return EXIT_FAILURE;
-
-    /* Like pg_upgrade, this finds a running old server by its pid file and not by -p or -s. */
-    RehearsalSpec inquiry = {.old = spec->context.old,
-                             .new_bindir = spec->context.new.bindir,
-                             .new_datadir = spec->context.new.datadir,
-                             .settings = spec->settings};
-    int status = run_upgrade(spec);
-
-    /* A caller's own check may come when the server is down, so a configured stage is left out. */
-    if (status == EXIT_SUCCESS && !spec->untouched && spec->check_only &&
-        options->values[OPTION_STAGE] != NULL && spec->settings.stage != NULL)
-        status = rehearse_check_stage(&inquiry);
-    return status;
+    if (request->initdb || invocation->settings.standby_kit != NULL)
+        return command_read_upgrade(invocation, request->initdb ? "--initdb" : "--standby-kit",
+                                    request->initdb, upgrade);
+    if (!find_programs(invocation, upgrade))
+        return false;
+    describe_run(invocation, false, upgrade);
+    request->untouched = !is_understood(&invocation->options, false, upgrade);
+    upgrade->settings.pipeline &= !request->untouched;
+    return request->untouched || are_compatible(invocation, upgrade);
 }
 
 int command_upgrade(Invocation *invocation)
 {
-    RunSpec spec = {.settings = invocation->settings};
-    int status = EXIT_FAILURE;
+    UpgradeOptions upgrade = {0};
+    UpgradeRequest request = {0};
+    Error error = {0};
 
-    if (getenv(RUN_MARK_VARIABLE) != NULL) {
-        error_set(&invocation->error, "the pg_upgrade that pg_hoist ran has called pg_hoist again");
-        error_hint(&invocation->error, "Keep the real program beside it, as \"pg_upgrade.real\".");
-    } else {
-        status = run(invocation, &spec);
+    if (!read_request(invocation, &upgrade, &request))
+        return EXIT_FAILURE;
+
+    int status = upgrade_command_run(&upgrade, request);
+
+    /* A caller's own check may come when the server is down, so a configured stage is left out. */
+    if (status == EXIT_SUCCESS && !request.untouched && request.check_only &&
+        invocation->options.values[OPTION_STAGE] != NULL && upgrade.settings.stage != NULL) {
+        command_ignore_server_variables();
+        signals_mask(SIG_BLOCK);
+        status = rehearse_check_stage(&upgrade, &error).status;
+        log_error(&error, "error");
+        error_clear(&error);
     }
-    args_free(&spec.arguments);
     return status;
 }
 
 bool command_real_version(Invocation *invocation, Buf *out)
 {
-    RunSpec spec = {0};
-    bool ok = find_programs(invocation, &spec) &&
-              capture_program((char *[]){spec.arguments.items[0], "--version", NULL}, NULL, out,
+    UpgradeOptions upgrade = {0};
+    bool ok = find_programs(invocation, &upgrade) &&
+              capture_program((char *[]){(char *)upgrade.pg_upgrade, "--version", NULL}, NULL, out,
                               &invocation->error);
 
     error_clear(&invocation->error);
-    args_free(&spec.arguments);
     return ok;
 }

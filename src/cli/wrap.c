@@ -16,7 +16,7 @@ int command_wrap(Invocation *invocation)
 
     if ((old == NULL) == (new == NULL) || options->operands.count != 1) {
         error_set(error, "\"wrap\" takes either -B or -b, and one directory to write");
-        command_hint_help(invocation, "wrap");
+        command_hint_help(invocation);
         return EXIT_FAILURE;
     }
 

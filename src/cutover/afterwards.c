@@ -1,5 +1,6 @@
 #include "cutover/afterwards.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/signals.h"
@@ -57,9 +58,29 @@ static bool analyze_database(const Maintenance *maintenance, size_t *tables, Rep
     return ok;
 }
 
-void afterwards_analyze(const Endpoint *new, Major major, Report *report)
+/* Where commits wait for a standby, the outage lasts until the first of them has ended. */
+void afterwards_end_outage(Cutover *cutover)
 {
-    Maintenance maintenance = {new, major, "template1", LOCK_SECONDS};
+    Report *report = &cutover->report;
+    bool synchronous = cutover->followers.synchronous;
+    bool commits = health_check_commit(&cutover->health, &cutover->service.endpoint);
+    Buf duration = {0};
+
+    if (synchronous && cutover->resumed)
+        report->outage.end = commits ? report_now(report) : 0;
+    clock_describe(report->outage.end - report->outage.start, &duration);
+    if (report->outage.end > 0)
+        log_line("the new server is in service, after an outage of %s%s", duration.data,
+                 synchronous ? ", which lasted until a synchronous standby followed" : "");
+    buf_free(&duration);
+}
+
+void afterwards_analyze(Cutover *cutover)
+{
+    Report *report = &cutover->report;
+    Major major = cutover->options.major;
+    Maintenance maintenance = {&cutover->service.endpoint, major, "template1", LOCK_SECONDS};
+    double start = report_now(report);
     Rows databases = {0};
     Error trouble = {0};
     size_t tables = 0;
@@ -81,6 +102,23 @@ void afterwards_analyze(const Endpoint *new, Major major, Report *report)
     }
     error_clear(&trouble);
     rows_free(&databases);
+    report_add_phase(report, "analyze", start);
+}
+
+void afterwards_check_health(Cutover *cutover)
+{
+    const Service *service = &cutover->service;
+    Indexes *indexes = &cutover->indexes;
+    double start = report_now(&cutover->report);
+    Error failure = {0};
+
+    health_check_services(&cutover->health, &service->endpoint, service->new_log);
+    report_add_phase(&cutover->report, "health", start);
+    if (indexes->count > indexes->count_before) {
+        (void)!indexes_rebuild_after(indexes, &service->endpoint, &failure);
+        health_record(&cutover->health, "indexes", "the indexes have been rebuilt concurrently",
+                      &failure);
+    }
 }
 
 /* Returns a directory of the new cluster that lies in the old one's, or NULL. */
@@ -117,9 +155,10 @@ static void tell_of_old_cluster(const char *old, const char *new, Transfer trans
     arena_free(&arena);
 }
 
-void afterwards_list(const Followers *followers, const char *new_datadir, Transfer transfer,
-                     const Report *report)
+void afterwards_list_tasks(const Cutover *cutover)
 {
+    const Followers *followers = &cutover->followers;
+    const Report *report = &cutover->report;
     const char *kit = report->settings->standby_kit;
 
     vec_each (warning, &report->warnings)
@@ -140,5 +179,6 @@ void afterwards_list(const Followers *followers, const char *new_datadir, Transf
                 : "to do: drop slot \"%s\" if its standby will not return, or it will fill the disk",
             *slot);
     log_line("to do: take a new base backup, since the old ones cannot replay the new WAL");
-    tell_of_old_cluster(followers->old->datadir, new_datadir, transfer);
+    tell_of_old_cluster(followers->old->datadir, cutover->options.new.datadir,
+                        cutover->options.transfer);
 }

@@ -83,20 +83,20 @@ bool health_note(Health *health, const Cluster *old, Error *error)
     return ok;
 }
 
-void health_record(Health *health, const char *name, const char *success, const Error *failure)
+void health_record(Health *health, const char *name, const char *success, Error *failure)
 {
     Report *report = health->report;
-    HealthReport result = {name, failure == NULL, success};
+    HealthReport result = {name, !error_is_set(failure), success};
 
-    if (failure != NULL) {
-        log_error(failure, "error");
+    if (result.ok)
+        log_line("health: %s", success);
+    else
         result.detail =
             arena_format(&report->arena, "%s%s%s", buf_text(&failure->message),
                          failure->detail.length > 0 ? "\n" : "", buf_text(&failure->detail));
-    } else {
-        log_line("health: %s", success);
-    }
+    log_error(failure, "error");
     vec_push(&report->health, result);
+    error_clear(failure);
 }
 
 bool health_check_commit(Health *health, const Endpoint *new)
@@ -119,8 +119,7 @@ bool health_check_commit(Health *health, const Endpoint *new)
         error_prefix(&failure, "no transaction has committed: ");
     }
     query_close(&session);
-    health_record(health, "commit", "a transaction commits", ok ? NULL : &failure);
-    error_clear(&failure);
+    health_record(health, "commit", "a transaction commits", &failure);
     return ok;
 }
 
@@ -278,7 +277,8 @@ void health_check_services(Health *health, const Endpoint *new, const char *log)
         for (Check *check = checks; check < checks + lengthof(checks); check++) {
             if (check->pending && check->passes(&examination, &check->failure)) {
                 check->pending = false;
-                health_record(health, check->name, check->success, NULL);
+                error_clear(&check->failure);
+                health_record(health, check->name, check->success, &check->failure);
             }
             waiting |= check->pending;
         }
@@ -291,7 +291,6 @@ void health_check_services(Health *health, const Endpoint *new, const char *log)
             quote_log(log, check->log_mark, &check->failure);
         if (check->pending)
             health_record(health, check->name, NULL, &check->failure);
-        error_clear(&check->failure);
     }
     error_clear(&interruption);
     arena_free(&examination.arena);

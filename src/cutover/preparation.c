@@ -1,233 +1,199 @@
 #include "cutover/preparation.h"
 
-#include <errno.h>
-#include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "base/path.h"
-#include "base/quote.h"
-#include "base/signals.h"
 #include "config/config_store.h"
-#include "cutover/followers.h"
 #include "rehearse/rehearse.h"
-#include "report/report_file.h"
+#include "replication/replication_check.h"
 #include "server/trial.h"
+#include "upgrade/check.h"
+#include "upgrade/new_cluster.h"
 
 #define MOST_REHEARSALS 3
-#define OWN_STAGE "pg_hoist.stage"
 
 /* The shutdown checkpoint, the start and the waits of pg_ctl, none of which a rehearsal has. */
 #define STOP_AND_START_SECONDS 0.5
 
-bool preparation_examine(Preparation *preparation, Error *error)
+static bool has_succeeded(Cutover *cutover, RunResult result)
 {
-    RunContext *context = &preparation->upgrade.context;
+    cutover->signal_number = result.signal_number;
+    return result.status == 0;
+}
+
+/* A cluster that the operator has made keeps its configuration, unless --copy-config is given. */
+static bool copies_configuration(const UpgradeOptions *options)
+{
+    const Cluster *new = &options->new;
+
+    return options->copy_config || config_store_is_present(new->directory) ||
+           (text_is(new->directory, new->datadir) && !file_exists_in(new->datadir, "PG_VERSION"));
+}
+
+/* They go before the caller's, which therefore win. */
+static void inherit_options(Cutover *cutover)
+{
+    UpgradeOptions *options = &cutover->options;
+    StartOptions *start = &cutover->service.options;
+
+    options->copy_config = copies_configuration(options);
+    start_options_read(start, &options->old, &options->new, options->copy_config,
+                       cutover->service.private_directory, &cutover->report);
+    options->old_inherited = buf_text(&start->old_upgrade);
+    options->new_inherited = buf_text(&start->new_upgrade);
+    options->old.options =
+        arena_format(&cutover->arena, "%s %s", options->old_inherited, options->old.options);
+    options->new.options =
+        arena_format(&cutover->arena, "%s %s", options->new_inherited, options->new.options);
+}
+
+static bool await_first_copies(Cutover *cutover)
+{
+    return replication_check_first_copies(&cutover->options.old, cutover->options.settings.timeout,
+                                          &cutover->error);
+}
+
+bool preparation_examine_old_server(Cutover *cutover)
+{
+    UpgradeOptions *options = &cutover->options;
+    Error *error = &cutover->error;
     Rows rows = {0};
-    bool ok = cluster_query(&context->old, "template1",
+    bool ok = cluster_query(&options->old, "template1",
                             "SELECT rolname, pg_is_in_recovery() FROM pg_authid WHERE oid = 10",
                             &rows, error);
 
     if (ok && text_is(rows_text(&rows, 0, 1), "t")) {
-        error_set(error, "the server in \"%s\" is a standby", context->old.datadir);
+        error_set(error, "the server in \"%s\" is a standby", options->old.datadir);
         ok = error_hint(
             error,
             "Cut over on the primary with --standby-kit, and then use \"pg_hoist standby\" here.");
     }
-    if (ok && context->old.endpoint.user == NULL)
-        context->old.endpoint.user = context->new.endpoint.user =
-            preparation->service->endpoint.user =
-                arena_strdup(&preparation->arena, rows_text(&rows, 0, 0));
+    if (ok) {
+        upgrade_options_set_superuser(options,
+                                      arena_strdup(&cutover->arena, rows_text(&rows, 0, 0)));
+        cutover->service.endpoint.user = options->old.endpoint.user;
+        inherit_options(cutover);
+    }
     rows_free(&rows);
-    return ok;
-}
 
-/* They go before the caller's, which so win.  pg_upgrade puts them between double quotes. */
-static void add_server_options(Preparation *preparation, Cluster *cluster, const char *option,
-                               const Buf *options, Args *arguments)
-{
-    Buf escaped = {0};
-
-    if (options->length == 0)
-        return;
-    quote_within_double_quotes(&escaped, options->data);
-    args_add_all(arguments, (char *[]){(char *)option, escaped.data, NULL});
-    cluster->options = arena_format(&preparation->arena, "%s %s", options->data, cluster->options);
-    buf_free(&escaped);
-}
-
-/* A cluster that the operator has made keeps its configuration, unless --copy-config is given. */
-static bool copies_configuration(const RunContext *context)
-{
-    const Cluster *new = &context->new;
-
-    return context->copy_config || config_store_is_present(new->directory) ||
-           (text_is(new->directory, new->datadir) && !file_exists_in(new->datadir, "PG_VERSION"));
-}
-
-static void inherit_options(Preparation *preparation)
-{
-    RunSpec *upgrade = &preparation->upgrade;
-    RunContext *context = &upgrade->context;
-    Service *service = preparation->service;
-    Args arguments = {0};
-
-    start_options_read(&service->options, &context->old, &context->new,
-                       copies_configuration(context), service->private_directory,
-                       preparation->report);
-    args_add(&arguments, upgrade->arguments.items[0]);
-    add_server_options(preparation, &context->old, "-o", &service->options.old_upgrade, &arguments);
-    add_server_options(preparation, &context->new, "-O", &service->options.new_upgrade, &arguments);
-    args_add_all(&arguments, upgrade->arguments.items + 1);
-    args_free(&upgrade->arguments);
-    upgrade->arguments = arguments;
-}
-
-static bool create_and_check(Preparation *preparation, Error *error)
-{
-    RunSpec check = preparation->upgrade;
-    const char *live_port = preparation->service->endpoint.port;
-    Report report;
-
-    check.initdb = check.check_only = true;
-    check.accelerate = false;
-    check.context.copy_config = copies_configuration(&check.context);
-    check.arguments = (Args){0};
-    args_add_all(&check.arguments, preparation->upgrade.arguments.items);
-    args_add_all(&check.arguments,
-                 (char *[]){"--check", "-p", (char *)live_port, "-P",
-                            text_is(live_port, "50432") ? "50433" : "50432", NULL});
-    report_init(&report, &check.settings);
-
-    bool ok = run_upgrade_within(&check, &report, error);
-    report_take_findings(preparation->report, &report);
-    report_free(&report);
-    args_free(&check.arguments);
-    return ok;
+    /* pg_upgrade's checks would refuse such a table at once. */
+    return ok && await_first_copies(cutover);
 }
 
 /* pg_upgrade's starts have had other options, and other rules of access. */
-static bool prove_new_start(Preparation *preparation, Error *error)
+static bool prove_new_start(Cutover *cutover)
 {
-    const RunContext *context = &preparation->upgrade.context;
-    Service *service = preparation->service;
-    Cluster new = context->new;
+    Service *service = &cutover->service;
+    Cluster new = cutover->options.new;
 
-    if (!start_options_keep_address(&service->options, &context->old, &new, preparation->report,
-                                    error))
+    if (!start_options_keep_address(&service->options, &cutover->options.old, &new,
+                                    &cutover->report, &cutover->error))
         return false;
     new.options = buf_text(&service->options.new);
-    return trial_start(&new, service->private_directory, error) ||
-           error_prefix(error, "the new server would not start: ");
+    return trial_start(&new, service->private_directory, &cutover->error) ||
+           error_prefix(&cutover->error, "the new server would not start: ");
 }
 
-/* A rehearsal takes over the signals and the process, so it gets one of its own. */
-static bool rehearse_apart(const RehearsalSpec *spec, Error *error)
+/* The phases of these steps would be taken for the upgrade's, so they get a report of their own. */
+bool preparation_create_new_cluster(Cutover *cutover)
 {
-    pid_t child = fork();
-    bool told = false;
-    int status;
+    const UpgradeOptions *options = &cutover->options;
+    Configuring configuring = options->copy_config ? CONFIGURE_COPY : CONFIGURE_SUPPLEMENT;
+    CheckRequest check = {.live_port = cutover->service.endpoint.port, .completed = true};
+    const char *superuser;
+    Report report;
 
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGTERM);
-        _exit(rehearse_run(spec));
+    report_init(&report, &options->settings);
+
+    bool ok = has_succeeded(cutover, new_cluster_provide(options, configuring, &report, &superuser,
+                                                         &cutover->error)) &&
+              has_succeeded(cutover, check_run(options, check, &report, &cutover->error));
+    report_take_findings(&cutover->report, &report);
+    report_free(&report);
+    return ok && prove_new_start(cutover);
+}
+
+/* A database that cannot be staged would be restored in full each time, to no purpose. */
+static bool is_worth_repeating(const Report *report)
+{
+    bool changed = false;
+
+    vec_each (database, &report->databases) {
+        if ((*database)->reason != NULL)
+            return false;
+        changed |= !text_is((*database)->path, "stage") || (*database)->patched_entries > 0;
     }
-    if (child < 0)
-        return error_set(error, "could not fork: %s", strerror(errno));
-    for (; waitpid(child, &status, WNOHANG) == 0; clock_sleep(SIGNALS_CHECK_MS / 1000.0))
-        if (!told && !signals_check(error))
-            told = kill(child, SIGTERM) == 0;
-    return signals_check(error);
+    return changed;
 }
 
-static bool rehearse_once(Preparation *preparation, RehearsalSummary *summary, Error *error)
+static bool rehearse_once(Cutover *cutover, bool *repeat)
 {
-    const RunSpec *upgrade = &preparation->upgrade;
-    RehearsalSpec spec = {.old = upgrade->context.old,
-                          .new_bindir = upgrade->context.new.bindir,
-                          .new_options = upgrade->context.new.options,
-                          .configured_like = &upgrade->context.new,
-                          .for_cutover = true,
-                          .settings = upgrade->settings};
+    const UpgradeOptions *options = &cutover->options;
+    Error *error = &cutover->error;
+    Report report;
 
-    spec.settings.shortcuts = spec.settings.pipeline = true;
-    spec.settings.trace = NULL;
-    spec.settings.report =
-        path_join(&preparation->arena, preparation->service->private_directory, "rehearsal.json");
-    unlink(spec.settings.report);
-    if (!rehearse_apart(&spec, error))
-        return false;
-    if (report_take_rehearsal(preparation->report, spec.settings.report, summary, error))
-        return true;
-    if (preparation->report->failures.count == 0) {
+    report_init(&report, &options->settings);
+
+    bool ok = has_succeeded(
+        cutover, rehearse_run(options, (RehearsalRequest){.configured_like = &options->new},
+                              &report, error));
+    if (!ok && report.failures.count == 0) {
         error_prefix(error, "the rehearsal could not be carried out: ");
-        error_hint(error,
-                   "Change what its message above names. Or give --no-rehearsal to do without "
-                   "it and its stage: the outage is then longer, and the restore untried.");
+        error_hint(error, "Or give --no-rehearsal to do without it and its stage. The outage is "
+                          "then longer, and the restore has not been tried.");
     }
-    return false;
+    *repeat = is_worth_repeating(&report);
+    cutover->report.expected_outage =
+        ok ? report.rehearsal.staged_downtime + STOP_AND_START_SECONDS : 0;
+    report.changes.count = 0;
+    report_take_findings(&cutover->report, &report);
+    report_free(&report);
+    return ok;
 }
 
-/* A database that cannot be staged would be restored again in full each time, to no end. */
-static bool rehearse_until_quiet(Preparation *preparation, Error *error)
+bool preparation_rehearse(Cutover *cutover)
 {
-    RehearsalSummary summary;
+    bool repeat = true;
     Buf duration = {0};
 
-    for (int round = 1; round <= MOST_REHEARSALS; round++) {
-        if (!rehearse_once(preparation, &summary, error))
+    for (int round = 0; repeat && round < MOST_REHEARSALS; round++)
+        if (!rehearse_once(cutover, &repeat))
             return false;
-        if (summary.changed == 0 || summary.unstaged > 0)
-            break;
-        if (round == MOST_REHEARSALS)
-            log_line(
-                "the schema keeps changing; what changes from now on is applied in the outage, without a rehearsal");
-    }
-
-    RehearsalReport *figures = &preparation->report->rehearsal;
-    preparation->report->expected_outage = figures->staged_downtime + STOP_AND_START_SECONDS;
-    clock_describe(preparation->report->expected_outage, &duration);
+    if (repeat)
+        log_line("the schema keeps changing; what changes from now on is applied in the outage, "
+                 "without a rehearsal");
+    clock_describe(cutover->report.expected_outage, &duration);
     log_line("expected outage: %s%s", duration.data,
-             preparation->upgrade.context.transfer < TRANSFER_LINK
-                 ? ", and the time to copy the data"
-                 : "");
+             cutover->options.transfer < TRANSFER_LINK ? ", and the time to copy the data" : "");
     buf_free(&duration);
     return true;
 }
 
-/* In the new data directory it is on the right file system, and a later run finds it. */
-static void choose_stage(Preparation *preparation)
+bool preparation_check_service(Cutover *cutover)
 {
-    Settings *settings = &preparation->upgrade.settings;
+    const Cluster *old = &cutover->options.old;
+    const Service *service = &cutover->service;
+    Error *error = &cutover->error;
+    Cluster new = cutover->options.new;
 
-    preparation->owns_stage = settings->stage == NULL && preparation->rehearse;
-    if (preparation->owns_stage)
-        settings->stage =
-            path_join(&preparation->arena, preparation->upgrade.context.new.datadir, OWN_STAGE);
+    new.options = buf_text(&service->options.new);
+    return followers_check_synchronous(&cutover->followers, &new, error) &&
+           await_first_copies(cutover) && indexes_plan(&cutover->indexes, error) &&
+           replication_check_new_cluster(old, &new, indexes_bytes_before(&cutover->indexes),
+                                         service->private_directory, error) &&
+           consumers_check(&cutover->consumers, &service->endpoint, error) &&
+           reserve_take(&cutover->reserve, old, error);
 }
 
-static bool timed(Preparation *preparation, const char *name,
-                  bool (*phase)(Preparation *preparation, Error *error), Error *error)
+bool preparation_checkpoint(Cutover *cutover)
 {
-    double start = report_now(preparation->report);
-    bool ok = phase(preparation, error);
+    const UpgradeOptions *options = &cutover->options;
+    Record *record = &cutover->upgrade.record;
 
-    report_add_phase(preparation->report, name, start);
-    return ok;
-}
-
-bool preparation_run(Preparation *preparation, Error *error)
-{
-    inherit_options(preparation);
-    if (!timed(preparation, "new cluster", create_and_check, error) ||
-        !prove_new_start(preparation, error))
-        return false;
-    choose_stage(preparation);
-    return !preparation->rehearse || timed(preparation, "rehearsal", rehearse_until_quiet, error);
+    record_prepare(record, options->old.datadir, options->transfer, &cutover->arena);
+    record->paused = options->settings.pause_command != NULL;
+    return health_note(&cutover->health, &options->old, &cutover->error) &&
+           record_write(record, RECORD_BEGUN, options->old.datadir, options->new.datadir,
+                        &cutover->arena, &cutover->error) &&
+           query_one(&cutover->service.endpoint, "template1", "CHECKPOINT", NULL, &cutover->error);
 }

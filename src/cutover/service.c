@@ -50,7 +50,7 @@ static const char *find_manager(Service *service, int pid)
     return NULL;
 }
 
-bool service_open(Service *service, Error *error)
+static bool find_old_server(Service *service, Error *error)
 {
     Arena *arena = &service->arena;
     const char *datadir = service->old->datadir;
@@ -97,7 +97,7 @@ static void set_facts(Service *service, Args *environment)
         process_set_variable(environment, facts[i][0], facts[i][1]);
 }
 
-bool service_check_commands(Service *service, Error *error)
+static bool check_commands(Service *service, Error *error)
 {
     const Settings *settings = service->settings;
     const char *const commands[][2] = {
@@ -113,6 +113,11 @@ bool service_check_commands(Service *service, Error *error)
              command_check(commands[i][0], commands[i][1], environment.items, error);
     args_free(&environment);
     return ok;
+}
+
+bool service_open(Service *service, Error *error)
+{
+    return find_old_server(service, error) && check_commands(service, error);
 }
 
 /*

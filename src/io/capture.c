@@ -101,6 +101,7 @@ bool capture_run(char *const *arguments, CaptureOptions options, Buf *output, Er
     return run_capture(&(Capture){.spec = {.arguments = arguments,
                                            .environment = options.environment,
                                            .own_session = options.own_session,
+                                           .watcher = options.watcher,
                                            .shares_stdio = options.shares_stdio},
                                   .options = options,
                                   .output = output,

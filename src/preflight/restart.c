@@ -178,7 +178,6 @@ static void show_real_paths(Buf *text, const char *copy, const char *real)
 static bool try_copy(Restart *restart, Config *config, Error *error)
 {
     Cluster copy = {.bindir = restart->live.bindir};
-    time_t since = time(NULL) - 1;
     Control control = {0};
     Report unheard;
     Error cause = {0};
@@ -203,7 +202,6 @@ static bool try_copy(Restart *restart, Config *config, Error *error)
         }
         fail(restart, &cause);
     }
-    trial_clean_up(restart->private_directory, since);
     report_free(&unheard);
     control_free(&control);
     return ok;

@@ -93,41 +93,32 @@ static void end(Engine *engine)
     live_end_dumps(&container_of(engine, Inquiry, engine)->live);
 }
 
-static int work(const ScratchGuard *guard, const void *context)
+RunResult rehearse_check_stage(const UpgradeOptions *options, Error *error)
 {
-    const RehearsalSpec *spec = context;
+    ScratchGuard guard;
     Report report;
-    Error error = {0};
-    Inquiry inquiry = {.directory = guard->directory,
+    bool ok = scratch_guard_open(&guard, NULL, error);
+    Inquiry inquiry = {.directory = guard.directory,
                        .engine = {.mode = ENGINE_INQUIRY,
-                                  .major = datadir_major(spec->new_datadir),
-                                  .bindir = spec->new_bindir,
-                                  .settings = &spec->settings,
+                                  .major = options->major,
+                                  .bindir = options->new.bindir,
+                                  .settings = &options->settings,
+                                  .watcher = &guard.guardian.watcher,
                                   .report = &report}};
 
-    report_init(&report, &spec->settings);
-    stage_open(&inquiry.stage, spec->settings.stage, spec->new_bindir, spec->new_datadir);
-
-    bool ok = live_open(&inquiry.live, spec->old, inquiry.engine.major, &error);
+    report_init(&report, &options->settings);
+    stage_open(&inquiry.stage, options->settings.stage, options->new.bindir, options->new.datadir);
+    ok = ok && live_open(&inquiry.live, options->old, options->major, error);
     if (ok)
         live_compare_with_stage(&inquiry.live, &inquiry.stage);
-    ok = ok && live_check_locks(&inquiry.live, spec->settings.jobs, &error) &&
-         engine_run(&inquiry.engine, NULL, begin, end, &error);
-    if (ok) {
+    if (ok && live_check_locks(&inquiry.live, options->settings.jobs, error) &&
+        engine_run(&inquiry.engine, NULL, begin, end, error))
         judge_all(&inquiry);
-    } else {
-        error_hint(&error, "The stage is checked against the running old server.");
-        log_error(&error, "error");
-    }
+    else
+        error_hint(error, "The stage is checked against the running old server.");
     engine_free(&inquiry.engine);
     stage_close(&inquiry.stage);
     live_free(&inquiry.live);
     report_free(&report);
-    error_clear(&error);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int rehearse_check_stage(const RehearsalSpec *spec)
-{
-    return scratch_guard_run(&(ScratchGuard){0}, work, spec);
+    return scratch_guard_close(&guard, error);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/quote.h"
+#include "report/summary.h"
 
 /*
  * Steps of pg_upgrade that a rehearsal does not take.  Preparing the new cluster overlaps with
@@ -60,12 +61,6 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
 {
     const RehearsalReport *rehearsal = &report->rehearsal;
 
-    buf_format(out, "\nRehearsal %s\n\n", passed ? "passed" : "FAILED");
-
-    size_t length = out->length;
-    report_list_changes(report, out);
-    report_list_findings(report, out);
-    buf_add_text(out, out->length > length ? "\n" : "");
     vec_each (phase, &report->phases)
         buf_format(out, "  %-20s %8.1f s\n", phase->name, phase->when.end - phase->when.start);
     buf_format(out,
@@ -92,7 +87,7 @@ void estimate_describe(const Report *report, bool passed, const char *stage, Buf
         Buf word = {0};
 
         buf_add_text(out, "Databases: ");
-        report_count_paths(report, out);
+        summary_count_paths(report, out);
         buf_add_text(out, ".\n");
         quote_shell(&word, stage);
         quote_line(out, "To use the stage: pg_hoist upgrade ... --stage ", word.data);

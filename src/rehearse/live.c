@@ -6,6 +6,7 @@
 
 #include "base/copy_text.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "cluster/datadir.h"
 #include "cluster/relation_count.h"
 #include "engine/dump.h"
@@ -198,7 +199,13 @@ static void watch_for_waits(uv_timer_t *timer)
 {
     Live *live = timer->data;
     bool dumping = false;
+    Error interruption = {0};
 
+    if (!signals_check(&interruption))
+        engine_fail(live->engine, &interruption);
+    error_clear(&interruption);
+    if (++live->ticks % (WATCH_MS / SIGNALS_CHECK_MS) != 0)
+        return;
     vec_each (database, &live->engine->databases)
         dumping |= !(*database)->archived;
     close_watcher(live);
@@ -213,6 +220,7 @@ static void watch_for_waits(uv_timer_t *timer)
 
 void live_end_dumps(Live *live)
 {
+    unsetenv("PGAPPNAME");
     close_watcher(live);
     uv_close((uv_handle_t *)&live->watch, NULL);
 }
@@ -226,7 +234,7 @@ bool live_start_dumps(Live *live, Engine *engine, const char *directory, Error *
     uv_timer_init(engine->loop, &live->watch);
     live->engine = engine;
     live->watch.data = live;
-    uv_timer_start(&live->watch, watch_for_waits, WATCH_MS, WATCH_MS);
+    uv_timer_start(&live->watch, watch_for_waits, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
     uv_unref((uv_handle_t *)&live->watch);
     setenv("PGAPPNAME", APPLICATION, 1);
     if (mkdir(path_join(arena, directory, "dump"), 0700) != 0 ||

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "base/tree.h"
 #include "cluster/bindir.h"
 #include "cluster/relation_count.h"
@@ -31,8 +32,10 @@
 #define MOST_DIFFERENCES 20
 
 typedef struct Rehearsal {
-    const RehearsalSpec *spec;
-    Report report;
+    const UpgradeOptions *options;
+    RehearsalRequest request;
+    Settings settings; /* a rehearsal always uses the shortcuts and the pipeline */
+    Report *report;
     Live live;
     Scratch scratch;
     Preflight preflight;
@@ -43,13 +46,13 @@ typedef struct Rehearsal {
     bool refused;   /* by pg_upgrade's checks */
     bool unchecked; /* they did not come to their end */
     Rows *files;    /* by database of the engine */
-    Error error;    /* what ended the rehearsal early */
+    Error *error;   /* what ended the rehearsal early */
 } Rehearsal;
 
 static void on_sample(uv_timer_t *timer)
 {
     Rehearsal *rehearsal = timer->data;
-    uint64_t *peak = &rehearsal->report.rehearsal.backend_memory;
+    uint64_t *peak = &rehearsal->report->rehearsal.backend_memory;
 
     *peak =
         MAX_OF(*peak, pool_largest_backend(rehearsal->engine.pool, &rehearsal->engine.new_server));
@@ -97,25 +100,26 @@ static bool builds_on_earlier(const Rehearsal *rehearsal)
 /* The same engine as in an upgrade, with the same overlap, so that its times carry over. */
 static bool dump_and_restore(Rehearsal *rehearsal)
 {
-    Report *report = &rehearsal->report;
+    Report *report = rehearsal->report;
     Engine *engine = &rehearsal->engine;
     double start = report_now(report);
 
     *engine = (Engine){.mode = ENGINE_REHEARSAL,
                        .major = rehearsal->scratch.major,
                        .bindir = rehearsal->scratch.bindir,
-                       .settings = &rehearsal->spec->settings,
+                       .settings = &rehearsal->settings,
                        .stage = builds_on_earlier(rehearsal) ? &rehearsal->earlier : NULL,
-                       .records_digests = rehearsal->spec->settings.stage != NULL,
+                       .records_digests = rehearsal->settings.stage != NULL,
+                       .watcher = rehearsal->scratch.watcher,
                        .report = report};
 
-    bool ok = engine_run(engine, NULL, begin_engine, end_engine, &rehearsal->error);
+    bool ok = engine_run(engine, NULL, begin_engine, end_engine, rehearsal->error);
     report_add_database_phases(report, report->phases.count);
     report_add_phase(report, ESTIMATE_DUMP_AND_RESTORE, start);
     report->rehearsal.disk = tree_size(rehearsal->scratch.directory);
     vec_each (database, &engine->databases)
         ok = ok && ((*database)->restored ||
-                    error_set(&rehearsal->error, "not every database was restored"));
+                    error_set(rehearsal->error, "not every database was restored"));
     return ok;
 }
 
@@ -128,15 +132,15 @@ static bool confirm_differences(Rehearsal *rehearsal)
         if (database->incomplete || rehearsal->refused)
             continue;
         if (!verify_confirm(&database->doubts, &rehearsal->live.endpoint, database->survey_path,
-                            &rehearsal->error))
+                            rehearsal->error))
             return false;
-        if (rehearsal->spec->settings.verify == VERIFY_WARN) {
+        if (rehearsal->settings.verify == VERIFY_WARN) {
             engine_warn_of(database, &database->doubts);
             continue;
         }
         for (size_t i = 0; i < MIN_OF(database->doubts.count, MOST_DIFFERENCES); i++) {
             engine_hint_verify(&rehearsal->engine, &database->doubts.items[i].error);
-            report_fail(&rehearsal->report, database->name, &database->doubts.items[i].error);
+            report_fail(rehearsal->report, database->name, &database->doubts.items[i].error);
         }
     }
     return true;
@@ -145,23 +149,23 @@ static bool confirm_differences(Rehearsal *rehearsal)
 static bool check_locks(Rehearsal *rehearsal)
 {
     Live *live = &rehearsal->live;
-    bool ok = live_check_locks(live, rehearsal->spec->settings.jobs, &rehearsal->error);
+    bool ok = live_check_locks(live, rehearsal->settings.jobs, rehearsal->error);
 
-    rehearsal->report.rehearsal.dump_locks = live->locks_needed;
-    rehearsal->report.rehearsal.lock_capacity = live->lock_capacity;
+    rehearsal->report->rehearsal.dump_locks = live->locks_needed;
+    rehearsal->report->rehearsal.lock_capacity = live->lock_capacity;
     return ok;
 }
 
 static bool examine_live_server(Rehearsal *rehearsal)
 {
-    const RehearsalSpec *spec = rehearsal->spec;
+    const UpgradeOptions *options = rehearsal->options;
     Live *live = &rehearsal->live;
-    Error *error = &rehearsal->error;
+    Error *error = rehearsal->error;
 
-    if (!live_open(live, spec->old, rehearsal->scratch.major, error))
+    if (!live_open(live, options->old, rehearsal->scratch.major, error))
         return false;
-    if (spec->settings.stage != NULL) {
-        stage_open_earlier(&rehearsal->earlier, spec->settings.stage, spec->new_bindir,
+    if (options->settings.stage != NULL) {
+        stage_open_earlier(&rehearsal->earlier, options->settings.stage, options->new.bindir,
                            rehearsal->scratch.datadir, live->identity.data_checksums);
         live_compare_with_stage(live, &rehearsal->earlier);
     }
@@ -175,7 +179,7 @@ static bool examine_live_server(Rehearsal *rehearsal)
 
 static bool create_scratch(Rehearsal *rehearsal)
 {
-    return scratch_create(&rehearsal->scratch, &rehearsal->error);
+    return scratch_create(&rehearsal->scratch, rehearsal->error);
 }
 
 /* With a configuration that is refused, the rest is still tried with initdb's. */
@@ -183,28 +187,29 @@ static bool copy_configuration(Rehearsal *rehearsal)
 {
     Scratch *scratch = &rehearsal->scratch;
     Error refusal = {0};
-    bool ok = config_copy(&(ConfigCopy){rehearsal->spec->configured_like, &scratch->cluster,
-                                        &rehearsal->live.identity, scratch->socket_directory,
-                                        &rehearsal->report, rehearsal->spec->for_cutover},
-                          &refusal);
+    bool ok = config_copy(
+        &(ConfigCopy){rehearsal->request.configured_like, &scratch->cluster,
+                      &rehearsal->live.identity, scratch->socket_directory, rehearsal->report,
+                      rehearsal->request.configured_like == &rehearsal->options->new},
+        &refusal);
 
     if (!ok)
-        report_fail(&rehearsal->report, NULL, &refusal);
+        report_fail(rehearsal->report, NULL, &refusal);
     error_clear(&refusal);
-    return ok || config_store_revert(scratch->datadir, &rehearsal->error);
+    return ok || config_store_revert(scratch->datadir, rehearsal->error);
 }
 
 static bool check_beforehand(Rehearsal *rehearsal)
 {
-    const RehearsalSpec *spec = rehearsal->spec;
+    const UpgradeOptions *options = rehearsal->options;
 
-    rehearsal->preflight = (Preflight){.old = &spec->old,
+    rehearsal->preflight = (Preflight){.old = &options->old,
                                        .new = &rehearsal->scratch.cluster,
-                                       .target = spec->new_datadir,
-                                       .transfer = spec->transfer,
+                                       .target = options->new.datadir,
+                                       .transfer = options->transfer,
                                        .private_directory = rehearsal->scratch.socket_directory,
-                                       .report = &rehearsal->report};
-    if (!spec->for_cutover)
+                                       .report = rehearsal->report};
+    if (rehearsal->request.checks_beforehand)
         preflight_run(&rehearsal->preflight);
     return true;
 }
@@ -225,23 +230,26 @@ static bool is_checked_already(const Rehearsal *rehearsal)
  */
 static bool run_checks(Rehearsal *rehearsal)
 {
-    const RehearsalSpec *spec = rehearsal->spec;
+    const UpgradeOptions *options = rehearsal->options;
     Error refusal = {0};
 
     if (is_checked_already(rehearsal) ||
-        scratch_run_checks(&rehearsal->scratch, spec->old.bindir, spec->old.directory,
-                           spec->settings.jobs, &refusal))
+        scratch_run_checks(&rehearsal->scratch, options->old.bindir, options->old.directory,
+                           options->settings.jobs, &refusal))
         return true;
-    if (strstr(buf_text(&refusal.detail), "cluster contains prepared transactions") != NULL) {
+    if (!signals_check(rehearsal->error)) {
+        /* They were cut short, and have refused nothing. */
+    } else if (strstr(buf_text(&refusal.detail), "cluster contains prepared transactions") !=
+               NULL) {
         error_set(&refusal, "pg_upgrade's checks ended early, at a prepared transaction");
         error_hint(&refusal, "To have the rest of them made, rehearse when there is none.");
-        report_warn(&rehearsal->report, NULL, &refusal);
+        report_warn(rehearsal->report, NULL, &refusal);
         rehearsal->unchecked = true;
     } else {
         rehearsal->refused = true;
         buf_add_text(&refusal.message, ": its checks refuse this cluster");
         server_log_add_upgrade_complaint(buf_span(&refusal.detail), &refusal.message);
-        report_fail(&rehearsal->report, NULL, &refusal);
+        report_fail(rehearsal->report, NULL, &refusal);
     }
     error_clear(&refusal);
     return true;
@@ -249,18 +257,18 @@ static bool run_checks(Rehearsal *rehearsal)
 
 static bool restore_globals(Rehearsal *rehearsal)
 {
-    const RehearsalSpec *spec = rehearsal->spec;
+    const UpgradeOptions *options = rehearsal->options;
     Scratch *scratch = &rehearsal->scratch;
-    Report *report = &rehearsal->report;
-    Error *error = &rehearsal->error;
+    Report *report = rehearsal->report;
+    Error *error = rehearsal->error;
     uint64_t locks =
-        locks_for_restore(relation_counts_all_locks(spec->old.datadir), spec->settings.jobs);
+        locks_for_restore(relation_counts_all_locks(options->old.datadir), options->settings.jobs);
     Rows rows = {0};
     bool ok =
         scratch_start(scratch, locks, error) &&
         scratch_restore_globals(scratch, rehearsal->preflight.roles_refused, error) &&
         query_one(&scratch->endpoint, "template1", "SHOW shared_preload_libraries", &rows, error) &&
-        (spec->settings.stage == NULL || build_begin(&rehearsal->build, error));
+        (options->settings.stage == NULL || build_begin(&rehearsal->build, error));
 
     report->rehearsal.preloaded_libraries = arena_strdup(&report->arena, rows_text(&rows, 0, 0));
     if (ok && !text_is_empty(rehearsal->live.preloaded_libraries) &&
@@ -293,16 +301,16 @@ static bool fit_earlier_stage(Rehearsal *rehearsal)
     bool ok =
         query_one(&rehearsal->scratch.endpoint, "template1",
                   "SELECT datfrozenxid, datminmxid FROM pg_database WHERE datname = 'template0'",
-                  &rows, &rehearsal->error);
+                  &rows, rehearsal->error);
     earlier->next_xid = (uint32_t)rows_number(&rows, 0, 0);
     earlier->next_multixact = (uint32_t)rows_number(&rows, 0, 1);
     rows_free(&rows);
     for (size_t i = 0; ok && i < live->databases.count; i++) {
         if (!live->unchanged[i])
             continue;
-        report_add_database(&rehearsal->report, rows_text(&live->databases, i, 1))->path = "stage";
+        report_add_database(rehearsal->report, rows_text(&live->databases, i, 1))->path = "stage";
         ok = build_keep(&rehearsal->build, &earlier->manifest,
-                        (uint32_t)rows_number(&live->databases, i, 0), &rehearsal->error);
+                        (uint32_t)rows_number(&live->databases, i, 0), rehearsal->error);
     }
     return ok;
 }
@@ -314,7 +322,7 @@ static bool list_files(Rehearsal *rehearsal)
     rehearsal->files = mem_alloc(engine->databases.count, sizeof(Rows));
     for (size_t i = 0; i < engine->databases.count; i++)
         if (!transferred_list(&rehearsal->scratch.endpoint, engine->databases.items[i]->name,
-                              &rehearsal->files[i], &rehearsal->error))
+                              &rehearsal->files[i], rehearsal->error))
             return false;
     return true;
 }
@@ -326,7 +334,7 @@ static bool freeze_databases(Rehearsal *rehearsal)
         const char *obstacle;
 
         if (!build_add(&rehearsal->build, database->oid, database->name, database->archive_path,
-                       buf_text(&database->digest), &obstacle, &rehearsal->error))
+                       buf_text(&database->digest), &obstacle, rehearsal->error))
             return false;
         if (obstacle != NULL) {
             log_line("database \"%s\" is not staged, because %s", database->name, obstacle);
@@ -367,26 +375,26 @@ static bool remove_files(Rehearsal *rehearsal)
 {
     for (size_t i = 0; i < rehearsal->engine.databases.count; i++)
         if (!build_omit_files(&rehearsal->build, rehearsal->engine.databases.items[i]->oid,
-                              &rehearsal->files[i], &rehearsal->error))
+                              &rehearsal->files[i], rehearsal->error))
             return false;
     return true;
 }
 
 static bool sync_scratch(Rehearsal *rehearsal)
 {
-    return scratch_sync(&rehearsal->scratch, &rehearsal->error);
+    return scratch_sync(&rehearsal->scratch, rehearsal->error);
 }
 
 /* What was reused or left alone has not been timed, so then the earlier figures stand. */
 static void estimate(Rehearsal *rehearsal)
 {
-    RehearsalReport *figures = &rehearsal->report.rehearsal;
+    RehearsalReport *figures = &rehearsal->report->rehearsal;
     const Manifest *earlier = &rehearsal->earlier.manifest;
     bool partial = false;
 
-    vec_each (database, &rehearsal->report.databases)
+    vec_each (database, &rehearsal->report->databases)
         partial |= text_is((*database)->path, "stage");
-    estimate_downtime(&rehearsal->report, rehearsal->spec->settings.stage != NULL,
+    estimate_downtime(rehearsal->report, rehearsal->settings.stage != NULL,
                       rehearsal->engine.records_digests);
     if (partial) {
         figures->downtime = MAX_OF(figures->downtime, earlier->downtime);
@@ -399,36 +407,36 @@ static void estimate(Rehearsal *rehearsal)
 
 static bool finish_stage(Rehearsal *rehearsal)
 {
-    return build_finish(&rehearsal->build, &rehearsal->error);
+    return build_finish(&rehearsal->build, rehearsal->error);
 }
 
 static bool timed(Rehearsal *rehearsal, const char *name, bool (*phase)(Rehearsal *rehearsal))
 {
-    double start = report_now(&rehearsal->report);
-    bool ok = phase(rehearsal);
+    double start = report_now(rehearsal->report);
+    bool ok = signals_check(rehearsal->error) && phase(rehearsal);
 
-    report_add_phase(&rehearsal->report, name, start);
+    report_add_phase(rehearsal->report, name, start);
     return ok;
 }
 
 /* False if it could not be carried out.  What would fail the upgrade is in the report. */
 static bool rehearse(Rehearsal *rehearsal)
 {
-    bool staged = rehearsal->spec->settings.stage != NULL;
+    bool staged = rehearsal->settings.stage != NULL;
 
     if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
-        (rehearsal->spec->configured_like &&
+        (rehearsal->request.configured_like &&
          !timed(rehearsal, "configuration", copy_configuration)) ||
         !timed(rehearsal, "pre-upgrade checks", check_beforehand) ||
         !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
         !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
         !dump_and_restore(rehearsal) || !confirm_differences(rehearsal))
         return false;
-    if (rehearsal->report.failures.count > 0)
+    if (rehearsal->report->failures.count > 0)
         return true;
     if (!timed(rehearsal, ESTIMATE_LIST, list_files) ||
         (staged && !timed(rehearsal, "freeze", freeze_databases)) ||
-        !scratch_stop(&rehearsal->scratch, &rehearsal->error) ||
+        !scratch_stop(&rehearsal->scratch, rehearsal->error) ||
         !timed(rehearsal, ESTIMATE_LINK, link_files) ||
         !timed(rehearsal, ESTIMATE_REMOVE, remove_files) ||
         !timed(rehearsal, ESTIMATE_SYNC, sync_scratch))
@@ -439,42 +447,38 @@ static bool rehearse(Rehearsal *rehearsal)
     return !staged || timed(rehearsal, "stage", finish_stage);
 }
 
-static int work(const ScratchGuard *guard, const void *context)
+RunResult rehearse_run(const UpgradeOptions *options, RehearsalRequest request, Report *report,
+                       Error *error)
 {
-    const RehearsalSpec *spec = context;
-    Rehearsal rehearsal = {.spec = spec};
-    Error *error = &rehearsal.error;
-    Buf summary = {0};
+    Rehearsal rehearsal = {.options = options,
+                           .request = request,
+                           .settings = options->settings,
+                           .report = report,
+                           .error = error};
+    ScratchGuard guard;
 
-    rehearsal.scratch = (Scratch){.directory = guard->directory,
-                                  .datadir = guard->datadir,
-                                  .socket_directory = guard->socket_directory,
-                                  .bindir = spec->new_bindir,
-                                  .major = bindir_major(spec->new_bindir),
-                                  .options = spec->new_options,
-                                  .configured = spec->configured_like != NULL,
-                                  .live = &rehearsal.live};
-    rehearsal.build =
-        (StageBuild){.stage = spec->settings.stage,
-                     .directory = path_join(&rehearsal.scratch.arena, guard->directory, "built"),
-                     .bindir = spec->new_bindir,
-                     .major = rehearsal.scratch.major,
-                     .datadir = guard->datadir,
-                     .endpoint = &rehearsal.scratch.endpoint};
-
-    bool reporting = report_open(&rehearsal.report, &spec->settings, error);
-    rehearsal.report.is_rehearsal = true;
-    if (reporting && rehearse(&rehearsal)) {
-        report_count_failures(&rehearsal.report, error);
-        estimate_describe(&rehearsal.report, !error_is_set(error), spec->settings.stage, &summary);
-        if (!spec->for_cutover)
-            (void)!file_write_all(STDOUT_FILENO, summary.data, summary.length);
+    rehearsal.settings.shortcuts = rehearsal.settings.pipeline = report->is_rehearsal = true;
+    if (scratch_guard_open(&guard, options->settings.stage, error)) {
+        rehearsal.scratch = (Scratch){.directory = guard.directory,
+                                      .datadir = guard.datadir,
+                                      .socket_directory = guard.socket_directory,
+                                      .bindir = options->new.bindir,
+                                      .major = options->major,
+                                      .options = options->new.options,
+                                      .configured = request.configured_like != NULL,
+                                      .watcher = &guard.guardian.watcher,
+                                      .live = &rehearsal.live};
+        rehearsal.build =
+            (StageBuild){.stage = options->settings.stage,
+                         .directory = path_join(&guard.arena, guard.directory, "built"),
+                         .bindir = options->new.bindir,
+                         .major = options->major,
+                         .datadir = guard.datadir,
+                         .endpoint = &rehearsal.scratch.endpoint};
+        report->rehearsal.finished = rehearse(&rehearsal);
     }
-
-    bool passed = !error_is_set(error);
-    if (!passed)
-        log_error(error, "error");
-    report_write_or_warn(&rehearsal.report, passed ? NULL : error);
+    if (report->rehearsal.finished)
+        report_count_failures(report, error);
     for (size_t i = 0; rehearsal.files != NULL && i < rehearsal.engine.databases.count; i++)
         rows_free(&rehearsal.files[i]);
     engine_free(&rehearsal.engine);
@@ -482,15 +486,6 @@ static int work(const ScratchGuard *guard, const void *context)
     build_free(&rehearsal.build);
     arena_free(&rehearsal.scratch.arena);
     live_free(&rehearsal.live);
-    report_free(&rehearsal.report);
     free(rehearsal.files);
-    error_clear(error);
-    buf_free(&summary);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-int rehearse_run(const RehearsalSpec *spec)
-{
-    return scratch_guard_run(
-        &(ScratchGuard){.stage = spec->settings.stage, .settings = &spec->settings}, work, spec);
+    return scratch_guard_close(&guard, error);
 }

@@ -33,12 +33,21 @@ static bool run(Scratch *scratch, const Endpoint *server, const char *const *wor
     Args environment = {0};
     Buf output = {0};
 
+    args_add_all(&arguments, (char *[]){"/bin/sh", "-c", "cd \"$0\" && exec \"$@\"",
+                                        (char *)scratch->directory, NULL});
     args_add(&arguments,
              words[0][0] == '/' ? words[0] : path_join(&scratch->arena, scratch->bindir, words[0]));
     args_add_all(&arguments, (char *const *)words + 1);
     engine_environment(server, &environment);
+    process_ask_for_english(&environment);
 
-    bool ok = capture_program(arguments.items, environment.items, &output, error);
+    bool ok = capture_run(arguments.items,
+                          (CaptureOptions){.environment = environment.items,
+                                           .name = path_name(words[0]),
+                                           .own_session = true,
+                                           .watcher = scratch->watcher,
+                                           .interruptible = true},
+                          &output, error);
     args_free(&arguments);
     args_free(&environment);
     buf_free(&output);

@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/quote.h"
 
 #define SLOWEST_KEPT 10
 
@@ -31,51 +30,47 @@ DatabaseReport *report_add_database(Report *report, const char *name)
     return database;
 }
 
-void report_keep_finding(Report *report, FailureReport finding, bool is_failure)
+static FailureReport copy_finding(Report *report, FailureReport finding)
 {
     const char **const texts[] = {&finding.database, &finding.message, &finding.detail,
                                   &finding.hint};
 
     for (size_t i = 0; i < lengthof(texts); i++)
         *texts[i] = *texts[i] ? arena_strdup(&report->arena, *texts[i]) : NULL;
-    if (is_failure)
-        vec_push(&report->failures, finding);
-    else
-        vec_push(&report->warnings, finding);
+    return finding;
 }
 
-static void tell(Report *report, const char *database, const Error *error, bool is_failure,
-                 bool afterwards)
+static FailureReport tell(Report *report, const char *database, const Error *error,
+                          const char *level)
 {
-    log_error(error, is_failure ? "error" : "warning");
-    report_keep_finding(report,
+    log_error(error, level);
+    return copy_finding(report,
                         (FailureReport){database, buf_text(&error->message),
-                                        buf_text(&error->detail), buf_text(&error->hint),
-                                        afterwards},
-                        is_failure);
+                                        buf_text(&error->detail), buf_text(&error->hint), false});
 }
 
 void report_fail(Report *report, const char *database, const Error *error)
 {
-    tell(report, database, error, true, false);
+    vec_push(&report->failures, tell(report, database, error, "error"));
 }
 
 void report_warn(Report *report, const char *database, const Error *warning)
 {
-    tell(report, database, warning, false, false);
+    vec_push(&report->warnings, tell(report, database, warning, "warning"));
 }
 
 void report_warn_for_later(Report *report, const char *database, const Error *warning)
 {
-    tell(report, database, warning, false, true);
+    report_warn(report, database, warning);
+    report->warnings.items[report->warnings.count - 1].afterwards = true;
 }
 
 void report_take_findings(Report *report, const Report *other)
 {
     vec_each (failure, &other->failures)
-        report_keep_finding(report, *failure, true);
+        vec_push(&report->failures, copy_finding(report, *failure));
     vec_each (warning, &other->warnings)
-        report_keep_finding(report, *warning, false);
+        vec_push(&report->warnings, copy_finding(report, *warning));
     vec_each (change, &other->changes)
         report_add_change(report, *change);
 }
@@ -86,40 +81,6 @@ void report_add_change(Report *report, ChangeReport change)
     change.file = change.file ? arena_strdup(&report->arena, change.file) : NULL;
     change.detail = arena_strdup(&report->arena, change.detail);
     vec_push(&report->changes, change);
-}
-
-void report_list_changes(const Report *report, Buf *out)
-{
-    Buf line = {0};
-
-    vec_each (change, &report->changes) {
-        buf_format(&line, "%s", change->parameter);
-        if (change->file != NULL)
-            buf_format(&line, " (%s:%zu)", change->file, change->line);
-        buf_format(&line, ": %s", change->detail);
-        quote_line(out, "  configuration: ", line.data);
-        buf_truncate(&line, 0);
-    }
-    buf_free(&line);
-}
-
-static void list_finding(const FailureReport *finding, const char *label, Buf *out)
-{
-    Buf hint = {0};
-
-    quote_line(out, label, finding->message);
-    buf_add_replacing(&hint, span_of(finding->hint), "\n", " ");
-    if (hint.length > 0)
-        quote_line(out, "    ", hint.data);
-    buf_free(&hint);
-}
-
-void report_list_findings(const Report *report, Buf *out)
-{
-    vec_each (warning, &report->warnings)
-        list_finding(warning, "  warning: ", out);
-    vec_each (failure, &report->failures)
-        list_finding(failure, "  failed: ", out);
 }
 
 void report_count_failures(const Report *report, Error *error)
@@ -204,19 +165,6 @@ void report_add_database_phases(Report *report, size_t position)
         add_overlapping_phase(report, position++, dump);
     if (restore.when.start > 0)
         add_overlapping_phase(report, position, restore);
-}
-
-void report_count_paths(const Report *report, Buf *out)
-{
-    size_t staged = 0;
-    size_t patched = 0;
-
-    vec_each (database, &report->databases) {
-        staged += text_is((*database)->path, "stage");
-        patched += (*database)->patched_entries > 0;
-    }
-    buf_format(out, "%zu taken from the stage, %zu more with schema changes, %zu restored",
-               staged - patched, patched, report->databases.count - staged);
 }
 
 double report_phase_seconds(const Report *report, const char *name)

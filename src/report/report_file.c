@@ -226,41 +226,6 @@ bool report_write_json(const char *path, json_t *object, Error *error)
     return ok;
 }
 
-static const char *text_of(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key));
-}
-
-bool report_take_rehearsal(Report *report, const char *path, RehearsalSummary *summary,
-                           Error *error)
-{
-    json_t *root = json_load_file(path, 0, NULL);
-    const json_t *figures = json_object_get(root, "rehearsal");
-    const char *message = text_of(root, "error");
-    const json_t *item;
-    size_t i;
-
-    *summary = (RehearsalSummary){0};
-    json_array_foreach(json_object_get(root, "failures"), i, item)
-        report_keep_finding(report,
-                            (FailureReport){text_of(item, "database"), text_of(item, "message"),
-                                            text_of(item, "detail"), text_of(item, "hint"), false},
-                            true);
-    json_array_foreach(json_object_get(root, "databases"), i, item)
-    {
-        summary->unstaged += text_of(item, "reason") != NULL;
-        summary->changed += !text_is(text_of(item, "path"), "stage") ||
-                            json_integer_value(json_object_get(item, "mended_entries")) > 0;
-    }
-    report->rehearsal.staged_downtime =
-        json_number_value(json_object_get(figures, "expected_downtime_with_stage_seconds"));
-
-    bool ok = text_is(text_of(root, "status"), "ok") ||
-              error_set(error, "%s", message ? message : "it has left no report");
-    json_decref(root);
-    return ok;
-}
-
 bool report_mark_unfinished(const Settings *settings, Error *error)
 {
     struct stat status;

@@ -12,10 +12,10 @@
 #include "io/capture.h"
 #include "io/process.h"
 #include "io/server_log.h"
-#include "server/postmaster.h"
 
 #define PORT "50431"
 #define LOG_FILE "server.log"
+#define PID_FILE "server.pid"
 #define RULES_FILE "private_hba.conf"
 #define POLL_SECONDS 0.004
 
@@ -26,11 +26,13 @@ static void add_confinement(const PrivateServer *server, Buf *out)
 
     buf_format(out,
                " -p " PORT " -c listen_addresses= -c unix_socket_directories=%s"
-               " -c hba_file=%s/" RULES_FILE " -c external_pid_file=%s/external.pid"
+               " -c external_pid_file=%s/external.pid"
                " -c archive_command= -c synchronous_standby_names= -c autovacuum=off"
                " -c logging_collector=off -c log_destination=stderr -c log_line_prefix="
                " -c log_min_messages=warning -c lc_messages=C",
-               server->directory, server->directory, server->directory);
+               server->directory, server->directory);
+    if (!server->own_rules)
+        buf_format(out, " -c hba_file=%s/" RULES_FILE, server->directory);
     if (major_has(major, FEATURE_ARCHIVE_LIBRARY))
         buf_add_text(out, " -c archive_library=");
     if (major_has(major, FEATURE_LOGICAL_REPLICATION))
@@ -47,17 +49,17 @@ static bool launch(PrivateServer *server, Error *error)
     Buf command = {0};
     Buf output = {0};
 
-    buf_format(&command, ": >\"$2\"; \"$0\" -D \"$1\" %s %s", cluster->options,
+    buf_format(&command, ": >\"$2/" LOG_FILE "\"; \"$0\" -D \"$1\" %s %s", cluster->options,
                server->options ? server->options : "");
     add_confinement(server, &command);
-    buf_add_text(&command, " >>\"$2\" 2>&1 & echo $!");
+    buf_add_text(&command, " >>\"$2/" LOG_FILE "\" 2>&1 & echo $! | tee \"$2/" PID_FILE "\"");
 
     bool ok = file_replace(path_join(&arena, server->directory, RULES_FILE),
                            span_of("local all all trust\n"), 0600, error) &&
               capture_detached((char *[]){"/bin/sh", "-c", command.data,
                                           path_join(&arena, cluster->bindir, "postgres"),
                                           arena_strdup(&arena, cluster->directory),
-                                          path_join(&arena, server->directory, LOG_FILE), NULL},
+                                          arena_strdup(&arena, server->directory), NULL},
                                false, &output, error);
     server->process = ok ? (int)strtol(buf_text(&output), NULL, 10) : 0;
     buf_free(&command);
@@ -112,8 +114,18 @@ void private_server_stop(PrivateServer *server)
     server->process = 0;
 }
 
-void private_server_clean_up(const char *datadir, const char *directory)
+/* The number may belong to another process by now, which would not name this directory. */
+void private_server_clean_up(const char *directory)
 {
-    if (postmaster_has_option(datadir, directory))
-        stop_process(postmaster_process(datadir));
+    Buf text = {0};
+    Buf command = {0};
+    int process =
+        file_read_in(directory, PID_FILE, &text) ? (int)strtol(buf_text(&text), NULL, 10) : 0;
+    char *path = mem_format("/proc/%d/cmdline", process);
+
+    if (file_read(path, &command) && span_after(buf_span(&command), directory).start != NULL)
+        stop_process(process);
+    free(path);
+    buf_free(&command);
+    buf_free(&text);
 }

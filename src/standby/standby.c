@@ -13,15 +13,14 @@
 #include "cluster/datadir.h"
 #include "cluster/sync.h"
 #include "io/capture.h"
-#include "io/guardian.h"
-#include "io/private_directory.h"
 #include "kit/takeover.h"
 #include "report/report_file.h"
+#include "report/summary.h"
 #include "standby/standby_config.h"
 #include "standby/standby_proof.h"
 #include "standby/standby_slots.h"
 #include "state/rollback.h"
-#include "upgrade/check_summary.h"
+#include "state/workspace.h"
 
 /* What the guardian of a killed run may take to end. */
 #define LOCK_SECONDS 5.0
@@ -39,11 +38,6 @@ typedef struct Standby {
     Error error;
     Arena arena;
 } Standby;
-
-static bool clean_up(const void *standby)
-{
-    return tree_remove(((const Standby *)standby)->private_directory);
-}
 
 static bool empty_directory(Arena *arena, const char *directory, const char *but)
 {
@@ -254,7 +248,7 @@ static void tell_next_steps(Standby *standby)
     Arena *arena = &standby->arena;
     const char *old_wal = path_resolve(arena, datadir_of_wal(arena, standby->old));
 
-    check_summary_list(&standby->report);
+    summary_print_findings(&standby->report);
     if (standby->spec->waldir == NULL && old_wal &&
         !path_below(old_wal, path_resolve(arena, standby->old)))
         log_line(
@@ -289,22 +283,18 @@ int standby_run(const StandbySpec *spec)
     Standby standby = {
         .spec = spec, .old = spec->old.datadir, .new = spec->new.datadir, .kit.fd = -1};
     Error *error = &standby.error;
-    Guardian guardian;
-    int lock = -1;
+    Workspace workspace;
 
-    if (report_open(&standby.report, &spec->settings, error) &&
-        datadir_lock(standby.old, LOCK_SECONDS, &lock, error) &&
-        (standby.private_directory = private_directory_create(&standby.arena, error)) != NULL) {
-        if (guardian_start(&guardian, (Duty){.clean_up = clean_up, .context = &standby}, error))
+    if (report_open(&standby.report, &spec->settings, error)) {
+        if (workspace_open(&workspace, standby.old, LOCK_SECONDS, error)) {
+            standby.private_directory = workspace.directory;
             upgrade_standby(&standby);
-        guardian_finish(&guardian, false);
+        }
+        workspace_close(&workspace);
     }
 
     bool failed = error_is_set(error);
-    report_write_or_warn(&standby.report, failed ? error : NULL);
-    log_error(error, "error");
-    if (lock >= 0)
-        close(lock);
+    summary_print_result(&standby.report, error);
     kit_reader_close(&standby.kit);
     report_free(&standby.report);
     error_clear(error);

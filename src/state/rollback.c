@@ -63,6 +63,17 @@ static bool remove_script(const Situation *situation, Error *error)
 }
 
 /* The new cluster is disabled first, so that at no moment both can be started on shared files. */
+bool rollback_switch_control_files(Situation *situation, Error *error)
+{
+    const char *old = situation->old->datadir;
+    const char *new = situation->new->datadir;
+
+    return (!situation_is_unstarted(situation) || !file_exists_in(new, CONTROL_FILE) ||
+            rename_in(situation, new, CONTROL_FILE, CONTROL_FILE_ABANDONED, error)) &&
+           (file_exists_in(old, CONTROL_FILE) ||
+            rename_in(situation, old, CONTROL_FILE_DISABLED, CONTROL_FILE, error));
+}
+
 bool rollback_enable_old(Situation *situation, Error *error)
 {
     const char *old = situation->old->datadir;
@@ -77,14 +88,10 @@ bool rollback_enable_old(Situation *situation, Error *error)
         return error_set(error, "a server of this upgrade is still shutting down");
     if (!postmaster_is_running(old) && situation->old_state == OLD_IS_RUNNING)
         situation->old_state = OLD_IS_STOPPED;
-    if (situation_is_unstarted(situation) && file_exists_in(new, CONTROL_FILE) &&
-        !rename_in(situation, new, CONTROL_FILE, CONTROL_FILE_ABANDONED, error))
+    if (!rollback_switch_control_files(situation, error))
         return false;
-    if (situation->old_state == OLD_IS_DISABLED) {
-        if (!rename_in(situation, old, CONTROL_FILE_DISABLED, CONTROL_FILE, error))
-            return false;
+    if (situation->old_state == OLD_IS_DISABLED)
         situation->old_state = OLD_IS_STOPPED;
-    }
     restore_old_start(situation);
     return true;
 }

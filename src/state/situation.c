@@ -7,8 +7,10 @@
 #include "cluster/control.h"
 #include "server/postmaster.h"
 
-static OldState read_old(const char *datadir)
+OldState situation_of_old(const Cluster *old)
 {
+    const char *datadir = old->datadir;
+
     if (postmaster_is_running(datadir))
         return OLD_IS_RUNNING;
     if (file_exists_in(datadir, CONTROL_FILE))
@@ -45,6 +47,11 @@ static bool is_pristine(const Cluster *cluster, bool may_have_crashed)
     error_clear(&unreadable);
     control_free(&control);
     return pristine;
+}
+
+bool situation_is_unused(const Cluster *new)
+{
+    return is_pristine(new, false);
 }
 
 static NewState in_doubt(Situation *situation, const char *doubt)
@@ -130,7 +137,7 @@ static NewState read_new(Situation *situation)
 
 void situation_read(Situation *situation, const Cluster *old, const Cluster *new)
 {
-    *situation = (Situation){.old = old, .new = new, .old_state = read_old(old->datadir)};
+    *situation = (Situation){.old = old, .new = new, .old_state = situation_of_old(old)};
 
     /* A server in upgrade mode is only what a killed run has left behind. */
     situation->new_running =

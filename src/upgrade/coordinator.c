@@ -17,7 +17,7 @@
 #include "server/locks.h"
 #include "server/postmaster.h"
 #include "server/server_settings.h"
-#include "upgrade/initdb.h"
+#include "upgrade/new_cluster.h"
 #include "upgrade/start_lock.h"
 #include "verify/counters.h"
 
@@ -48,7 +48,8 @@ static void on_engine_failed(Engine *engine)
 {
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
-    coordinator->failed(coordinator, &engine->error, refuse_waiters(coordinator, &engine->error));
+    coordinator->failed(coordinator->host, &engine->error,
+                        refuse_waiters(coordinator, &engine->error));
 }
 
 static bool is_all_done(const Coordinator *coordinator)
@@ -59,7 +60,7 @@ static bool is_all_done(const Coordinator *coordinator)
 
 static const char *old_control_file(Coordinator *coordinator)
 {
-    return record_control(&coordinator->engine.arena, coordinator->context->old.datadir,
+    return record_control(&coordinator->engine.arena, coordinator->context->options->old.datadir,
                           CONTROL_FILE);
 }
 
@@ -67,7 +68,7 @@ static bool keep_old_down(Coordinator *coordinator, Error *error)
 {
     const RunContext *context = coordinator->context;
 
-    return start_lock_take(context->old.datadir, context->record.mark, error) &&
+    return start_lock_take(context->options->old.datadir, context->record->mark, error) &&
            (text_is(old_control_file(coordinator), coordinator->stopped_control) ||
             start_lock_explain(error));
 }
@@ -80,7 +81,7 @@ static bool pass_point_of_no_return(Coordinator *coordinator)
 
     coordinator->restored =
         keep_old_down(coordinator, &error) &&
-        counters_check_status(&coordinator->control, context->new.datadir, true, &error) &&
+        counters_check_status(&coordinator->control, context->options->new.datadir, true, &error) &&
         run_context_record(context, RECORD_RESTORED, &error) &&
         channel_retire(context->run_directory, &error);
     if (!coordinator->restored) {
@@ -88,9 +89,6 @@ static bool pass_point_of_no_return(Coordinator *coordinator)
         return false;
     }
     report_enter_phase(coordinator->engine.report, "transfer");
-    if (context->transfer != TRANSFER_SWAP && coordinator->settings->shortcuts &&
-        coordinator->settings->jobs > 1)
-        look_ahead_start(&coordinator->ahead, context->old.datadir);
     return true;
 }
 
@@ -183,7 +181,7 @@ static void on_restored(Engine *engine, Database *database)
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
     coordinator->restores_finished++;
-    buf_add_span(&coordinator->files, buf_span(&database->files));
+    buf_add_span(coordinator->files, buf_span(&database->files));
     buf_free(&database->files);
     answer_waiters(coordinator);
 }
@@ -194,7 +192,8 @@ static void run_real(const Coordinator *coordinator, Request *request)
     Args arguments = {0};
 
     call_real_arguments(&request->call,
-                        request->from_old_side ? context->old.bindir : context->new.bindir,
+                        request->from_old_side ? context->options->old.bindir
+                                               : context->options->new.bindir,
                         &arguments);
     channel_reply_exec(request, &arguments);
     args_free(&arguments);
@@ -222,15 +221,15 @@ static bool prepare_old_start(Coordinator *coordinator, const Call *call, Server
                               Error *error)
 {
     const RunContext *context = coordinator->context;
-    Major major = datadir_major(context->old.datadir);
+    Major major = datadir_major(context->options->old.datadir);
     bool pipelined = coordinator->settings->pipeline && !call->probing &&
                      major_has(major, FEATURE_HUGE_PAGES) && link_old_socket(context);
 
     coordinator->engine.mode = pipelined ? ENGINE_PIPELINED : ENGINE_SERIAL;
     coordinator->engine.report->pipelined = pipelined;
-    relation_counts_read(&coordinator->counts, context->old.datadir);
+    relation_counts_read(&coordinator->counts, context->options->old.datadir);
     *start = (ServerStart){
-        .bindir = context->old.bindir,
+        .bindir = context->options->old.bindir,
         .major = major,
         .is_old = true,
         .locks = relation_counts_locks(&coordinator->counts, coordinator->settings->jobs),
@@ -238,7 +237,8 @@ static bool prepare_old_start(Coordinator *coordinator, const Call *call, Server
 
     /* A start after a stale pid file comes before pg_upgrade reads these, so the last counts. */
     control_free(&coordinator->control);
-    return control_read(&coordinator->control, context->old.bindir, context->old.datadir, error);
+    return control_read(&coordinator->control, context->options->old.bindir,
+                        context->options->old.datadir, error);
 }
 
 static void set_old_server(Coordinator *coordinator, const Endpoint *endpoint, const char *database)
@@ -277,12 +277,12 @@ static void guess_old_server(Coordinator *coordinator, const Call *call)
     const RunContext *context = coordinator->context;
     Arena *arena = &coordinator->engine.arena;
     const struct passwd *account = getpwuid(geteuid());
-    const char *user = context->old.endpoint.user;
+    const char *user = context->options->old.endpoint.user;
 
     coordinator->output_directory = arena_strdup(arena, call->output_directory);
     set_old_server(coordinator,
                    &(Endpoint){.host = path_directory(arena, context->old_socket_link),
-                               .port = arena_format(arena, "%d", context->old_port),
+                               .port = arena_format(arena, "%d", context->options->old_port),
                                .user = user || account == NULL ? user : account->pw_name,
                                .options = call->endpoint.options},
                    "template1");
@@ -295,7 +295,7 @@ static void on_start(Coordinator *coordinator, Request *request)
     size_t jobs = coordinator->settings->jobs;
     const Call *call = &request->call;
     ServerStart start = {
-        .bindir = coordinator->context->new.bindir,
+        .bindir = coordinator->context->options->new.bindir,
         .major = coordinator->engine.major,
         .locks = locks_for_restore(relation_counts_locks(&coordinator->counts, jobs), jobs)};
     Args arguments = {0};
@@ -341,7 +341,7 @@ static void on_stop(Coordinator *coordinator, Request *request)
         coordinator->new_cluster_changed = true;
     if (coordinator->new_cluster_changed)
         run_context_mark_accepted(coordinator->context);
-    if (coordinator->new_cluster_changed && coordinator->context->record.step < RECORD_ACCEPTED &&
+    if (coordinator->new_cluster_changed && coordinator->context->record->step < RECORD_ACCEPTED &&
         !run_context_record(coordinator->context, RECORD_ACCEPTED, &error))
         report_warn(engine->report, NULL, &error);
     error_clear(&error);
@@ -357,7 +357,7 @@ static void on_stop(Coordinator *coordinator, Request *request)
         run_real(coordinator, request);
         return;
     }
-    call_real_arguments(&request->call, coordinator->context->old.bindir,
+    call_real_arguments(&request->call, coordinator->context->options->old.bindir,
                         &coordinator->stop_arguments);
     coordinator->old_server = OLD_STOP_WANTED;
     report_enter_phase(engine->report, "prepare");
@@ -381,7 +381,7 @@ static void begin_dumps(Coordinator *coordinator, const Call *call)
 {
     const RunContext *context = coordinator->context;
     Engine *engine = &coordinator->engine;
-    Cluster old = context->old;
+    Cluster old = context->options->old;
     Error error = {0};
 
     early_dumps_cancel(&coordinator->early);
@@ -391,9 +391,8 @@ static void begin_dumps(Coordinator *coordinator, const Call *call)
     coordinator->output_directory = arena_strdup(&engine->arena, call->output_directory);
     set_old_server(coordinator, &call->endpoint, call->database);
     old.endpoint = engine->old_server;
-    if (!initdb_check(context, &old, &error) ||
-        (context->hooks.read_old != NULL &&
-         !context->hooks.read_old(context->hooks.context, &old.endpoint, &error)))
+    if (!new_cluster_compare(context->options, &old, &error) ||
+        !coordinator->reader.read(coordinator->reader.context, &old.endpoint, &error))
         fail(coordinator, &error);
     report_enter_phase(engine->report, NULL);
 }
@@ -489,36 +488,45 @@ static void on_request(void *context, Request *request)
     answer_waiters(coordinator);
 }
 
-bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, const Watcher *watcher,
-                      Report *report, Error *error)
+bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFailure *failed,
+                      void *host)
 {
     const RunContext *context = coordinator->context;
-    Wrap old = {
-        .is_old = true, .bindir = context->old.bindir, .run_directory = context->run_directory};
-    Wrap new = {.bindir = context->new.bindir,
+    Error *error = context->error;
+
+    coordinator->settings = &context->options->settings;
+    coordinator->failed = failed;
+    coordinator->host = host;
+
+    Wrap old = {.is_old = true,
+                .bindir = context->options->old.bindir,
+                .run_directory = context->run_directory};
+    Wrap new = {.bindir = context->options->new.bindir,
                 .run_directory = context->run_directory,
-                .stock_sync = context->sync_method_given || !coordinator->settings->shortcuts};
+                .stock_sync =
+                    context->options->sync_method_given || !coordinator->settings->shortcuts};
 
     coordinator->engine = (Engine){.mode = ENGINE_SERIAL,
-                                   .major = context->major,
-                                   .bindir = context->new.bindir,
+                                   .major = context->options->major,
+                                   .bindir = context->options->new.bindir,
                                    .settings = coordinator->settings,
-                                   .watcher = watcher,
-                                   .report = report,
+                                   .watcher = &context->guardian.watcher,
+                                   .report = context->report,
                                    .dumped = on_dumped,
                                    .restored = on_restored,
                                    .failed = on_engine_failed};
     engine_open(&coordinator->engine, loop, NULL);
-    coordinator->early = (EarlyDumps){
-        .engine = &coordinator->engine,
-        .datadir = context->old.datadir,
-        .choices = {context->transfer == TRANSFER_SWAP, context->no_statistics, context->verbose},
-        .found = on_early_database};
+    coordinator->early =
+        (EarlyDumps){.engine = &coordinator->engine,
+                     .datadir = context->options->old.datadir,
+                     .choices = {context->options->transfer == TRANSFER_SWAP,
+                                 context->options->no_statistics, context->options->verbose},
+                     .found = on_early_database};
     early_dumps_open(&coordinator->early);
     if (coordinator->settings->stage != NULL) {
         coordinator->engine.stage = &coordinator->stage;
-        stage_open(&coordinator->stage, coordinator->settings->stage, context->new.bindir,
-                   context->new.datadir);
+        stage_open(&coordinator->stage, coordinator->settings->stage, context->options->new.bindir,
+                   context->options->new.datadir);
         stage_begin_checks(&coordinator->stage, loop, on_stage_checked, coordinator);
     }
     coordinator->channel =
@@ -537,7 +545,6 @@ void coordinator_close(Coordinator *coordinator)
 {
     Engine *engine = &coordinator->engine;
 
-    look_ahead_stop(&coordinator->ahead);
     engine_close(engine);
     early_dumps_close(&coordinator->early);
 

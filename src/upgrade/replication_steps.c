@@ -5,14 +5,14 @@
 #include "base/quote.h"
 #include "cluster/datadir.h"
 
-static bool write_script(void *context, const Endpoint *old, Error *error)
+bool replication_steps_write(void *context, const Endpoint *old, Error *error)
 {
     ReplicationSteps *steps = context;
-    const Cluster *new = &steps->context->new;
+    const Cluster *new = &steps->options->new;
     ReplicationState *state = &steps->state;
     Error trouble = {0};
 
-    if (!replication_state_read(state, old, datadir_major(steps->context->old.datadir), &trouble) ||
+    if (!replication_state_read(state, old, datadir_major(steps->options->old.datadir), &trouble) ||
         !replication_state_write_script(state, new, &trouble)) {
         error_prefix(&trouble, "there is no script that restores logical replication: ");
         error_hint(&trouble, "If the old cluster has subscriptions, logical replication slots or "
@@ -23,12 +23,6 @@ static bool write_script(void *context, const Endpoint *old, Error *error)
     }
     error_clear(&trouble);
     return true;
-}
-
-void replication_steps_attach(ReplicationSteps *steps, RunContext *context, Report *report)
-{
-    *steps = (ReplicationSteps){.context = context, .report = report};
-    context->hooks = (RunHooks){.read_old = write_script, .context = steps};
 }
 
 void replication_steps_print(const ReplicationSteps *steps)

@@ -1,6 +1,5 @@
 #include "upgrade/run_context.h"
 
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,74 +7,26 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "base/tree.h"
+#include "cluster/bindir.h"
 #include "cluster/datadir.h"
-#include "config/config_store.h"
 #include "io/private_directory.h"
 #include "server/postmaster.h"
-#include "server/server_settings.h"
-#include "server/trial.h"
+#include "server/private_server.h"
+#include "standin/channel.h"
 #include "upgrade/start_lock.h"
 
 #define ACCEPTED_MARK "accepted"
 #define OUTPUT_DIRECTORY "pg_upgrade_output.d"
 
-bool run_context_open(RunContext *context, Error *error)
-{
-    Arena *arena = &context->arena;
-
-    /* File times and time() may read different clocks, a tick apart. */
-    context->started = time(NULL) - 1;
-    context->locks[0] = context->locks[1] = -1;
-    if (context->old.datadir != NULL && context->new.datadir != NULL) {
-        bool same = text_is(path_resolve(arena, context->old.datadir),
-                            path_resolve(arena, context->new.datadir));
-
-        if ((!context->supervised &&
-             !datadir_lock(context->old.datadir, 0, &context->locks[0], error)) ||
-            (!same && !datadir_lock(context->new.datadir, 0, &context->locks[1], error)))
-            return false;
-        if (context->record.mark == NULL)
-            record_prepare(&context->record, context->old.datadir, context->transfer, arena);
-        run_context_list_tablespace_directories(context, &context->earlier_tablespace_directories);
-        (void)!file_list(path_join(arena, context->new.datadir, OUTPUT_DIRECTORY),
-                         &context->earlier_logs);
-    }
-
-    const char *run = private_directory_create(arena, error);
-    if (run == NULL)
-        return false;
-    context->run_directory = run;
-    context->old_standins = path_join(arena, run, "old");
-    context->new_standins = path_join(arena, run, "new");
-    context->old_socket_directory = path_join(arena, run, "s");
-    context->old_socket_link = arena_format(
-        arena, "%s/.s.PGSQL.%d", context->socket_directory ? context->socket_directory : run,
-        context->old_port);
-    context->stock_socket_directory = context->socket_directory;
-    if (context->stock_socket_directory == NULL)
-        context->stock_socket_directory = path_resolve(arena, ".");
-    if (context->stock_socket_directory == NULL)
-        context->stock_socket_directory = ".";
-    return true;
-}
-
-void run_context_close(RunContext *context)
-{
-    for (size_t i = 0; i < lengthof(context->locks); i++)
-        if (context->locks[i] >= 0)
-            close(context->locks[i]);
-    args_free(&context->earlier_tablespace_directories);
-    args_free(&context->earlier_logs);
-    arena_free(&context->arena);
-}
-
 void run_context_hide_paths(const RunContext *context, Span text, Buf *out)
 {
     const char *const pairs[][2] = {
-        {context->old_standins, context->old.bindir},
-        {context->new_standins, context->new.bindir},
+        {context->old_standins, context->options->old.bindir},
+        {context->new_standins, context->options->new.bindir},
         {context->old_socket_directory, context->stock_socket_directory},
         {context->run_directory, context->stock_socket_directory},
     };
@@ -95,44 +46,30 @@ void run_context_hide_paths(const RunContext *context, Span text, Buf *out)
     buf_free(&current);
 }
 
-bool run_context_record(RunContext *context, RecordStep step, Error *error)
+bool run_context_record(const RunContext *context, RecordStep step, Error *error)
 {
-    return record_write(&context->record, step, context->old.datadir, context->new.datadir,
-                        &context->arena, error);
-}
-
-/*
- * Only the clusters' owner can open these servers' sockets.  The new superuser has no password
- * until the roles are restored, and a password file may name the old server by its usual port.
- *
- * The new cluster may have production's configuration.  What its server says must reach
- * pg_upgrade's log, and a live old server must keep its pid file and its memory.
- */
-bool run_context_server_options(const RunContext *context, Buf *old, Buf *new, Error *error)
-{
-    char *rules = mem_format("%s/pg_hba.conf", context->run_directory);
-    bool ok = file_replace(rules, span_of("local all all trust\n"), 0600, error);
-
-    buf_format(old, "-c hba_file=%s", rules);
-    buf_format(new, SERVER_NO_ARCHIVING " %s -c external_pid_file=%s/external.pid -c %s ",
-               old->data, context->run_directory, context->record.mark);
-    server_settings_undo_production(context->major, new);
-    if ((context->copy_config || context->supervised) &&
-        postmaster_is_running(context->old.datadir))
-        buf_add_text(new, " -c shared_buffers=128MB -c huge_pages=off");
-    free(rules);
-    return ok;
+    return record_write(context->record, step, context->options->old.datadir,
+                        context->options->new.datadir, &context->report->arena, error);
 }
 
 bool run_context_has_started_old(const RunContext *context)
 {
-    char *path = mem_format("%s/postmaster.opts", context->old.datadir);
+    char *path = mem_format("%s/postmaster.opts", context->options->old.datadir);
     struct stat options;
-    bool started = postmaster_is_running(context->old.datadir) ||
+    bool started = postmaster_is_running(context->options->old.datadir) ||
                    (stat(path, &options) == 0 && options.st_mtime >= context->started);
 
     free(path);
     return started;
+}
+
+bool run_context_may_ask_old(const RunContext *context)
+{
+    const Cluster *old = &context->options->old;
+
+    return context->status >= 0 && context->signal_number == 0 &&
+           run_context_has_started_old(context) &&
+           datadir_major(old->datadir) == bindir_major(old->bindir);
 }
 
 void run_context_mark_accepted(const RunContext *context)
@@ -141,47 +78,6 @@ void run_context_mark_accepted(const RunContext *context)
 
     file_append(path, span_of(""));
     free(path);
-}
-
-static bool lies_in(Arena *arena, const char *path, const char *directory)
-{
-    const char *resolved = path_resolve(arena, directory);
-
-    return resolved != NULL &&
-           text_starts_with(path_resolve(arena, path), arena_format(arena, "%s/", resolved));
-}
-
-static bool is_servers_own(const char *datadir, const char *name)
-{
-    static const char *const patterns[] = {"log",   "lost+found", "*.conf",     "conf.d",
-                                           "*.crt", "*.key",      "pg_hoist.*", OUTPUT_DIRECTORY};
-
-    for (size_t i = 0; i < lengthof(patterns); i++)
-        if (fnmatch(patterns[i], name, 0) == 0)
-            return true;
-    return datadir_is_servers_own(name) || config_store_has_made(datadir, name);
-}
-
-bool run_context_new_holds_other_files(const RunContext *context)
-{
-    Arena arena = {0};
-    const char *tablespaces = path_join(&arena, context->old.datadir, "pg_tblspc");
-    Args links = {0};
-    Args names = {0};
-    bool found =
-        !file_list(context->new.datadir, &names) ||
-        lies_in(&arena, path_join(&arena, context->old.datadir, "base"), context->new.datadir) ||
-        lies_in(&arena, path_join(&arena, context->old.datadir, "pg_wal"), context->new.datadir);
-
-    vec_each (name, &names)
-        found |= !is_servers_own(context->new.datadir, *name);
-    (void)!file_list(tablespaces, &links);
-    vec_each (link, &links)
-        found |= lies_in(&arena, path_join(&arena, tablespaces, *link), context->new.datadir);
-    args_free(&links);
-    args_free(&names);
-    arena_free(&arena);
-    return found;
 }
 
 void run_context_remove_socket_link(const RunContext *context)
@@ -193,16 +89,9 @@ void run_context_remove_socket_link(const RunContext *context)
         unlink(context->old_socket_link);
 }
 
-void run_context_list_tablespace_directories(const RunContext *context, Args *out)
-{
-    datadir_list_tablespaces(context->old.datadir,
-                             context->major ? context->major : datadir_major(context->new.datadir),
-                             out);
-}
-
 const char *run_context_log_directory(const RunContext *context, Arena *arena)
 {
-    const char *root = path_join(arena, context->new.datadir, OUTPUT_DIRECTORY);
+    const char *root = path_join(arena, context->options->new.datadir, OUTPUT_DIRECTORY);
     const char *found = NULL;
     Args runs = {0};
 
@@ -232,30 +121,161 @@ static void hide_paths_in_file(const RunContext *context, const char *path)
     buf_free(&hidden);
 }
 
-bool run_context_clean_up(const RunContext *context)
+static bool has_clusters(const RunContext *context)
 {
+    return context->options->old.datadir != NULL && context->options->new.datadir != NULL;
+}
+
+/* Nobody else would record the end of a --swap that has outlived pg_hoist. */
+static void record_finished_swap(const RunContext *context, Arena *arena)
+{
+    const char *new = context->options->new.datadir;
+    Error unheard = {0};
+    Record record;
+
+    if (file_exists_in(context->run_directory, RUN_FINISHED_MARK) &&
+        record_read(&record, new, arena, &unheard) && record.step == RECORD_RESTORED &&
+        record_has_last_start(&record, new))
+        (void)!record_write(&record, RECORD_UPGRADED, context->options->old.datadir, new, arena,
+                            &unheard);
+    error_clear(&unheard);
+}
+
+static bool clean_up(const void *opaque)
+{
+    const RunContext *context = opaque;
+    const char *old = context->options->old.datadir;
+    const char *new = context->options->new.datadir;
     Arena arena = {0};
     Args logs = {0};
     bool stopped = true;
 
-    if (context->old.datadir != NULL && context->new.datadir != NULL) {
+    if (context->record != NULL) {
+        record_finished_swap(context, &arena);
+        start_lock_release(old, context->record->mark);
+    }
+    private_server_clean_up(context->run_directory);
+    if (has_clusters(context)) {
         const char *log_directory = run_context_log_directory(context, &arena);
 
-        if (context->record.mark != NULL)
-            start_lock_release(context->old.datadir, context->record.mark);
-        stopped = postmaster_stop_both(context->old.datadir, context->new.datadir,
-                                       file_exists_in(context->run_directory, ACCEPTED_MARK),
-                                       context->started);
-        hide_paths_in_file(context, path_join(&arena, context->old.datadir, "postmaster.opts"));
-        hide_paths_in_file(context, path_join(&arena, context->new.datadir, "postmaster.opts"));
+        stopped = postmaster_stop_both(
+            old, new, file_exists_in(context->run_directory, ACCEPTED_MARK), context->started);
+        hide_paths_in_file(context, path_join(&arena, old, "postmaster.opts"));
+        hide_paths_in_file(context, path_join(&arena, new, "postmaster.opts"));
         if (log_directory != NULL && file_list(log_directory, &logs))
             vec_each (log, &logs)
                 hide_paths_in_file(context, path_join(&arena, log_directory, *log));
     }
     run_context_remove_socket_link(context);
-    trial_clean_up(context->run_directory, context->started);
     tree_remove(context->run_directory);
     args_free(&logs);
     arena_free(&arena);
     return stopped;
+}
+
+/* Interrupting --swap would leave neither cluster usable, so that pg_upgrade may finish. */
+static bool is_swapping(const void *opaque)
+{
+    const RunContext *context = opaque;
+
+    return context->options->transfer == TRANSFER_SWAP &&
+           channel_is_retired(context->run_directory);
+}
+
+bool run_context_open(RunContext *context)
+{
+    const UpgradeOptions *options = context->options;
+    const char *sockets = options->socket_directory;
+    Arena *arena = &context->arena;
+
+    /* File times and time() may read different clocks, a tick apart. */
+    context->started = time(NULL) - 1;
+    context->status = context->lock = -1;
+    if (has_clusters(context)) {
+        const char *new = options->new.datadir;
+
+        if (!text_is(path_resolve(arena, options->old.datadir), path_resolve(arena, new)) &&
+            !datadir_lock(new, 0, &context->lock, context->error))
+            return false;
+        (void)!file_list(path_join(arena, new, OUTPUT_DIRECTORY), &context->earlier_logs);
+    }
+
+    const char *run = private_directory_create(arena, context->error);
+    if (run == NULL)
+        return false;
+    context->run_directory = run;
+    context->old_standins = path_join(arena, run, "old");
+    context->new_standins = path_join(arena, run, "new");
+    context->old_socket_directory = path_join(arena, run, "s");
+    context->old_socket_link =
+        arena_format(arena, "%s/.s.PGSQL.%d", sockets ? sockets : run, options->old_port);
+    context->stock_socket_directory = sockets ? sockets : path_resolve(arena, ".");
+    if (context->stock_socket_directory == NULL)
+        context->stock_socket_directory = ".";
+    context->guarded = true;
+    return guardian_start(&context->guardian, (Duty){clean_up, is_swapping, context},
+                          context->error);
+}
+
+void run_context_take_signal(RunContext *context)
+{
+    int number = signals_take();
+
+    if (number == 0 || context->signal_number != 0)
+        return;
+    context->signal_number = number;
+    error_set(context->error, "the upgrade was stopped by signal %d: %s", number,
+              strsignal(number));
+}
+
+void run_context_succeed(RunContext *context)
+{
+    if (context->signal_number != 0)
+        (void)raise(context->signal_number);
+    context->signal_number = 0;
+    error_clear(context->error);
+}
+
+void run_context_clean_up(RunContext *context)
+{
+    if (context->guarded &&
+        !guardian_finish(&context->guardian, context->killed || context->status > 128))
+        log_line("warning: a server of this upgrade is still shutting down");
+    context->guarded = false;
+}
+
+static void hide_paths_in(const RunContext *context, Buf *text)
+{
+    Buf hidden = {0};
+
+    run_context_hide_paths(context, buf_span(text), &hidden);
+    buf_free(text);
+    *text = hidden;
+}
+
+RunResult run_context_close(RunContext *context)
+{
+    RunResult result = {.started = context->status >= 0};
+
+    run_context_clean_up(context);
+    if (error_is_set(context->error)) {
+        run_context_take_signal(context);
+        result.signal_number = context->signal_number;
+        result.status = result.signal_number        ? 128 + result.signal_number
+                        : context->failed_by_itself ? context->status
+                                                    : EXIT_FAILURE;
+        hide_paths_in(context, &context->error->message);
+        hide_paths_in(context, &context->error->detail);
+    }
+    if (result.started && has_clusters(context))
+        result.logs = run_context_log_directory(context, &context->report->arena);
+
+    /* pg_upgrade may have been stopped in the middle of a line. */
+    if (context->killed)
+        (void)!file_write_all(STDERR_FILENO, "\n", 1);
+    if (context->lock >= 0)
+        close(context->lock);
+    args_free(&context->earlier_logs);
+    arena_free(&context->arena);
+    return result;
 }

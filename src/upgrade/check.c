@@ -1,4 +1,4 @@
-#include "upgrade/check_summary.h"
+#include "upgrade/check.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -9,7 +9,12 @@
 #include "base/quote.h"
 #include "base/sql.h"
 #include "cluster/relation_count.h"
+#include "kit/pack.h"
+#include "preflight/preflight.h"
 #include "server/locks.h"
+#include "state/situation.h"
+#include "upgrade/new_cluster.h"
+#include "upgrade/pg_upgrade.h"
 
 /* Each costs a start of the server if it is down, and some callers check inside the downtime. */
 #define MOST_COUNTED 8
@@ -109,7 +114,7 @@ static bool describe(const Cluster *old, uint64_t jobs, Buf *out, Error *error)
     return ok;
 }
 
-void check_summary_print(const Cluster *old, uint64_t jobs)
+void check_print_sizes(const Cluster *old, uint64_t jobs)
 {
     Error error = {0};
     Buf text = {0};
@@ -121,14 +126,49 @@ void check_summary_print(const Cluster *old, uint64_t jobs)
     buf_free(&text);
 }
 
-void check_summary_list(const Report *report)
+static void run_stock_checks(RunContext *context, const char *live_port)
 {
-    Buf text = {0};
+    Args command = {0};
 
-    buf_add_char(&text, '\n');
-    report_list_changes(report, &text);
-    report_list_findings(report, &text);
-    if (text.length > 1)
-        (void)!file_write_all(STDOUT_FILENO, text.data, text.length);
-    buf_free(&text);
+    if (pg_upgrade_command(context, &command)) {
+        args_add(&command, "--check");
+        if (live_port != NULL)
+            args_add_all(&command,
+                         (char *[]){"-p", (char *)live_port, "-P",
+                                    text_is(live_port, "50432") ? "50433" : "50432", NULL});
+        report_enter_phase(context->report, "checks");
+        pg_upgrade_run(context, &command, NULL);
+    }
+    args_free(&command);
+}
+
+RunResult check_run(const UpgradeOptions *options, CheckRequest request, Report *report,
+                    Error *error)
+{
+    RunContext context = {.options = options, .report = report, .error = error};
+    const char *kit = options->settings.standby_kit;
+    Cluster new = options->new;
+
+    /* The new cluster is asked only if it is unused. */
+    if (!situation_is_unused(&new))
+        new.datadir = NULL;
+    if (run_context_open(&context) && (kit == NULL || pack_check_room(kit, &options->old, error)))
+        run_stock_checks(&context, request.live_port);
+    if (context.status < 128 && run_context_may_ask_old(&context))
+        preflight_run(&(Preflight){.old = &options->old,
+                                   .new = &new,
+                                   .target = options->new.datadir,
+                                   .transfer = options->transfer,
+                                   .recreates_slots = request.completed,
+                                   .private_directory = context.run_directory,
+                                   .report = report});
+    run_context_take_signal(&context);
+    run_context_clean_up(&context);
+    if (context.failed_by_itself && !error_is_set(error)) {
+        pg_upgrade_explain(&context);
+        new_cluster_diagnose(&context);
+    } else if (!error_is_set(error)) {
+        report_count_failures(report, error);
+    }
+    return run_context_close(&context);
 }

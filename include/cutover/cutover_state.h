@@ -1,0 +1,38 @@
+/* What the steps of a cutover share.  Each step returns false if it has set the error. */
+#ifndef CUTOVER_CUTOVER_STATE_H
+#define CUTOVER_CUTOVER_STATE_H
+
+#include "cutover/followers.h"
+#include "cutover/health.h"
+#include "cutover/indexes.h"
+#include "cutover/reserve.h"
+#include "cutover/service.h"
+#include "replication/consumers.h"
+#include "upgrade/upgrade.h"
+
+typedef struct Cutover {
+    /* The command line's, with what the running old server has added.  Only the first step writes.
+     */
+    UpgradeOptions options;
+    bool owns_stage;
+
+    Report report;
+    Service service;
+    Upgrade upgrade;
+    Followers followers;
+    Consumers consumers;
+    ReplicationState replication;
+    Indexes indexes;
+    Health health;
+    Reserve reserve;
+
+    bool paused; /* the pause command has been tried, or would have been */
+    bool upgraded;
+    bool resumed;
+    bool own_configuration; /* the operator has made or edited the new cluster's */
+    int signal_number;
+    Error error;
+    Arena arena;
+} Cutover;
+
+#endif

@@ -1,0 +1,200 @@
+#include "cutover/outage.h"
+
+#include "base/log.h"
+#include "base/signals.h"
+#include "config/config_store.h"
+#include "cutover/completion.h"
+#include "server/postmaster.h"
+#include "state/advice.h"
+#include "state/rollback.h"
+
+static void begin_outage(Cutover *cutover)
+{
+    if (cutover->report.outage.start == 0)
+        cutover->report.outage.start = report_now(&cutover->report);
+}
+
+bool outage_pause_clients(Cutover *cutover)
+{
+    cutover->paused = true;
+    if (cutover->options.settings.pause_command != NULL)
+        begin_outage(cutover);
+    return service_pause(&cutover->service, &cutover->error);
+}
+
+bool outage_catch_up(Cutover *cutover)
+{
+    const Rows *slots = &cutover->followers.slots;
+    const char **list = &cutover->upgrade.record.slots;
+    bool ok = followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error);
+
+    for (size_t i = 0; i < slots->count; i++)
+        *list = arena_format(&cutover->arena, "%s%s%s", *list ? *list : "", *list ? ", " : "",
+                             rows_text(slots, i, 0));
+    return ok;
+}
+
+static void watch_shutdown(void *context)
+{
+    Cutover *cutover = context;
+
+    consumers_watch(&cutover->consumers);
+    followers_watch_shutdown(&cutover->followers);
+}
+
+bool outage_stop_old_server(Cutover *cutover)
+{
+    if (!consumers_begin_watch(&cutover->consumers, &cutover->service.endpoint, &cutover->error))
+        return false;
+    begin_outage(cutover);
+    log_line("stopping the old server");
+
+    bool ok =
+        service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
+    consumers_end_watch(&cutover->consumers);
+    return ok && consumers_prove(&cutover->consumers, &cutover->error);
+}
+
+bool outage_upgrade(Cutover *cutover)
+{
+    Upgrade *upgrade = &cutover->upgrade;
+    Error *error = &cutover->error;
+
+    cutover->own_configuration = !config_store_is_unedited(cutover->options.new.datadir);
+    if (!upgrade_begin(upgrade, error))
+        return false;
+
+    RunResult result = upgrade_run(upgrade, (OldServerReader){completion_read_old, cutover}, error);
+    cutover->signal_number = result.signal_number;
+    if (result.status != 0)
+        return false;
+
+    /* After --swap the only way is forward. */
+    if (cutover->options.transfer == TRANSFER_SWAP)
+        signals_ignore();
+    if (!completion_change_catalogs(cutover))
+        return false;
+    upgrade_finish(upgrade);
+    cutover->upgraded = true;
+    if (!signals_check(error) || !upgrade_check_old_stayed_down(&cutover->options, error))
+        return false;
+    signals_ignore();
+
+    /* A start that fails half-way for lack of room would end the way back. */
+    if (reserve_is_needed(&cutover->reserve))
+        reserve_release(&cutover->reserve);
+    return true;
+}
+
+/* A start command may fail although its server has come up. */
+static bool start_server(Cutover *cutover, const Cluster *cluster, Error *error)
+{
+    Service *service = &cutover->service;
+
+    if (service_start(service, cluster, error))
+        return true;
+    if (!postmaster_is_running(cluster->datadir) || !service_await(service, cluster, error))
+        return false;
+    report_warn(&cutover->report, NULL, error);
+    error_clear(error);
+    return true;
+}
+
+bool outage_start_new_server(Cutover *cutover)
+{
+    if (!start_server(cutover, cutover->service.new, &cutover->error))
+        return error_prefix(&cutover->error, "could not start the new server: ");
+    cutover->report.serving = "new";
+    reserve_release(&cutover->reserve);
+    return true;
+}
+
+bool outage_create_slots(Cutover *cutover)
+{
+    Followers *followers = &cutover->followers;
+
+    followers_keep_wal(followers, &cutover->service.endpoint);
+    if (error_is_set(&followers->trouble))
+        health_record(&cutover->health, "slots", NULL, &followers->trouble);
+    return true;
+}
+
+/* It has no time limit, so a signal must be able to end it.  The clients are resumed even then. */
+bool outage_run_ready_command(Cutover *cutover)
+{
+    Error failure = {0};
+
+    signals_catch();
+    if (!service_ready(&cutover->service, &failure)) {
+        if (signals_take() != 0)
+            error_set(&failure, "the ready command was stopped by a signal");
+        error_hint(&failure, "Do by hand what the ready command has left undone.");
+    }
+    signals_ignore();
+    health_record(&cutover->health, "ready command", "the ready command has succeeded", &failure);
+    return true;
+}
+
+static bool resume(Cutover *cutover, Error *error)
+{
+    cutover->resumed = !cutover->paused || service_resume(&cutover->service, error);
+    if (!cutover->resumed)
+        return error_hint(
+            error, "The clients may still be paused. Do by hand what the resume command does.");
+    if (cutover->report.outage.start > 0)
+        cutover->report.outage.end = report_now(&cutover->report);
+    record_conclude(cutover->options.new.datadir, &cutover->arena);
+    return true;
+}
+
+bool outage_resume_clients(Cutover *cutover)
+{
+    Error failure = {0};
+
+    if (!resume(cutover, &failure))
+        health_record(&cutover->health, "resume command", NULL, &failure);
+    return true;
+}
+
+static bool restart_old(Cutover *cutover, Situation *situation, Error *trouble)
+{
+    Service *service = &cutover->service;
+
+    /* An upgrade that has neither finished nor disabled the old cluster has no claim on it. */
+    if (!rollback_enable_old(situation, trouble)) {
+        if (cutover->upgraded || situation->old_state > OLD_IS_STOPPED)
+            return false;
+        error_prefix(trouble, "the new cluster is of no use, and is not disabled: ");
+        report_warn(&cutover->report, NULL, trouble);
+        error_clear(trouble);
+    }
+    if (postmaster_is_running(service->old->datadir))
+        return service_await(service, service->old, trouble);
+    log_line("going back to the old server");
+    return start_server(cutover, service->old, trouble) ||
+           error_prefix(trouble, "could not start the old server again: ");
+}
+
+/* The failure's own message comes last, and ends with where things stand. */
+bool outage_go_back(Cutover *cutover)
+{
+    Situation situation;
+    Error trouble = {0};
+
+    reserve_release(&cutover->reserve);
+    situation_read(&situation, cutover->service.old, cutover->service.new);
+
+    bool back = restart_old(cutover, &situation, &trouble);
+    cutover->report.serving = back ? "old" : NULL;
+    if (back && !resume(cutover, &trouble)) {
+        log_error(&trouble, "error");
+        error_hint(&cutover->error, "%s", trouble.hint.data);
+    }
+    if (back && !rollback_set_aside(&situation, &trouble))
+        report_warn(&cutover->report, NULL, &trouble);
+    advice_after_going_back(&situation, cutover->own_configuration, back ? NULL : &trouble,
+                            &cutover->error);
+    error_clear(&trouble);
+    situation_free(&situation);
+    return back;
+}

@@ -1,0 +1,132 @@
+#include "upgrade/upgrade.h"
+
+#include "kit/pack.h"
+#include "preflight/preflight.h"
+#include "server/postmaster.h"
+#include "state/rollback.h"
+#include "upgrade/new_cluster.h"
+#include "upgrade/pg_upgrade.h"
+#include "upgrade/start_lock.h"
+
+bool upgrade_begin(Upgrade *upgrade, Error *error)
+{
+    const UpgradeOptions *options = upgrade->options;
+
+    upgrade->record.kit_file = options->settings.standby_kit;
+    return options->settings.standby_kit == NULL ||
+           pack_note_checkpoint(&upgrade->kit, &options->old, &upgrade->report->arena, error);
+}
+
+static bool run_with_standins(RunContext *context, Coordinator *coordinator)
+{
+    Args command = {0};
+
+    /* If this process is killed, --swap is left to finish, and must survive losing its output. */
+    if (context->options->transfer == TRANSFER_SWAP)
+        args_add_all(&command,
+                     (char *[]){"/bin/sh", "-c",
+                                ("trap '' PIPE; \"$@\" && : >\"$0/" RUN_FINISHED_MARK "\""),
+                                (char *)context->run_directory, NULL});
+
+    bool ok = pg_upgrade_command(context, &command);
+    args_add_all(&command, (char *[]){"-b", (char *)context->old_standins, "-B",
+                                      (char *)context->new_standins, NULL});
+    report_enter_phase(context->report, "checks");
+    ok = ok && pg_upgrade_run(context, &command, coordinator);
+    args_free(&command);
+    return ok;
+}
+
+/* The new cluster has not run, so the old one is whole.  After --swap it is too late. */
+bool upgrade_check_old_stayed_down(const UpgradeOptions *options, Error *error)
+{
+    Situation situation;
+
+    situation_read(&situation, &options->old, &options->new);
+
+    bool ok = options->transfer == TRANSFER_SWAP ||
+              (situation.old_state != OLD_IS_RUNNING && !situation.old_has_run);
+    if (!ok &&
+        (!situation_is_unstarted(&situation) || rollback_switch_control_files(&situation, error)))
+        start_lock_explain(error);
+    situation_free(&situation);
+    return ok;
+}
+
+static void explain_failure(RunContext *context, const Coordinator *coordinator)
+{
+    const UpgradeOptions *options = context->options;
+
+    if (context->status == 0 && !error_is_set(context->error))
+        error_set(context->error,
+                  "pg_upgrade reported success, but its restores were not verified");
+    if (context->failed_by_itself) {
+        pg_upgrade_explain(context);
+        if (coordinator->dumps_asked == 0)
+            new_cluster_diagnose(context);
+    }
+
+    /* The private directory is gone by now, and any other serves. */
+    if (!coordinator->restored && run_context_may_ask_old(context) &&
+        !postmaster_is_running(options->old.datadir))
+        preflight_blame_settings(
+            &(Preflight){.old = &options->old, .new = &options->new, .private_directory = "/"},
+            context->error);
+}
+
+RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
+{
+    RunContext context = {.options = upgrade->options,
+                          .report = upgrade->report,
+                          .error = error,
+                          .record = &upgrade->record};
+    Coordinator coordinator = {.context = &context, .reader = reader, .files = &upgrade->files};
+    bool ok = run_context_open(&context) &&
+              (!situation_is_unused(&upgrade->options->new) ||
+               run_context_record(&context, RECORD_BEGUN, error)) &&
+              run_with_standins(&context, &coordinator) && coordinator.restored;
+
+    run_context_clean_up(&context);
+    if (ok) {
+        run_context_succeed(&context);
+        (void)!upgrade_check_old_stayed_down(upgrade->options, error);
+    } else if (context.status >= 0) {
+        explain_failure(&context, &coordinator);
+    }
+    return run_context_close(&context);
+}
+
+/* The cluster is upgraded whatever happens here.  Only a server of this run may have touched it. */
+void upgrade_finish(Upgrade *upgrade)
+{
+    const UpgradeOptions *options = upgrade->options;
+    const char *path = options->settings.standby_kit;
+    Report *report = upgrade->report;
+    double start = report_now(report);
+    bool untouched = record_has_last_start(&upgrade->record, options->new.datadir);
+    Error trouble = {0};
+
+    if (!untouched)
+        error_set(&trouble, "the new server has been started meanwhile");
+    if (!untouched || !record_write(&upgrade->record, RECORD_UPGRADED, options->old.datadir,
+                                    options->new.datadir, &report->arena, &trouble)) {
+        error_prefix(&trouble, "could not record the end of the upgrade: ");
+        report_warn(report, NULL, &trouble);
+    }
+    if (path != NULL) {
+        report->kit_written = untouched && pack_write(path, upgrade->kit, &options->new,
+                                                      buf_span(&upgrade->files), &trouble);
+        report_add_phase(report, "standby kit", start);
+    }
+    if (path != NULL && !report->kit_written) {
+        error_prefix(&trouble, "there is no standby kit: ");
+        error_hint(&trouble, "Rebuild each standby from the new server.");
+        report_warn_for_later(report, NULL, &trouble);
+    }
+    error_clear(&trouble);
+}
+
+void upgrade_free(Upgrade *upgrade)
+{
+    buf_free(&upgrade->files);
+}
