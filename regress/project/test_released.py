@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from cutting import on_clusters, rollback, shown, status
+from following import stopped_standby
+from harness.cluster import Cluster, discard
 from harness.process import Command, hand_over, make_dir
-from harness.released import built_tree, obstacle
+from harness.released import RELEASED, built_tree, obstacle
 from harness.sources import Source
 from harness.store import Store
-from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows
+from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows, configure, own_lines
 from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_staged, staged, use_stage
 
 
@@ -21,7 +24,7 @@ def sources(store: Store) -> Path:
     """The released tree, built."""
     if reason := obstacle():
         pytest.skip(reason)
-    return built_tree(store, "-O0")
+    return built_tree(store, "-O0", RELEASED)
 
 
 @pytest.fixture
@@ -29,12 +32,70 @@ def released(sources: Path) -> Path:
     return sources / "pg_hoist"
 
 
-def test_its_stage_is_reused(store: Store, make_rig: MakeRig, released: Path) -> None:
+def staged_by(store: Store, released: Path) -> Source:
     source = staged(store, Source("released", SAMPLE.script), ANY_TRAFFIC)
-    rig = make_rig(dataclasses.replace(source, pg_hoist=released), ["--link"])
+    return dataclasses.replace(source, pg_hoist=released)
+
+
+def test_its_stage_is_reused(store: Store, make_rig: MakeRig, released: Path) -> None:
+    rig = make_rig(staged_by(store, released), ["--link"])
     use_stage(rig)
     assert_staged(rig.run())
     rig.assert_equals_stock()
+
+
+def test_a_stage_of_another_format_is_a_lost_cache(store: Store, make_rig: MakeRig,
+                                                   released: Path) -> None:
+    """An upgrade says so and goes on without it, and a rehearsal builds it again."""
+    rig = make_rig(staged_by(store, released), ["--link"])
+    stage = use_stage(rig)
+    manifest = stage / "manifest"
+    manifest.write_text("pg_hoist stage\t1\n" + manifest.read_text().partition("\n")[2])
+    outcome = rig.run()
+    assert_replayed(outcome)
+    assert re.search("stage.*format", own_lines(outcome.output))
+
+    again = make_rig(rig.source, ["--link", "--stage", str(stage)], root="again")
+    with again.old.running():
+        Rehearsal(again.upgrade, "--stage", stage).run()
+    assert_staged(again.run())
+    assert_rows(again.new)
+
+
+def test_its_record_and_its_kit_are_read(make_rig: MakeRig, released: Path) -> None:
+    """The package is updated after the primary's upgrade, and before the standby's."""
+    rig = make_rig(args=["--link", "--standby-kit", "kit"])
+    rig.upgrade.pg_hoist = released
+    old = stopped_standby(rig.old, rig.root / "standby")
+    new = Cluster.at(rig.new.major, make_dir(rig.root / "standby-new"))
+    rig.run()
+
+    assert shown(on_clusters(rig, "standby", "--kit", "kit", old=old, new=new)).returncode == 0
+    assert_rows(new)
+
+    answer = status(rig)
+    assert (answer["live"], answer["new"], answer["step"]) == ("old", "ready", "upgraded")
+    assert rollback(rig).returncode == 0
+    assert not (rig.root / "kit").exists()
+    assert_rows(rig.old)
+
+
+def test_its_copied_configuration_is_kept_up(store: Store, make_rig: MakeRig,
+                                             released: Path) -> None:
+    """Only its list of copies tells a file that may be copied again from one that was edited."""
+    rig = make_rig(args=["--initdb", "--copy-config", "--check"])
+    discard(rig.new.data)
+    rig.upgrade.pg_hoist = released
+    rig.run()
+    configure(rig.old, {"work_mem": "7MB"})
+    rules = rig.new.data / "pg_hba.conf"
+    rules.write_text(edited := rules.read_text() + "local all guest reject\n")
+
+    rig.upgrade.pg_hoist, rig.upgrade.args = store.pg_hoist(), ["--initdb", "--copy-config"]
+    assert_replayed(rig.run())
+    assert rules.read_text() == edited
+    with rig.new.running():
+        assert rig.new.psql("SHOW work_mem") == "7MB"
 
 
 def test_its_wrap_directories_survive_an_update(store: Store, make_rig: MakeRig,
@@ -63,7 +124,7 @@ def test_its_configuration_file_is_obeyed(make_rig: MakeRig, sources: Path) -> N
 
     shipped = (sources / "configs" / "pg_hoist.conf").read_text()
     text, keys = re.subn(r"^#(\w+) = (.*)", enable, shipped, flags=re.M)
-    assert keys == 8
+    assert keys == 16
     (rig.root / "pg_hoist.conf").write_text(text)
     rig.add("--config", rig.root / "pg_hoist.conf")
     outcome = rig.run()

@@ -8,24 +8,26 @@ from pathlib import Path
 from .process import CHECKOUT, HarnessError, hand_over
 from .store import Store
 
-RELEASED = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
+RELEASED = "9534d9be4af76ce422fb33299c5afd7e37d6cd61"
+# The benchmark's targets are shares of the times of this earlier release.
+BASELINE = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
 _GIT = ["git", "-C", str(CHECKOUT)]
 
 
-def obstacle() -> str | None:
+def obstacle(commit: str = RELEASED) -> str | None:
     if not shutil.which("git"):
         return "git is not installed, and the released program is built from its history"
-    if subprocess.run([*_GIT, "cat-file", "-e", RELEASED], capture_output=True).returncode != 0:
-        return f"these sources have no git history with the released commit {RELEASED[:7]}"
+    if subprocess.run([*_GIT, "cat-file", "-e", commit], capture_output=True).returncode != 0:
+        return f"these sources have no git history with the released commit {commit[:7]}"
     return None
 
 
-def built_tree(store: Store, optimization: str) -> Path:
+def built_tree(store: Store, optimization: str, commit: str = BASELINE) -> Path:
     """The program is at its top."""
     def build(folder: Path) -> None:
-        if reason := obstacle():
+        if reason := obstacle(commit):
             raise HarnessError(reason)
-        archive = subprocess.run([*_GIT, "archive", RELEASED], stdout=subprocess.PIPE, check=True)
+        archive = subprocess.run([*_GIT, "archive", commit], stdout=subprocess.PIPE, check=True)
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
         # An outer make hands down its own variables and job server.
         subprocess.run(["make", "-s", f"-j{os.cpu_count()}", "BUILD=build", "build/pg_hoist",
@@ -33,4 +35,4 @@ def built_tree(store: Store, optimization: str) -> Path:
                        check=True)
         hand_over(Path(shutil.copy(folder / "build" / "pg_hoist", folder)))
 
-    return store.once(f"released{optimization}", build)
+    return store.once(f"released-{commit[:7]}{optimization}", build)
