@@ -57,7 +57,7 @@ def test_before_and_after_the_new_server_has_run(make_rig: MakeRig, mode: str) -
     assert_refused(rig)
 
 
-def cut_the_power(rig: Rig) -> None:
+def kill_everything(rig: Rig) -> None:
     """All are stopped before any is killed, so that nothing cleans up."""
     while left := processes_in(rig.root):
         for line in left:
@@ -68,12 +68,14 @@ def cut_the_power(rig: Rig) -> None:
                 os.kill(int(line.split()[0]), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("moment", ["transferred", *map(slow, (
-    "checks", "dump", "analyze", "counters", "globals", "restore", "restored"))])
-def test_power_cut(make_rig: MakeRig, moment: str) -> None:
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["checks", "dump", "analyze", "counters", "globals", "restore",
+                                    "restored", "transferred"])
+def test_every_process_is_killed(make_rig: MakeRig, moment: str) -> None:
+    """Every write survives here. test_power_cut.py has the opposite, where only synced ones do."""
     rig = make_rig(WITH_TABLESPACES, ["--link"])
     running, _ = rig.start_until(moment)
-    cut_the_power(rig)
+    kill_everything(rig)
     running.process.wait()
     wait_until(lambda: not status(rig)["busy"], "the lock")
     assert status(rig)["live"] == "old"
