@@ -24,6 +24,10 @@ PAIRS = [None, (13, 16), (17, 18), (14, 15), None, (10, 17), (18, 18), (15, 17),
          (13, 19), (15, 19), (17, 19), (18, 19), (19, 19)]
 JOBS = [8, 2, 8, 1, 8]
 
+# Of the changes for which docs/stage.md announces a full restore, a random migration can make only
+# one: too much at once. A patch that fails is a fault, although the upgrade survives it.
+TOO_MUCH_CHANGED = "would take longer than restoring all"
+
 
 def _seeds(default: str) -> range:
     chosen = os.environ.get("PG_HOIST_SEEDS") or default
@@ -82,6 +86,7 @@ def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
             second = json.loads((store.old(source, old).root / "rehearsal.json").read_text())
             migrated += [each for each in second["databases"] if each["name"] == "app"]
         for each in migrated:
+            assert not each["reason"] or TOO_MUCH_CHANGED in each["reason"], each["reason"]
             record_property("migration", f"restored: {each['reason']}" if each["reason"]
                             else "patched" if each["mended_entries"] else "reused")
         assert set(reasons(outcome)) <= {"app"}
