@@ -259,6 +259,6 @@ void configure_describe(Command command, Buf *out)
         if (key->commands & command)
             buf_format(out, "  %-20s %s\n", key->name, key->variable);
     buf_add_text(
-        out, "\nAn option beats a variable, which beats the file. Without --config, the file is\n"
-             "the one that " FILE_VARIABLE " names, or else " DEFAULT_FILE ".\n");
+        out, "\nAn option overrides a variable, which overrides the file. Without --config, the\n"
+             "file is the one that " FILE_VARIABLE " names, or else " DEFAULT_FILE ".\n");
 }

@@ -152,7 +152,8 @@ int cutover_run(const UpgradeOptions *options, CutoverRequest request)
         summary_print_findings(&cutover.report);
     summary_print_result(&cutover.report, &cutover.error);
     if (request.check_only && status == EXIT_SUCCESS)
-        log_line("the cutover is prepared; the same command without --check takes the outage");
+        log_line(
+            "the cutover is prepared; run the same command without --check to begin the outage");
     status = cutover.signal_number ? 128 + cutover.signal_number : status;
     release(&cutover);
     return status;

@@ -168,7 +168,9 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
         clock_sleep(POLL_SECONDS);
     if (ok && obstacles.count > 0) {
         error_set(error, "%s within %" PRIu64 " s", rows_text(&obstacles, 0, 0), seconds);
-        ok = error_hint(error, "See to that, or allow more time with --timeout.");
+        ok = error_hint(
+            error,
+            "Let the consumer catch up or the transaction end, or allow more time with --timeout.");
     }
     ok = ok && query_one(old, "template1", slots_query, &followers->slots, error);
 

@@ -157,7 +157,7 @@ static bool provide(RunContext *context, Configuring configuring, Identity *iden
         !identity_read(identity, source, options->major, arena, error))
         return false;
     if (exists)
-        log_line("\"%s\" already holds a cluster, which is used%s", options->new.datadir,
+        log_line("\"%s\" already holds an unused cluster, which is kept%s", options->new.datadir,
                  configuring == CONFIGURE_NOTHING ? " as it is" : "");
     else if ((options->waldir && !check_waldir(options, arena, error)) ||
              !create(options, identity, configuring == CONFIGURE_COPY, arena, error))
