@@ -91,7 +91,7 @@ def test_used_stage_is_made_anew(rig: Rig) -> None:
     assert_staged(rig.run())
 
 
-def test_stage_of_an_unknown_format_is_never_deleted(rig: Rig) -> None:
+def test_stage_of_another_format_is_built_again(rig: Rig) -> None:
     manifest = rig.root / "stage" / "manifest"
     manifest.write_text(manifest.read_text().replace("\t2\n", "\t9\n", 1))
     before = contents(rig.root / "stage")

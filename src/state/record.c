@@ -110,6 +110,10 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
     if (step == RECORD_UPGRADED && !record->standby &&
         !sync_server_writes(new_datadir, stat(path, &previous) == 0 ? previous.st_mtime : 0, error))
         return false;
+    /* Until the upgrade has finished, this file is the proof that the cluster has never run. */
+    const char *options = path_join(arena, new_datadir, "postmaster.opts");
+    if (file_exists(options) && !file_sync(options, error))
+        return false;
     record->new_datadir = path_resolve(arena, new_datadir);
     if (step == RECORD_RESTORED)
         record->old_control = record_control(arena, old_datadir, CONTROL_FILE);

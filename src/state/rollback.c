@@ -34,9 +34,9 @@ static void restore_old_start(Situation *situation)
         situation->record.step == RECORD_NONE || !postmaster_was_upgrading(situation->old->datadir))
         return;
     if (situation->record.old_start != NULL)
-        (void)!file_replace(path, span_of(situation->record.old_start), 0600, &harmless);
-    else
-        unlink(path);
+        (void)!file_replace_durably(path, span_of(situation->record.old_start), 0600, &harmless);
+    else if (unlink(path) == 0)
+        (void)!file_sync(situation->old->datadir, &harmless);
     error_clear(&harmless);
 }
 

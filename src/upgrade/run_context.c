@@ -114,7 +114,7 @@ static void hide_paths_in_file(const RunContext *context, const char *path)
         memmem(buf_text(&text), text.length, context->run_directory,
                strlen(context->run_directory))) {
         run_context_hide_paths(context, buf_span(&text), &hidden);
-        (void)!file_replace(path, buf_span(&hidden), status.st_mode & 0777, &error);
+        (void)!file_replace_durably(path, buf_span(&hidden), status.st_mode & 0777, &error);
     }
     error_clear(&error);
     buf_free(&text);
