@@ -89,18 +89,7 @@ class Recording:
         assert not self.has_twins(image)
         image.restore()
         answer = status(self.rig, **clusters)
-        assert not answer["busy"]
-        if answer["live"] == "unknown":
-            # No postmaster.opts is synced, so status may lack its proof. Nothing may be lost.
-            assert "last start" in answer["obstacle"] or "last to start" in answer["obstacle"]
-            assert not answer["can_roll_back"]
-            if answer["old"] == "disabled" and "--swap" in self.rig.upgrade.args:
-                return answer
-            if answer["old"] == "disabled":
-                control = self.old.data / "global/pg_control"
-                control.with_suffix(".old").rename(control)
-            self.assert_serves(self.old, image)
-            return answer
+        assert not answer["busy"] and answer["live"] != "unknown"
         if answer["live"] == "neither":
             # The manual says that there is no way back or forward while --swap moves the files.
             assert "--swap" in self.rig.upgrade.args and answer["step"] == "restored"
@@ -137,8 +126,6 @@ class Recording:
                 assert b"step\trestored" in image.read(self.new.data / "pg_hoist.record")
                 continue
             answer = self.follow_advice(image)
-            if answer["live"] == "unknown":
-                continue
             then(image, answer)
             if states[-1:] != [(answer["live"], answer["new"])]:
                 states.append((answer["live"], answer["new"]))
@@ -204,7 +191,8 @@ def test_rollback(make_rig: MakeRig, thorough: bool) -> None:
     rig.run()
     recording = Recording.of(rig, thorough)
     recording.run(on_clusters(rig, "rollback"))
-    assert recording.cut_everywhere()[:2] == [("old", "ready"), ("old", "abandoned")]
+    assert recording.cut_everywhere() == [
+        ("old", "ready"), ("old", "abandoned"), ("old", "absent")]
 
 
 @pytest.mark.parametrize("mode, thorough", [("--link", False), slow("--link", True),
