@@ -94,8 +94,6 @@ def test_used_stage_is_made_anew(rig: Rig) -> None:
 def test_stage_of_another_format_is_built_again(rig: Rig) -> None:
     manifest = rig.root / "stage" / "manifest"
     manifest.write_text(manifest.read_text().replace("\t2\n", "\t9\n", 1))
-    before = contents(rig.root / "stage")
     with rig.old.running():
-        outcome = rehearse(rig).run(check=False)
-    assert outcome.status == 1 and "a format that is not known" in outcome.output
-    assert contents(rig.root / "stage") == before
+        assert len(dumped(rehearse(rig).run())) == 4
+    assert_staged(rig.run())
