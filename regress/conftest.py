@@ -37,11 +37,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "sanitize: make check runs it under ASan and UBSan")
     config.option.markexpr = config.option.markexpr or "not slow"
     os.umask(UMASK)
-    # While it is ignored, the exit status of every child is lost.
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if worker := getattr(config, "workerinput", None):
         config.stash[_ROOT] = Path(worker["root"])
         return
+    # While it is ignored, the exit status of every child is lost. The workers inherit this.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Not tmp_path: it is private to root, and too long for a socket's name.
     root = config.stash[_ROOT] = scratch_dir("pg_hoist-", fast_parent(_ROOM_NEEDED))
     if not config.getoption("keep"):
