@@ -27,7 +27,8 @@ RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error);
 
 /*
  * Some supervisors start the old server although pg_hoist holds its lock file.  If one has, this
- * disables the new cluster and enables the old one.  upgrade_run() ends with this check.
+ * fails.  Except after --swap, it then disables the new cluster and enables the old one, and
+ * upgrade_run() ends with this check.
  */
 bool upgrade_check_old_stayed_down(const UpgradeOptions *options, Error *error) MUST_CHECK;
 

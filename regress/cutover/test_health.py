@@ -131,12 +131,13 @@ def test_disk_fills_during_the_outage(make_rig: MakeRig, small_disk: Path) -> No
             rig.old.stop("immediate")
 
 
-def start_old_after_the_last_restore(rig: Rig, first: str) -> None:
+def start_old_after_the_last_restore(rig: Rig, first: str, last: str = ":") -> None:
     restored = f'[ "$(ls {quote(rig.new.data / "base")} | wc -l)" -gt 3 ]'
     start = rig.old.command("pg_ctl", "start", "-D", rig.old.data, "-l", rig.old.log, "-o",
                             f"-k {rig.old.root} -p {PORT} -c listen_addresses=")
     once = quote(rig.root / "tried")
-    rig.bin.before("pg_ctl", f"if {restored} && mkdir {once}; then {first}; {start}; fi", "*stop")
+    rig.bin.before("pg_ctl", f"if {restored} && mkdir {once}; then {first}; {start}; {last}; fi",
+                   "*stop")
 
 
 @pytest.mark.parametrize("command, forced", [
@@ -158,6 +159,17 @@ def test_old_server_is_started_after_the_last_restore(make_rig: MakeRig, command
         assert_rows(rig.old)
     else:
         assert not (rig.old.data / "postmaster.pid").exists()
+
+
+def test_old_server_has_run_before_the_swap(make_rig: MakeRig) -> None:
+    needs_major(18, "--swap")
+    rig = cutover_rig(make_rig, "--swap", "--no-rehearsal")
+    stop = rig.old.command("pg_ctl", "stop", "-D", rig.old.data)
+    start_old_after_the_last_restore(rig, f"rm {rig.old.data}/postmaster.pid", str(stop))
+    outcome = rig.run(check=False)
+    print(outcome.output)
+    assert outcome.status == 1 and not rig.new.postmaster_pid()
+    assert "the old server has been started during the upgrade" in outcome.output
 
 
 STALE = ("CREATE TABLE words AS SELECT md5(i::text) AS body FROM generate_series(1, 30000) i;"

@@ -240,3 +240,13 @@ def test_small_segments_are_no_reason_to_refuse(store: Store, workdir: Path) -> 
     with pair.old.running():
         (pair.old.data / "pg_hba.conf").touch()
         assert pair.run("--initdb", "--check", "--copy-config")[0] == 0
+
+
+def test_new_directory_is_missing_or_of_another_version(store: Store, workdir: Path) -> None:
+    pair = Pair(store, workdir, 15, 18, [])
+    pair.initdb(Cluster.at(pair.old.major, pair.new.root))
+    status, output = pair.run("--initdb", "--check")
+    assert status == 1 and "a cluster of version 15, but the new programs are of 18" in output
+    del pair.argv[-3:-1]
+    status, output = pair.run("--initdb", "--check")
+    assert status == 1 and "needs the new data directory, from -D or PGDATANEW" in output

@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 
+from cutting import on_clusters
 from rig import (WITH_TABLESPACES, MakeRig, assert_rows, last_lines, needs_major, own_lines, slow)
 
 
@@ -33,9 +34,8 @@ def test_signal_after_link_has_disabled_the_old_cluster(make_rig: MakeRig) -> No
     assert outcome.status == 128 + signal.SIGTERM
     rig.assert_nothing_left()
     advice = outcome.output[outcome.output.index("pg_hoist: "):]
-    assert "global/pg_control.old" in advice and "The old cluster is intact" not in advice
-    control = rig.old.data / "global/pg_control"
-    control.with_suffix(".old").rename(control)
+    assert '"pg_hoist rollback"' in advice and "The old cluster is intact" not in advice
+    on_clusters(rig, "rollback").run()
     rig.assert_second_attempt_succeeds(advice)
 
 

@@ -148,6 +148,8 @@ bool command_read_upgrade(Invocation *invocation, const char *who, bool may_crea
     else if (is_understood(options, may_create, upgrade))
         return are_compatible(invocation, upgrade) &&
                (!may_create || command_keep_apart(invocation, &upgrade->old, &upgrade->new));
+    else if (options->values[OPTION_NEW_DATADIR] == NULL)
+        error_set(&invocation->error, "%s needs the new data directory, from -D or PGDATANEW", who);
     else
         error_set(&invocation->error,
                   "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,

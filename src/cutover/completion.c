@@ -72,8 +72,9 @@ bool completion_rebuild_indexes(Cutover *cutover)
                             .directory = cutover->service.private_directory,
                             .options = "-c fsync=on -c max_slot_wal_keep_size=-1"};
     Error failure = {0};
+    bool started = private_server_start(&server, &failure);
 
-    if (private_server_start(&server, &failure)) {
+    if (started) {
         /* The standbys replay the rebuilding, so their slots must keep its WAL. */
         followers_keep_wal(&cutover->followers, &server.endpoint);
         (void)!indexes_rebuild_before(&cutover->indexes, &server.endpoint, &failure);
@@ -84,7 +85,7 @@ bool completion_rebuild_indexes(Cutover *cutover)
     health_record(&cutover->health, "indexes", "the indexes have been rebuilt", &failure);
 
     /* No client has seen the new server, and a copy shares no file, so its way back stays open. */
-    if (cutover->options.transfer < TRANSFER_LINK &&
+    if (started && cutover->options.transfer < TRANSFER_LINK &&
         cutover->upgrade.record.step == RECORD_UPGRADED)
         (void)!record_end(cutover, &failure);
     error_clear(&failure);

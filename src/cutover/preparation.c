@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
 #include "config/config_store.h"
 #include "rehearse/rehearse.h"
 #include "replication/replication_check.h"
@@ -162,6 +164,12 @@ bool preparation_rehearse(Cutover *cutover)
     if (repeat)
         log_line("the schema keeps changing; what changes from now on is applied in the outage, "
                  "without a rehearsal");
+    log_line("the upgrade is from PostgreSQL %s to %s%s",
+             bindir_version(&cutover->arena, cutover->options.old.bindir),
+             bindir_version(&cutover->arena, cutover->options.new.bindir),
+             datadir_major(cutover->options.old.datadir) == cutover->options.major
+                 ? ", which is the same major version; check that -B is what you meant"
+                 : "");
     clock_describe(cutover->report.expected_outage, &duration);
     log_line("expected outage: %s%s", duration.data,
              cutover->options.transfer < TRANSFER_LINK ? ", and the time to copy the data" : "");

@@ -61,7 +61,9 @@ static bool launch(PrivateServer *server, Error *error)
                                           arena_strdup(&arena, cluster->directory),
                                           arena_strdup(&arena, server->directory), NULL},
                                false, &output, error);
-    server->process = ok ? (int)strtol(buf_text(&output), NULL, 10) : 0;
+
+    /* If tee has failed, the server has been launched all the same, and must be stopped. */
+    server->process = (int)strtol(buf_text(&output), NULL, 10);
     buf_free(&command);
     buf_free(&output);
     arena_free(&arena);

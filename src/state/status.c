@@ -20,7 +20,7 @@ static const State old_states[] = {
 
 static const State new_states[] = {
     [NEW_IS_ABSENT] = {"absent", "is not there"},
-    [NEW_IS_UNUSED] = {"unused", "is as initdb made it"},
+    [NEW_IS_UNUSED] = {"unused", "is unused: no upgrade into it has begun"},
     [NEW_IS_UNFINISHED] = {"unfinished", "is unfinished, and has never run"},
     [NEW_IS_READY] = {"ready", "is upgraded, and has never run"},
     [NEW_IS_ABANDONED] = {"abandoned", "has been given up by a rollback"},

@@ -82,8 +82,11 @@ static RunResult prepare(UpgradeCommand *command)
                        &command->report.arena);
     if (kit != NULL && !command->request.check_only &&
         !(upgrade_begin(&command->upgrade, &command->error) &&
-          pack_check_room(kit, &options->old, &command->error)))
-        return (RunResult){.status = EXIT_FAILURE};
+          pack_check_room(kit, &options->old, &command->error))) {
+        int number = signals_take();
+
+        return (RunResult){.status = number ? 128 + number : EXIT_FAILURE, .signal_number = number};
+    }
     if (command->request.initdb) {
         result =
             new_cluster_provide(options, options->copy_config ? CONFIGURE_COPY : CONFIGURE_NOTHING,

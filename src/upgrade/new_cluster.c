@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/quote.h"
+#include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "config/access_rules.h"
@@ -32,8 +33,17 @@ static bool is_unused(const Cluster *cluster, Error *error)
     Control control = {0};
     Error unreadable = {0};
     Record record;
-    bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
+    Major found = datadir_major(cluster->datadir);
+    Major wanted = bindir_major(cluster->bindir);
 
+    if (found != 0 && found != wanted) {
+        error_set(error, "\"%s\" holds a cluster of version %s, but the new programs are of %s",
+                  cluster->datadir, major_name(found).text, major_name(wanted).text);
+        return error_hint(error,
+                          "Correct -B, or name a directory that does not exist yet with -D.");
+    }
+
+    bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
     if (ok && record_read(&record, cluster->datadir, &control.arena, &unreadable) &&
         record.step >= RECORD_ACCEPTED && record.step < RECORD_UPGRADED) {
         error_set(error,

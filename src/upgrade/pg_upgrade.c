@@ -131,6 +131,13 @@ static void on_signal(uv_poll_t *handle, int status, int events)
                      "leave neither cluster usable");
         return;
     }
+
+    /* A run that has failed already keeps its error, and the signal only ends the waiting. */
+    if (error_is_set(run->context->error)) {
+        if (signals_take() != 0)
+            abort_run(run);
+        return;
+    }
     run_context_take_signal(run->context);
     if (run->context->signal_number != 0)
         abort_run(run);

@@ -259,7 +259,9 @@ RunResult run_context_close(RunContext *context)
 
     run_context_clean_up(context);
     if (error_is_set(context->error)) {
-        run_context_take_signal(context);
+        /* Once pg_upgrade has ended, a signal cannot be the cause. */
+        if (!result.started)
+            run_context_take_signal(context);
         result.signal_number = context->signal_number;
         result.status = result.signal_number        ? 128 + result.signal_number
                         : context->failed_by_itself ? context->status

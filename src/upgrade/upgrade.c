@@ -37,17 +37,16 @@ static bool run_with_standins(RunContext *context, Coordinator *coordinator)
     return ok;
 }
 
-/* The new cluster has not run, so the old one is whole.  After --swap it is too late. */
+/* The new cluster has not run, so the old one is whole, unless --swap has taken its files. */
 bool upgrade_check_old_stayed_down(const UpgradeOptions *options, Error *error)
 {
     Situation situation;
 
     situation_read(&situation, &options->old, &options->new);
 
-    bool ok = options->transfer == TRANSFER_SWAP ||
-              (situation.old_state != OLD_IS_RUNNING && !situation.old_has_run);
-    if (!ok &&
-        (!situation_is_unstarted(&situation) || rollback_switch_control_files(&situation, error)))
+    bool ok = situation.old_state != OLD_IS_RUNNING && !situation.old_has_run;
+    if (!ok && (options->transfer == TRANSFER_SWAP || !situation_is_unstarted(&situation) ||
+                rollback_switch_control_files(&situation, error)))
         start_lock_explain(error);
     situation_free(&situation);
     return ok;
@@ -89,7 +88,10 @@ RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
     run_context_clean_up(&context);
     if (ok) {
         run_context_succeed(&context);
-        (void)!upgrade_check_old_stayed_down(upgrade->options, error);
+
+        /* A caller may drop the new cluster after a failure, and --swap has left no other. */
+        if (upgrade->options->transfer != TRANSFER_SWAP)
+            (void)!upgrade_check_old_stayed_down(upgrade->options, error);
     } else if (context.status >= 0) {
         explain_failure(&context, &coordinator);
     }
