@@ -36,7 +36,8 @@ def output(cwd: Path, *argv: Word, **env: str) -> str:
 
 
 def make(source: Path, *args: str, **env: str) -> None:
-    output(source, "make", "-s", f"-j{os.cpu_count()}", *args, **NO_PARENT_MAKE, **env)
+    output(source, "env", "-u", "PREFIX", "make", "-s", f"-j{os.cpu_count()}", *args,
+           **NO_PARENT_MAKE, **env)
 
 
 def files_in(folder: Path) -> set[str]:
