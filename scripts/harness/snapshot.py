@@ -41,8 +41,7 @@ def inspecting(cluster: Cluster) -> Iterator[None]:
     if cluster.postmaster_pid():
         yield
         return
-    # Each page of shared memory costs a page fault in each of the many short sessions.
-    settings: dict[str, object] = {"jit": "off", "shared_buffers": "4MB",
+    settings: dict[str, object] = {"jit": "off",
                                    "max_locks_per_transaction": cluster.locks_for_everything()}
     if cluster.major.number >= 17:
         # A login trigger would write while the rows are being read.
