@@ -21,6 +21,8 @@ void log_error(const Error *error, const char *level)
 {
     Buf out = {0};
 
+    if (!error_is_set(error))
+        return;
     error_render(error, level, &out);
     print_and_free(&out);
 }

@@ -141,10 +141,10 @@ static bool switch_segment(Examination *examination, Error *failure)
         examination->segment = arena_strdup(&examination->arena, rows_text(&rows, 0, 0));
     } else if (ok) {
         error_set(failure, "the new server does not archive its WAL, as the old one did");
-        ok = error_hint(failure, "Set archive_mode and archive_command, and restart the server.");
+        error_hint(failure, "Set archive_mode and archive_command, and restart the server.");
     }
     rows_free(&rows);
-    return ok;
+    return examination->segment != NULL;
 }
 
 /* The archiver takes the segments in their order. */

@@ -27,11 +27,14 @@ static Hindrance read_hindrance(const char *datadir)
     return postmaster_is_starting(datadir) ? HINDRANCE_STARTING : HINDRANCE_NONE;
 }
 
+/* pg_upgrade may have renamed the control file of a server that a supervisor had just started. */
 static const char *old_control(Situation *situation)
 {
-    return record_control(&situation->arena, situation->old->datadir,
-                          situation->old_state == OLD_IS_DISABLED ? CONTROL_FILE_DISABLED
-                                                                  : CONTROL_FILE);
+    const char *datadir = situation->old->datadir;
+
+    return record_control(&situation->arena, datadir,
+                          file_exists_in(datadir, CONTROL_FILE) ? CONTROL_FILE
+                                                                : CONTROL_FILE_DISABLED);
 }
 
 static bool is_pristine(const Cluster *cluster, bool may_have_crashed)
