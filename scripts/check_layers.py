@@ -13,7 +13,7 @@ LAYERS = """
     upgrade standby restore
     standin state
     engine
-    stage preflight
+    stage preflight copy
     patch verify data kit replication config
     replay server
     cluster

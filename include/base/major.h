@@ -57,6 +57,7 @@ typedef enum Feature {
     /* Of the server and its settings. */
     FEATURE_ARCHIVE_LIBRARY,  /* and no stats_temp_directory any more */
     FEATURE_AUTOVACUUM_SLOTS, /* autovacuum_worker_slots */
+    FEATURE_BLOCKS_IN_WAL,    /* every record names the blocks that it changes, in the same way */
     FEATURE_CONNECTION_CHECK, /* client_connection_check_interval */
     FEATURE_DECODING_ON_DEMAND,
     FEATURE_FILE_SETTINGS, /* pg_file_settings */
@@ -70,6 +71,7 @@ typedef enum Feature {
     FEATURE_RESERVED_CONNECTIONS,
     FEATURE_SENDER_SLOTS, /* WAL senders have backend slots of their own */
     FEATURE_TRANSACTION_TIMEOUT,
+    FEATURE_WAL_COMPRESSION_METHODS,
     FEATURE_XACT_DIRECTORY, /* pg_xact and pg_wal, where pg_clog and pg_xlog were */
 
     /* Of its programs. */

@@ -35,14 +35,21 @@ bool control_is_pristine(const Control *control);
 #define CONTROL_SYSTEM "Database system identifier:"
 #define CONTROL_CHECKPOINT "Latest checkpoint location:"
 #define CONTROL_TIMELINE "Latest checkpoint's TimeLineID:"
+#define CONTROL_REDO "Latest checkpoint's REDO location:"
+#define CONTROL_RECOVERY_TIMELINE "Min recovery ending loc's timeline:"
+#define CONTROL_CATALOG_VERSION "Catalog version number:"
+#define CONTROL_WAL_LEVEL "wal_level setting:"
+#define CONTROL_WAL_PAGE "WAL block size:"
 #define CONTROL_SEGMENT "Latest checkpoint's REDO WAL file:"
 #define CONTROL_RECOVERY_POINT "Minimum recovery ending location:"
 
 /* No major's checkpoint record is longer, with its header and its padding. */
 #define CONTROL_CHECKPOINT_BYTES 128
 
-/* What follows one of those labels: as text in the arena, or as a position in the WAL. */
+/* What follows one of those labels: as text in the arena, as a number, or as a position in the WAL.
+ */
 const char *control_value(const Control *control, const char *label, Arena *arena) NEVER_NULL;
+uint64_t control_number(const Control *control, const char *label);
 uint64_t control_position(const Control *control, const char *label);
 
 /* From text that begins with a position such as "0/1A2B3C".  NULL gives 0. */

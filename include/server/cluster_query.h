@@ -13,6 +13,9 @@
 bool cluster_query(const Cluster *cluster, const char *database, const char *sql, Rows *rows,
                    Error *error) MUST_CHECK;
 
+/* After a query has failed: whether that is because the database of this OID has been dropped. */
+bool cluster_has_dropped(const Cluster *cluster, uint32_t database);
+
 /* Runs statements, which must be one line, in template1 of a cluster that is shut down. */
 bool cluster_execute(const Cluster *cluster, const char *sql, Error *error) MUST_CHECK;
 

@@ -102,6 +102,11 @@ const char *control_value(const Control *control, const char *label, Arena *aren
     return arena_strndup(arena, value, strcspn(value, "\n"));
 }
 
+uint64_t control_number(const Control *control, const char *label)
+{
+    return strtoull(value_after(control->text, label), NULL, 10);
+}
+
 uint64_t control_parse_position(const char *text)
 {
     char *end;

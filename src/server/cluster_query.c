@@ -1,5 +1,6 @@
 #include "server/cluster_query.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -154,6 +155,20 @@ bool cluster_query(const Cluster *cluster, const char *database, const char *sql
         rows_free(rows);
     control_free(&control);
     return ok;
+}
+
+bool cluster_has_dropped(const Cluster *cluster, uint32_t database)
+{
+    char *sql = mem_format(
+        "SELECT 1 FROM pg_database WHERE oid = '%" PRIu32 "' AND datconnlimit <> -2", database);
+    Error unknown = {0};
+    Rows rows = {0};
+    bool gone = cluster_query(cluster, "template1", sql, &rows, &unknown) && rows.count == 0;
+
+    error_clear(&unknown);
+    rows_free(&rows);
+    free(sql);
+    return gone;
 }
 
 bool cluster_execute(const Cluster *cluster, const char *sql, Error *error)
