@@ -42,6 +42,8 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # While it is ignored, the exit status of every child is lost. The workers inherit this.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    # A rehearsal lowers its priority, and would otherwise starve beside the other workers' tests.
+    os.nice(max(0, 18 - os.nice(0)))
     # Not tmp_path: it is private to root, and too long for a socket's name.
     root = config.stash[_ROOT] = scratch_dir("pg_hoist-", fast_parent(_ROOM_NEEDED))
     if not config.getoption("keep"):

@@ -24,8 +24,6 @@ typedef enum EngineMode {
     ENGINE_PIPELINED, /* in the parent of pg_upgrade, restoring while it dumps */
     ENGINE_SERIAL,    /* the same, with all dumps first */
     ENGINE_WRAPPED,   /* in a stand-in without a parent, for one dump or one restore */
-    ENGINE_REHEARSAL, /* from a live server; an object that fails is reported, and left out */
-    ENGINE_INQUIRY,   /* only dumps, of a live server */
 } EngineMode;
 
 typedef struct Engine Engine;
@@ -55,14 +53,11 @@ typedef struct Database {
     Buf values;
 
     bool unstaged; /* its staged copy could not be used */
-    Buf digest;    /* for a stage that is being built; empty if none belongs to the dump */
 
     Buf files; /* for a standby kit: the rows of transferred_classify() */
 
     bool restored;
     bool incomplete; /* some object has been left out */
-    Differences
-        doubts; /* in a rehearsal: for the host to confirm, since traffic may explain them */
 
     Archive *archive; /* as parsed during the dump, if there was room to keep it */
     Task *dump;
@@ -78,7 +73,7 @@ struct Engine {
     Report *report;
     Stage *stage;           /* or NULL */
     const Watcher *watcher; /* or NULL */
-    bool records_digests;   /* "digest_layout" must then be set too */
+    bool rehearses; /* an object that fails is reported and left out, and the work goes on */
     Endpoint old_server;
     Endpoint new_server;
 
@@ -93,6 +88,7 @@ struct Engine {
     uv_loop_t *loop;
     Pool *pool;
     Monitor monitor;
+    uv_timer_t sampler; /* of a rehearsal's memory */
     VEC(Database *) databases;
     bool stopped;
     Error error; /* that it failed with */
@@ -128,9 +124,6 @@ Database *engine_add(Engine *engine, const char *name, uint32_t oid, const char 
 /* Both copy the endpoint. */
 void engine_set_old_server(Engine *engine, const Endpoint *endpoint);
 void engine_set_new_server(Engine *engine, const Endpoint *endpoint);
-
-/* Whether the old server is in use, so that a survey and a dump need not agree. */
-bool engine_is_live(const Engine *engine);
 
 /* The place of a database's work in the pool's order. */
 uint64_t engine_priority(const Database *database, bool is_dump);

@@ -3,14 +3,13 @@
 #define ENGINE_STOCK_DUMP_H
 
 #include "archive/reader.h"
-#include "engine/dump_snapshot.h"
+#include "engine/engine.h"
 
 /* All zeroes is one that has not run. */
 typedef struct StockDump {
     Database *database;
     const Args *arguments;
     Job job;
-    DumpSnapshot snapshot;
     Process *process; /* while it runs */
     int fd;
     ArchiveReader reader;

@@ -82,6 +82,9 @@ typedef struct Leases Leases;
 
 bool pool_open_loop(uv_loop_t *loop, Error *error) MUST_CHECK;
 
+/* libuv starts its threads on first use, and they inherit the priority of the thread that asks. */
+bool pool_start_threads(size_t budget, Error *error) MUST_CHECK;
+
 /*
  * "leases" may be NULL.  The pool borrows it.  The budget also sizes libuv's thread pool, unless
  * work has been queued there before.

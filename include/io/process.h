@@ -17,6 +17,7 @@ typedef struct Watcher {
 typedef struct ProcessSpec {
     char *const *arguments;   /* the first is the program's path */
     char *const *environment; /* NULL for this process's own */
+    const char *directory;    /* to work in; or NULL */
 
     /* Receive the output as it comes.  Without "errors", stderr joins stdout. */
     void (*output)(void *context, Span bytes);

@@ -5,13 +5,13 @@
 #include "report/report.h"
 
 /* The phases that the estimate reads, by their names in the report. */
-#define ESTIMATE_INITDB "initdb"
-#define ESTIMATE_CHECKS "checks"
-#define ESTIMATE_DUMP_AND_RESTORE "dump and restore"
-#define ESTIMATE_LIST "list relations"
-#define ESTIMATE_LINK "link files"
-#define ESTIMATE_REMOVE "remove files"
+#define ESTIMATE_UPGRADE "upgrade"
+#define ESTIMATE_FREEZE "freeze"
 #define ESTIMATE_SYNC "sync"
+
+/* Sorts the phases by their start, and gives pg_upgrade's the names that they have in a rehearsal.
+ */
+void estimate_order_phases(Report *report);
 
 /* Fills in the report's expected downtimes from its phases.  With digests a stage needs no dump. */
 void estimate_downtime(Report *report, bool staged, bool digests);

@@ -1,4 +1,5 @@
-/* Trials against the running old server. */
+/* Upgrades a copy of the running old server's catalogs, to find out what the real upgrade will do.
+ */
 #ifndef REHEARSE_REHEARSE_H
 #define REHEARSE_REHEARSE_H
 
@@ -8,17 +9,20 @@
 typedef struct RehearsalRequest {
     const Cluster *configured_like; /* whose configuration the scratch cluster gets; or NULL */
     bool checks_beforehand;         /* it makes pg_hoist's pre-upgrade checks too */
+    bool follows_another;           /* which has just passed, so only the schema can have changed */
+    bool leaves_stage;              /* the stage is used as an upgrade would, and is not changed */
 } RehearsalRequest;
 
 /*
- * Dumps the live server and restores it into a scratch cluster.  With a stage, that is kept; of an
- * earlier stage, only what has changed is built again.  Of the new cluster, only the programs and
- * the file system are looked at.  The caller keeps the stopping signals blocked.
+ * With a stage, the upgraded catalogs are kept; of an earlier stage, only what has changed is built
+ * again.  Of the new cluster, only the programs and the file system are looked at.  The work runs
+ * at a low priority.  The caller keeps the stopping signals blocked.
  */
 RunResult rehearse_run(const UpgradeOptions *options, RehearsalRequest request, Report *report,
                        Error *error);
 
-/* Prints which databases the stage would serve. */
+/* Rehearses what has changed since the stage was made, and prints which databases it would serve.
+ */
 RunResult rehearse_check_stage(const UpgradeOptions *options, Error *error);
 
 #endif

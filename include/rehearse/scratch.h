@@ -1,11 +1,12 @@
 /*
- * The scratch cluster of a rehearsal.  Nothing that it does may reach outside its directory:
- * its server always runs in upgrade mode, without TCP, archiving or subscription workers, and
- * every tablespace is mapped into the directory.
+ * The scratch cluster, into which a rehearsal upgrades.  Nothing that it does may reach outside its
+ * directory: its server runs without TCP, archiving or subscription workers, and it gets its
+ * tablespaces from the copy, where they all lie in private directories.
  */
 #ifndef REHEARSE_SCRATCH_H
 #define REHEARSE_SCRATCH_H
 
+#include "io/process.h"
 #include "rehearse/live.h"
 
 typedef struct Scratch {
@@ -21,29 +22,19 @@ typedef struct Scratch {
     bool configured; /* it is to get the live server's configuration */
 
     /* Set by scratch_create(). */
-    Cluster cluster; /* while its server is down */
-    Endpoint endpoint;
-    const char *server_options;
+    Cluster cluster;
+    const char *server_options; /* for every start of its server; they include the caller's */
     Arena arena;
 } Scratch;
 
 /* initdb, with the live cluster's settings. */
 bool scratch_create(Scratch *scratch, Error *error) MUST_CHECK;
 
-/* Stock pg_upgrade's own checks of the live cluster, while the scratch one is still empty. */
-bool scratch_run_checks(Scratch *scratch, const char *old_bindir, const char *old_directory,
-                        size_t jobs, Error *error) MUST_CHECK;
+/* Runs a program of the new bin directory.  The words end with NULL, and "server" may be NULL. */
+bool scratch_run(Scratch *scratch, const Endpoint *server, const char *const *words,
+                 Error *error) MUST_CHECK;
 
-bool scratch_start(Scratch *scratch, uint64_t locks, Error *error) MUST_CHECK;
-bool scratch_stop(Scratch *scratch, Error *error) MUST_CHECK;
-
-/* After the stop: syncs in the way that an upgrade would here. */
+/* Syncs the stopped cluster in the way that an upgrade would here. */
 bool scratch_sync(Scratch *scratch, Error *error) MUST_CHECK;
-
-/*
- * The live cluster's roles, without their passwords, and its tablespaces under their own OIDs.
- * "lenient" goes on after errors, which are known already.
- */
-bool scratch_restore_globals(Scratch *scratch, bool lenient, Error *error) MUST_CHECK;
 
 #endif

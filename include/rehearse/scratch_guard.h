@@ -1,4 +1,4 @@
-/* A scratch directory, which is removed and whose server is stopped however pg_hoist ends. */
+/* A scratch directory, which is removed and whose servers are stopped however pg_hoist ends. */
 #ifndef REHEARSE_SCRATCH_GUARD_H
 #define REHEARSE_SCRATCH_GUARD_H
 
@@ -10,6 +10,7 @@ typedef struct ScratchGuard {
     const char *directory;
     const char *datadir;
     const char *socket_directory;
+    const char *copy_socket_directory;
     Guardian guardian;
     time_t started;
     int lock;

@@ -25,6 +25,7 @@ typedef struct DatabaseReport {
     const char *reason; /* why it did not take the path that it might have; or NULL */
     size_t entries;
     size_t patched_entries;
+    const char *first_change; /* if there are any */
     size_t batches;
     size_t retried_batches;
     Tally tally;
@@ -76,7 +77,6 @@ typedef struct RehearsalReport {
     bool finished; /* it has come to its end, perhaps with failures */
     double downtime;
     double staged_downtime; /* 0 without a stage */
-    uint64_t dump_locks;
     uint64_t lock_capacity;
     uint64_t backend_memory;
     uint64_t disk;

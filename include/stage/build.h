@@ -10,16 +10,17 @@
 
 typedef struct StageBuild {
     /* Set by the caller. */
-    const char *stage;     /* or NULL, and then only build_omit_files() may be called */
+    const char *stage;
     const char *directory; /* to be created on the stage's file system, for the work in progress */
     const char *bindir;
     Major major;
-    const char *datadir; /* of the scratch cluster */
-    const Endpoint *endpoint;
+    const char *datadir;      /* of the scratch cluster */
+    const Endpoint *endpoint; /* its server, which may change from one call to the next */
     bool data_checksums;
 
     Manifest manifest;
     VEC(FileChecksum) built; /* which join the manifest's databases at the end */
+    VEC(Rows) transferred;   /* for each of those */
     uint32_t dumper;
     size_t page_size;
     Args tablespaces; /* their OIDs */
@@ -27,13 +28,13 @@ typedef struct StageBuild {
     Map libraries;
 } StageBuild;
 
-/* While template1 is still as initdb made it, and the tablespaces exist. */
+/* While template1 is still as initdb made it. */
 bool build_begin(StageBuild *build, Error *error) MUST_CHECK;
 
 /*
- * After every restore has ended: strips the database of what is refreshed, freezes it, and takes
- * its archive.  "digest" may be empty.  If it cannot be staged, only sets "obstacle" to a clause
- * that says why.
+ * After every restore has ended, and before the transfer: strips the database of what is refreshed,
+ * freezes it, and takes its archive.  "digest" may be empty.  If it cannot be staged, only sets
+ * "obstacle" to a clause that says why.
  */
 bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
                const char *digest, const char **obstacle, Error *error) MUST_CHECK;
@@ -41,10 +42,14 @@ bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *ar
 /* Leaves a database of the earlier stage as it is. */
 bool build_keep(StageBuild *build, const Manifest *earlier, uint32_t oid, Error *error) MUST_CHECK;
 
-/* After a clean shutdown: removes a database's files of transferred_list(), staged or not. */
-bool build_omit_files(StageBuild *build, uint32_t oid, const Rows *files, Error *error) MUST_CHECK;
+/* After the last build_add(), while the server still runs: keeps what the transfer would replace.
+ */
+bool build_prepare_transfer(StageBuild *build, Error *error) MUST_CHECK;
 
-/* After that: makes the files independent of the scratch cluster, and replaces the stage. */
+/* After pg_upgrade: makes the files independent of the scratch cluster. */
+bool build_detach(StageBuild *build, Error *error) MUST_CHECK;
+
+/* After that: replaces the stage. */
 bool build_finish(StageBuild *build, Error *error) MUST_CHECK;
 
 void build_free(StageBuild *build);

@@ -21,16 +21,10 @@ extern const char digest_layout_query[];
 void digest_add_catalog(DigestLayout *layout, Span row);
 void digest_free_layout(DigestLayout *layout);
 
-typedef enum DigestOf {
-    DIGEST_CONTENTS,
-    DIGEST_VERSIONS, /* of the same rows: it also changes when a change is taken back */
-} DigestOf;
-
 /* Appends statements that COPY one row, which is the digest.  They need session_plain(). */
-void digest_query(const DigestLayout *layout, Major old_major, DigestOf of, Buf *out);
+void digest_query(const DigestLayout *layout, Major old_major, Buf *out);
 
-/* These block.  The second reads the layout if need be, and appends the digest of the contents. */
-bool digest_read_layout(DigestLayout *layout, const Endpoint *endpoint, Error *error) MUST_CHECK;
+/* This blocks.  It reads the layout if need be, and appends the digest. */
 bool digest_read(DigestLayout *layout, const Endpoint *endpoint, Major old_major,
                  const char *database, Buf *digest, Error *error) MUST_CHECK;
 

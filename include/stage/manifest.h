@@ -7,7 +7,7 @@
  *     OID/roles      the roles and tablespaces that it refers to, with their OIDs
  *     OID/shdepend   SQL that inserts its rows of pg_shdepend
  *     OID/database   SQL that inserts its row of pg_database, under another name
- *     OID/digest     of the old database's catalogs, if none changed during the dump
+ *     OID/digest     of the old database's catalogs, if its major has one
  *     OID/values     its file numbers and the values of its sequences
  *     OID/omitted    the files that are left out because pg_upgrade transfers them
  *     OID/SPACE/     its files in the tablespace of that OID

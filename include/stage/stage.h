@@ -36,9 +36,9 @@ typedef struct Stage {
 void stage_open(Stage *stage, const char *directory, const char *new_bindir,
                 const char *new_datadir);
 
-/* For a rehearsal, which holds the stage's lock and has yet to create the scratch cluster. */
+/* For a rehearsal, which has yet to create the scratch cluster.  It may hold the stage's lock. */
 void stage_open_earlier(Stage *stage, const char *directory, const char *new_bindir,
-                        const char *scratch_datadir, bool data_checksums);
+                        const char *scratch_datadir, bool data_checksums, bool locks);
 void stage_close(Stage *stage);
 
 /* Verifies the databases' checksums on the loop's threads, calling "checked" after each. */
@@ -46,8 +46,8 @@ void stage_begin_checks(Stage *stage, uv_loop_t *loop, void (*checked)(void *con
                         void *context);
 void stage_cancel_checks(Stage *stage);
 
-/* Reads the roles and tablespaces from a server; with "is_new", also compares its template1. */
-void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new);
+/* Reads the roles and tablespaces from the new server, and compares its template1. */
+void stage_read_principals(Stage *stage, const Endpoint *endpoint);
 
 /* Whether the verification of this database's checksum has ended. */
 bool stage_is_checked(const Stage *stage, uint32_t oid);

@@ -19,15 +19,16 @@ bool transferred_list(const Endpoint *endpoint, const char *database, Rows *file
  */
 void transferred_classify(Major old_major, Major new_major, Buf *out);
 
-/* Relative to the data directory. */
-const char *transferred_path(const Rows *files, size_t row);
-
 /*
- * Removes them from a stopped cluster.  Unless "omitted" is NULL, one of each content stays, and a
- * line is appended for each other.
+ * Before the transfer, and after a checkpoint: links one file of each content into the new
+ * directory "aside", and appends a line to "omitted" for each other.
  */
-bool transferred_remove(const char *datadir, const Rows *files, size_t page_size, Buf *omitted,
-                        Error *error) MUST_CHECK;
+bool transferred_set_aside(const char *datadir, const Rows *files, size_t page_size,
+                           const char *aside, Buf *omitted, Error *error) MUST_CHECK;
+
+/* After the transfer: removes all of them from the stopped cluster, and puts those back. */
+bool transferred_undo(const char *datadir, const Rows *files, const char *aside,
+                      Error *error) MUST_CHECK;
 
 /* Copies back one tablespace's omitted files: those of these tables, by OID, or with NULL all. */
 bool transferred_bring_back(const char *directory, const char *tablespace, Span omitted,

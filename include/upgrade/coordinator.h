@@ -35,6 +35,15 @@ typedef struct OldServerReader {
     void *context;
 } OldServerReader;
 
+/* What a rehearsal adds to the upgrade of its copy.  Such an upgrade lists every failure. */
+typedef struct RehearsalHooks {
+    Stage *earlier; /* used in place of the settings' stage; or NULL */
+
+    /* Called when every restore has ended, while the new server is still running. */
+    bool (*before_transfer)(void *context, const Engine *engine, Error *error);
+    void *context;
+} RehearsalHooks;
+
 /* Called at most once.  "told" says whether pg_upgrade learns of it through a stand-in. */
 typedef void CoordinatorFailure(void *host, const Error *error, bool told);
 
@@ -42,7 +51,8 @@ typedef struct Coordinator {
     /* Set by the caller before coordinator_open(). */
     RunContext *context;
     OldServerReader reader;
-    Buf *files; /* gets those of all databases, for a standby kit */
+    Buf *files;                      /* gets those of all databases, for a standby kit */
+    const RehearsalHooks *rehearsal; /* or NULL */
 
     /* For the caller to read. */
     bool restored; /* the last restore has been answered */

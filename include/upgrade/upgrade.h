@@ -5,11 +5,12 @@
 #include "kit/kit.h"
 #include "upgrade/coordinator.h"
 
-/* Set the first three, and the rest to zero.  The record must have been prepared. */
+/* Set the first four, and the rest to zero.  The record must have been prepared. */
 typedef struct Upgrade {
     const UpgradeOptions *options;
     Report *report;
     Record record;
+    const RehearsalHooks *rehearsal; /* or NULL */
 
     KitManifest kit;
     Buf files; /* that have been transferred, for the kit */

@@ -33,6 +33,8 @@ typedef struct UpgradeOptions {
 
     bool english;           /* pg_upgrade's messages are not translated */
     bool outlives_terminal; /* a closed standard output does not stop the run */
+    Buf *output;            /* gets pg_upgrade's output, which is then not printed; or NULL */
+    const char *working_directory; /* pg_upgrade's, for its scripts; or NULL */
 } UpgradeOptions;
 
 /* Makes it the user of both clusters, unless the command line has named one. */
@@ -43,6 +45,7 @@ typedef struct RunResult {
     int status;        /* for the exit of pg_hoist */
     int signal_number; /* that has stopped it, and is no longer pending; or 0 */
     bool started;      /* pg_upgrade has run */
+    bool refused;      /* pg_upgrade has failed by itself */
     const char *logs;  /* its directory of logs, in the report's arena; or NULL */
 } RunResult;
 

@@ -227,20 +227,15 @@ def test_no_way_back_after_swap(make_rig: MakeRig) -> None:
     assert (status(rig)["live"], rollback(rig).returncode) == ("new", 1)
 
 
-def fill_lock_table(rig: Rig) -> None:
-    rig.old.psql(r"SELECT format('CREATE TABLE t%s ()', i) FROM generate_series(1, 600) i \gexec")
-
-
 @pytest.mark.parametrize("spoil, message", [
     (lambda rig: (rig.old.data / "patroni.dynamic.json").touch(), "--stop-command"),
     slow(lambda rig: rig.old.psql(UNQUALIFIED_CALL, "app"), "path_across"),
     slow(lambda rig: configure(rig.old, {"work_mem": "lots"}), "work_mem"),
     slow(lambda rig: rig.add("--standby-kit", rig.root / "absent" / "kit"), "kit"),
-    (fill_lock_table, "--no-rehearsal")])
+    (lambda rig: rig.bin.before("pg_dump", "exit 1"), "--no-rehearsal")])
 def test_refusal_leaves_production_untouched(make_rig: MakeRig, spoil: Callable[[Rig], None],
                                              message: str) -> None:
-    rig = cutover_rig(make_rig, "--link", settings={"max_locks_per_transaction": 10,
-                                                    "max_connections": 20})
+    rig = cutover_rig(make_rig, "--link")
     notes, process = note_commands(rig), rig.old.postmaster_pid()
     spoil(rig)
     outcome = rig.run(check=False)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from bindir import dump_of
 from harness import majors
 from harness.cluster import NEUTRAL_SESSION, Cluster
 from harness.migrations import changes, forgiving, traffic
 from harness.random_schema import random_schema
 from harness.store import Store
+from replicating import address
 from rig import SAMPLE, MakeRig, Rig, slow
 from staging import (NO_OBSTACLES, Rehearsal, assert_staged, database_report, dumped, staged,
                      use_stage)
@@ -66,7 +66,6 @@ def test_unusual_privileges_are_left_to_pg_dump(store: Store, make_rig: MakeRig)
 
 
 def stage_with_own_programs(rig: Rig) -> None:
-    (rig.bin.folder / "pg_checksums").symlink_to(rig.new.major.program("pg_checksums"))
     Rehearsal(rig.upgrade, "-B", rig.bin.folder, "--stage", rig.root / "stage").run()
     rig.add("--stage", rig.root / "stage")
 
@@ -81,23 +80,21 @@ def test_another_pg_dump_voids_the_digests(make_rig: MakeRig) -> None:
     assert len(dumped(outcome)) == 4
 
 
-def test_change_during_the_dump_that_is_taken_back(make_rig: MakeRig) -> None:
-    """The dump deparses the later default, while a digest before it equals one after it."""
+def test_change_after_the_copy(make_rig: MakeRig) -> None:
+    """The digest must be that of what was dumped, and not that of production at some later time."""
     def define(number: int) -> str:
         return f"CREATE OR REPLACE FUNCTION f(x int = {number}) RETURNS int RETURN x"
 
     rig = make_rig()
-    psql = f"PGOPTIONS= {rig.old.major.program('psql')} -h {rig.old.root} -U postgres -qd app -c"
     with rig.old.running():
         rig.old.psql(define(1), "app")
-        rig.bin.before("pg_dump", f"""case "$*" in *--snapshot*)
-            {psql} '{define(2)}'; "$real" "$@"; {psql} '{define(1)}'; exit;; esac""",
-                       dump_of("app"))
+        change = rig.old.psql_command("-d", f"{address(rig.old)} dbname=app", "-c", define(2))
+        rig.bin.before("pg_upgrade", f"PGOPTIONS= {change}", "*/scratch/*")
         stage_with_own_programs(rig)
     outcome = rig.run()
     assert dumped(outcome) == {"app"} and database_report(outcome)["mended_entries"] == 1
     with rig.new.running():
-        assert rig.new.psql("SELECT f()", "app") == "1"
+        assert rig.new.psql("SELECT f()", "app") == "2"
 
 
 _REFRESHED = re.compile(
@@ -121,7 +118,8 @@ def test_equal_digests_mean_equal_dumps(make_rig: MakeRig, old: int, seed: int,
     dumper = pair[1].program("pg_dump")
     with rig.old.running({"log_statement": "all"}):
         rig.old.psql(NO_OBSTACLES, "app")
-        Rehearsal(rig.upgrade, "--stage", rig.root / "stage").run()
+        for _ in range(2):
+            Rehearsal(rig.upgrade, "--stage", rig.root / "stage").run()
         found = re.search(r"COPY \(WITH RECURSIVE.* SELECT sum\(contents\).* TO STDOUT;",
                           rig.old.log.read_text(errors="replace"))
         assert found

@@ -1,13 +1,9 @@
 """A further rehearsal brings a stage up to date, and never costs the operator a good one."""
 
-import contextlib
-import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from harness.cluster import Cluster
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_rows
 from staging import (UNQUALIFIED_CALL, Rehearsal, assert_staged, check_stage, database_report,
@@ -30,33 +26,22 @@ def contents(stage: Path) -> dict[Path, tuple[int, int]]:
             for path in stage.rglob("*") if path.is_file()}
 
 
-@contextlib.contextmanager
-def locked(cluster: Cluster, database: str) -> Iterator[None]:
-    """A lock that changes no catalog, and that pg_dump would wait for."""
-    with cluster.psql_command(database=database).spawn(subprocess.PIPE, subprocess.PIPE) as session:
-        session.stdin.write(b"BEGIN; LOCK items; SELECT 'held';\n")
-        session.stdin.flush()
-        assert session.stdout.readline() == b"held\n"
-        yield
-
-
 @pytest.mark.sanitize
 def test_only_what_changed_is_done(rig: Rig) -> None:
-    """An unchanged database is not even locked, by the rehearsal or by --check."""
     stage = rig.root / "stage"
     with rig.old.running():
         rig.old.psql("CREATE INDEX late ON items (label); CREATE DATABASE newborn", "app")
         before = contents(stage)
-        with locked(rig.old, "other"):
-            forecast = check_stage(rig)
-            outcome = rehearse(rig).run()
-            again = check_stage(rig)
+        forecast = check_stage(rig)
+        assert contents(stage) == before
+        outcome = rehearse(rig).run()
+        again = check_stage(rig)
     assert 'Database "other" would be taken from the stage' in forecast.output
-    assert ('Database "app" would need schema changes in 1 entry, which has not been rehearsed: '
+    assert ('Database "app" would need schema changes in 1 entry: '
             'INDEX "public"."late" has been added') in forecast.output
-    assert "may fail the upgrade" in forecast.output
+    assert "would lengthen the outage" in forecast.output
     assert again.output.count("would be taken from the stage") == 5
-    assert "rehearsed" not in again.output
+    assert "lengthen" not in again.output
 
     assert dumped(outcome) == {"app", "newborn"}
     assert database_report(outcome)["mended_entries"] == 1
@@ -75,8 +60,9 @@ def test_failed_rehearsal_leaves_the_stage(rig: Rig) -> None:
     before = contents(rig.root / "stage")
     with rig.old.running():
         rig.old.psql(UNQUALIFIED_CALL, "app")
-        outcome = rehearse(rig).run(check=False)
-    assert outcome.status == 1 and "path_across" in outcome.output
+        outcomes = check_stage(rig), rehearse(rig).run(check=False)
+    for outcome in outcomes:
+        assert outcome.status == 1 and "path_across" in outcome.output
     assert contents(rig.root / "stage") == before
 
 

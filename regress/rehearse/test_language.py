@@ -16,10 +16,10 @@ def test_german(make_rig: MakeRig) -> None:
     stock = Command([rig.new.major.program("pg_upgrade"), "--help"], rig.root, rig.upgrade.env)
     if "Aufruf:" not in stock.run().stdout:
         pytest.skip("pg_upgrade does not speak German here")
-    rig.old.start({"max_prepared_transactions": 1})
-    rig.old.psql("BEGIN; PREPARE TRANSACTION 'passing'")
+    rig.old.start()
+    rig.old.psql("CREATE TABLE odd (odd_column regproc)")
     rehearsed = shown(rehearsal_command(rig.upgrade))
-    assert rehearsed.returncode == 0 and "at a prepared transaction" in rehearsed.stderr
+    assert rehearsed.returncode == 1 and "status 1: Your installation contains" in rehearsed.stderr
 
     # Callers read this output, so it stays as with stock.
     checked = shown(on_clusters(rig, "upgrade", "--check", "-U", "postgres"))

@@ -1,16 +1,16 @@
 """A rehearsal finds what would fail, and leaves the live server and the host as they were."""
 
 import os
+import pwd
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from harness import majors
-from harness.cluster import PORT, Cluster
-from harness.process import hand_over, make_dir
+from harness.cluster import PORT, SUPERUSER, Cluster
+from harness.process import Command, hand_over, make_dir
 from harness.sources import Source
 from harness.store import Store
 from harness.upgrade import Outcome
@@ -81,20 +81,28 @@ def test_rehearsal_stays_in_its_directory(make_rig: MakeRig) -> None:
     assert (report["status"], report["failures"]) == ("ok", [])
     assert {database["name"] for database in report["databases"]} == {
         "template1", "postgres", "app", "other"}
-    assert {"initdb", "checks", "globals", "dump", "restore", "sync"} <= {
+    assert {"initdb", "checks", "globals", "dump", "restore", "transfer", "sync"} <= {
         phase["name"] for phase in report["phases"] if 0 <= phase["start"] <= phase["end"]}
     assert found["preloaded_libraries"] == "auto_explain"
-    assert 0 < found["dump_locks"] < found["lock_capacity"]
+    assert found["dump_locks"] == 0 < found["lock_capacity"]
     assert min(found["disk_bytes"], found["expected_downtime_seconds"]) > 0
     assert found["expected_downtime_with_stage_seconds"] is None
 
 
 def test_every_failure_is_reported(make_rig: MakeRig) -> None:
-    """Neither a refusal by pg_upgrade's checks nor a failing object hides the ones after it."""
+    """Neither a refusal by pg_upgrade's checks nor a failing object hides the ones after it.
+
+    The superuser is left for pg_hoist to find, where it has the name of the system user.
+    """
     rig = make_rig(FAILING)
     with rig.old.running():
         rig.old.psql("CREATE TABLE odd (odd_column regproc)", "app")
-        outcome = Rehearsal(rig.upgrade, "--stage", rig.root / "stage").run(check=False)
+        rehearsal = Rehearsal(rig.upgrade, "--stage", rig.root / "stage")
+        if pwd.getpwuid(rig.old.data.stat().st_uid).pw_name == SUPERUSER:
+            plain = rehearsal.command()
+            rehearsal._command = Command([word for word in plain.argv
+                                          if word not in ("-U", SUPERUSER)], plain.cwd, plain.env)
+        outcome = rehearsal.run(check=False)
     assert_refused(rig, outcome, "the upgrade would fail, for 5 reasons")
     assert "Rehearsal FAILED" in outcome.output and "Expected downtime" not in outcome.output
     checks, *objects = outcome.report["failures"]
@@ -116,46 +124,6 @@ def test_stock_finds_that_failure_only_in_the_outage(make_rig: MakeRig) -> None:
     outcome = rig.run(check=False)
     assert outcome.status == 1 and "Restoring database schemas" in outcome.output
     assert "function step(integer) does not exist" in rig.logs()
-
-
-@pytest.mark.parametrize("statement, retry", [
-    ("CREATE TABLE t%s ()", False), ("CREATE VIEW v%s AS SELECT 1", False),
-    slow("CREATE TABLE t%s ()", True)], ids=["tables", "views", "as_advised"])
-def test_lock_table_too_small(make_rig: MakeRig, statement: str, retry: bool) -> None:
-    """A full lock table makes production's queries fail. Up to 15, pg_dump also locks each view."""
-    rig = make_rig(Source("crowded", f"SELECT format('{statement}', generate_series(1, 400))"
-                          " \\gexec", analyze=False))
-    cramped = {"max_locks_per_transaction": 10, "max_connections": 10, "max_wal_senders": 0,
-               "max_worker_processes": 0, "autovacuum_max_workers": 1}
-    with rig.old.running({**cramped, "log_statement": "all"}):
-        outcome = Rehearsal(rig.upgrade).run(check=False)
-    assert_refused(rig, outcome, "lock table is too small")
-    assert "LOCK TABLE" not in rig.old.log.read_text()
-    advice = re.search(r"Multiply max_locks_per_transaction by (\d+)", outcome.output)
-    assert advice
-    if retry:
-        with rig.old.running({**cramped, "max_locks_per_transaction": 10 * int(advice[1])}):
-            assert Rehearsal(rig.upgrade).run().report["status"] == "ok"
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("statement", ["LOCK hook", "REFRESH MATERIALIZED VIEW digest"])
-def test_dump_gives_up_on_a_lock(make_rig: MakeRig, statement: str) -> None:
-    """While it waits it holds its other locks. pg_dump's own timeout covers only tables."""
-    rig = make_rig()
-    with rig.old.running():
-        rig.old.psql("CREATE MATERIALIZED VIEW digest AS SELECT 1;"
-                     "CREATE VIEW front AS SELECT * FROM digest", "app")
-        holder = rig.old.psql_command("-c", f"BEGIN; {statement}; SELECT pg_sleep(600)",
-                                      database="app").spawn(stderr=subprocess.DEVNULL)
-        wait_until(lambda: rig.old.psql("SELECT 1 FROM pg_stat_activity"
-                                        " WHERE wait_event = 'PgSleep'"), "the lock")
-        outcome = Rehearsal(rig.upgrade).run(check=False, timeout=60)
-        wait_until(lambda: rig.old.psql(OTHER_SESSIONS) == "1", "the dump's session to end", 5)
-    holder.wait(PROMPTLY)
-    assert outcome.status == 1
-    assert re.search("timeout|waited", outcome.output)
-    rig.assert_nothing_left()
 
 
 @pytest.mark.slow
@@ -192,7 +160,7 @@ def test_no_subscription_starts(store: Store, make_rig: MakeRig) -> None:
     rig = make_rig(pair=(majors.find(17), majors.find(18)))
     publisher = subscribe(store, rig)
     publisher.psql("ALTER SYSTEM SET log_connections = on; SELECT pg_reload_conf()")
-    gate = rig.bin.hold("pg_ctl", "*fast*stop", '[ -d dump ]')
+    gate = rig.bin.hold("pg_ctl", "*stop", '[ "$(ls data/base | wc -l)" -gt 3 ]')
     with rig.old.running():
         running = Rehearsal(rig.upgrade, "-B", rig.bin.folder,
                             "-O", "-c max_logical_replication_workers=4").start()
@@ -221,7 +189,7 @@ def test_login_trigger_does_not_fire(make_rig: MakeRig) -> None:
     ("SIGHUP", "globals", False), slow("SIGKILL", "dump", False),
     slow("SIGKILL", "globals", True), slow("SIGINT", "checks", True)])
 def test_signal(make_rig: MakeRig, name: str, moment: str, staging: bool) -> None:
-    """pg_ctl has detached the scratch server, and the dump holds locks in production."""
+    """pg_ctl has detached the servers of the copy and of the scratch cluster."""
     rig, number = make_rig(WITH_TABLESPACES), signal.Signals[name]
     gate = rig.bin.hold("pg_ctl", "*stop") if moment == "checks" else rig.hold(moment)
     stage = make_dir(rig.root / "stage")
@@ -234,7 +202,7 @@ def test_signal(make_rig: MakeRig, name: str, moment: str, staging: bool) -> Non
         outcome = running.wait(False, PROMPTLY)
         assert outcome.status == (-number if name == "SIGKILL" else 128 + number)
         assert outcome.report["status"] == "failed"
-        wait_until(lambda: rig.old.psql(OTHER_SESSIONS) == "0", "the dump's sessions to end")
+        wait_until(lambda: rig.old.psql(OTHER_SESSIONS) == "0", "its sessions to end")
         assert rig.old.postmaster_pid() == live
     rig.assert_nothing_left()
     assert listing(stage) == []
@@ -307,18 +275,9 @@ def test_pg_restore_that_cannot_be_run(make_rig: MakeRig) -> None:
     assert "could not run" in outcome.report["failures"][0]["message"]
 
 
-def test_database_that_fails_before_its_survey_ends_counts_once(make_rig: MakeRig) -> None:
+def test_database_that_fails_early_counts_once(make_rig: MakeRig) -> None:
     rig = make_rig()
     rig.bin.edit_dump("app", "CREATE DATABASE", "CREATE NOTHING")
-    with rig.old.running(), rig.old.psql_command(database="app").spawn(
-            subprocess.PIPE, subprocess.PIPE) as holder:
-        assert holder.stdin and holder.stdout
-        holder.stdin.write(b"BEGIN; LOCK pg_user_mapping; SELECT 'held';\n")
-        holder.stdin.flush()
-        holder.stdout.readline()
-        running = Rehearsal(rig.upgrade, "-B", rig.bin.folder).start()
-        wait_until(lambda: rig.old.psql("SELECT count(*) FROM pg_locks WHERE NOT granted") != "0",
-                   "the survey to wait")
-        holder.stdin.close()
-        outcome = running.wait(check=False)
+    with rig.old.running():
+        outcome = Rehearsal(rig.upgrade, "-B", rig.bin.folder).run(check=False)
     assert outcome.report["error"] == "the upgrade would fail, for 1 reason listed above"

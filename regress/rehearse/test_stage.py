@@ -292,12 +292,12 @@ PAST_THE_WRAP = """
     pytest.param(3, "", 0, id="tiny", marks=pytest.mark.slow)])
 def test_xid_counter(store: Store, make_rig: MakeRig, first_xid: int, prelude: str,
                      epoch: int) -> None:
-    """The scratch cluster's XIDs lie in each of these clusters' future, which no dump shows."""
+    """The stage's XIDs lie in the cluster's future, or before its wrap. No dump shows that."""
     rig = make_rig(staged(store, SHOP, prelude + TRAFFIC, first_xid=first_xid), ["--link"])
     stage = use_stage(rig)
     newest = max(xmin for xmin, _, _ in row_headers(database_folders(stage)[2] / "1663/1255"))
     old_epoch, old_xid = next_xid(rig.old)
-    assert old_epoch == epoch and 0 < (newest - old_xid) % (1 << 32) < 1 << 31
+    assert old_epoch == epoch and newest > old_xid
     assert_staged(rig.run())
     rig.assert_equals_stock()
     with rig.new.running():
@@ -595,7 +595,6 @@ def test_failed_upgrade_leaves_the_stage_whole_or_used(make_rig: MakeRig, sample
 def test_reused_database_is_verified(make_rig: MakeRig) -> None:
     """Both dumps tell the same lie here, so only the verification can catch it."""
     rig = make_rig(args=["--link"])
-    (rig.bin.folder / "pg_checksums").symlink_to(rig.new.major.program("pg_checksums"))
     rig.bin.edit_dump("app", '"label" "text"', '"label" "bytea"')
     with rig.old.running():
         rig.old.psql("DELETE FROM pg_statistic", "app")

@@ -68,7 +68,7 @@ class Bindir:
         self.folder = make_dir(folder)
         self._steps: dict[str, list[str]] = {}
         self._gates: list[Gate] = []
-        for program in PROGRAMS:
+        for program in (*PROGRAMS, "pg_checksums"):
             (folder / program).symlink_to(real / program)
 
     def before(self, program: str, script: str, when: str = "*") -> None:

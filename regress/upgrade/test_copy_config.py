@@ -193,9 +193,8 @@ def test_rehearsal_is_confined_and_its_stage_fits(make_rig: MakeRig) -> None:
     logs, seen = make_dir(rig.root / "logs"), rig.root / "seen"
     configure(rig.old, {"shared_preload_libraries": "pg_stat_statements", "array_nulls": "off",
                         "shared_buffers": "300MB", "promote_trigger_file": "promote"})
-    (rig.bin.folder / "pg_checksums").symlink_to(rig.new.major.program("pg_checksums"))
-    rig.bin.before("psql", f"""[ -e {seen} ] || "$real" "$1" "$2" "$3" "$4" "$5" "$6" \
-        -XAt -d template1 \
+    rig.bin.before("psql", f"""[ -e {seen} ] || "$real" -h "$(sed -n 5p data/postmaster.pid)" \
+        -p 50432 -U postgres -XAt -d template1 \
         -c 'SHOW shared_buffers' -c 'SHOW archive_mode' -c 'SHOW listen_addresses' > {seen}""")
     with rig.old.running():
         configure(rig.old, {"logging_collector": "on", "log_directory": logs, "archive_mode": "on",

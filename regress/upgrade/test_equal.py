@@ -144,7 +144,7 @@ def test_every_shape_has_a_small_size() -> None:
 
 @pytest.mark.parametrize("jobs", [slow(1), slow(2), 8])
 @pytest.mark.parametrize("name", [
-    name if name in ("blobs", "chunks", "events", "hub", "linked", "tenants") else slow(name)
+    name if name in ("blobs", "chunks", "events", "tenants") else slow(name)
     for name in SMALL_SHAPES])
 def test_shape(compare: Compare, name: str, jobs: int) -> None:
     compare(SMALL_SHAPES[name], majors.default_pair(), jobs, ["--link"] if jobs == 2 else [])
@@ -153,7 +153,7 @@ def test_shape(compare: Compare, name: str, jobs: int) -> None:
 @pytest.mark.parametrize("name, old, new", [
     ("blobs", 10, 15), slow("blobs", 13, 16), slow("blobs", 15, 17), slow("hub", 10, 16),
     slow("inherit", 13, 17), slow("inherit", 18, 18), slow("linked", 13, 15),
-    slow("linked", 15, 17), slow("partitions", 14, 16), ("partitions", 18, 18),
+    slow("linked", 15, 17), slow("partitions", 14, 16), slow("partitions", 18, 18),
     slow("tenants", 10, 17), slow("tenants", 17, 18), ("blobs", 15, 19), ("blobs", 17, 19),
     slow("hub", 15, 19),
     slow("inherit", 13, 19), slow("linked", 18, 19), slow("partitions", 15, 19),

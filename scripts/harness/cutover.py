@@ -16,8 +16,8 @@ from .process import Command, HarnessError, copy_tree, make_dir
 from .upgrade import Upgrade
 
 _PACE_SECONDS = 0.01
-# As in production, and with room for the rehearsal's dump.
-_SERVING: Settings = {"fsync": "on", "max_locks_per_transaction": 1024}
+# As in production.
+_SERVING: Settings = {"fsync": "on"}
 
 
 class Cutover(Upgrade):

@@ -34,8 +34,7 @@ def stage(upgrade: Upgrade, jobs: int, changes: str = "") -> dict[str, Any]:
     """
     folder = upgrade.root / "stage"
     reports = []
-    locks = max(4096, upgrade.old.locks_for_everything())
-    with upgrade.old.running({"max_locks_per_transaction": locks}):
+    with upgrade.old.running():
         for script in ("", changes + _TRAFFIC):
             rehearsal_command(upgrade, "-j", str(jobs), "--stage", folder).run()
             reports.append(json.loads((upgrade.root / "rehearsal.json").read_text()))

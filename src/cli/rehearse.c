@@ -94,6 +94,8 @@ int command_rehearse(Invocation *invocation)
     }
     upgrade.settings.shortcuts = upgrade.settings.pipeline = true;
     command_ignore_server_variables();
-    return rehearse(invocation, &upgrade,
-                    (RehearsalRequest){values[OPTION_COPY_CONFIG] ? &upgrade.old : NULL, true});
+    return rehearse(
+        invocation, &upgrade,
+        (RehearsalRequest){.configured_like = values[OPTION_COPY_CONFIG] ? &upgrade.old : NULL,
+                           .checks_beforehand = true});
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/quote.h"
 #include "base/sql.h"
@@ -21,11 +22,14 @@
 #define OTHER_METHOD_RATE 4e6
 #define SECONDS_PER_INDEX 0.005
 
-/* They are needed only for the estimate, and would lengthen the outage. */
-#define SIZES ", pg_table_size(indrelid::regclass), pg_relation_size(id::regclass)"
+/* They are needed only for the estimate.  pg_relation_size() would lock the table. */
+#define FILES                                                                                      \
+    ", pg_relation_filepath(indrelid::regclass), pg_relation_filepath(id::regclass),"              \
+    " (SELECT pg_relation_filepath(reltoastrelid::regclass) FROM pg_class WHERE oid = indrelid)"
 enum {
-    TABLE_BYTES = STALE_COLUMNS,
-    INDEX_BYTES
+    TABLE_FILE = STALE_COLUMNS,
+    INDEX_FILE,
+    TOAST_FILE
 };
 
 /* pg_upgrade leaves out an index that is invalid when the old server has stopped. */
@@ -92,7 +96,7 @@ static bool ask_old(const Indexes *indexes, const Endpoint *private, const char 
 static bool find(Indexes *indexes, const Endpoint *private, Error *error)
 {
     char *sql = mem_format("%s SELECT * %s ORDER BY enforces DESC, id", indexes->tables.data,
-                           private ? TRANSFERRED : SIZES " FROM stale");
+                           private ? TRANSFERRED : FILES " FROM stale");
     Rows databases = {0};
     bool ok = ask_old(indexes, private, "template1", databases_query, &databases, error);
 
@@ -104,7 +108,11 @@ static bool find(Indexes *indexes, const Endpoint *private, Error *error)
 
         if (private != NULL && args_contain(&indexes->harmless, oid))
             continue;
-        ok = ask_old(indexes, private, name, sql, &rows, error);
+        ok = ask_old(indexes, private, name, sql, &rows, error) ||
+             (private == NULL &&
+              cluster_has_dropped(indexes->old, (uint32_t)rows_number(&databases, i, 1)));
+        if (ok)
+            error_clear(error);
         if (ok && rows.count > 0) {
             keep_database(indexes, name, rows);
         } else {
@@ -140,14 +148,34 @@ static bool check_rebuildable(const Indexes *indexes, Error *error)
     return found == 0;
 }
 
-static double estimate_index(const Rows *rows, size_t row)
+static uint64_t size_of(const Indexes *indexes, const Rows *rows, size_t row, size_t column)
+{
+    const char *file = rows_text(rows, row, column);
+    uint64_t total = 0;
+    uint64_t size = !text_is_empty(file);
+
+    for (unsigned segment = 0; size > 0; segment++) {
+        char *path = segment == 0 ? mem_format("%s/%s", indexes->old->datadir, file)
+                                  : mem_format("%s/%s.%u", indexes->old->datadir, file, segment);
+
+        size = file_size(path);
+        total += size;
+        free(path);
+    }
+    return total;
+}
+
+static double estimate_index(const Indexes *indexes, const Rows *rows, size_t row)
 {
     bool computed = text_is(rows_text(rows, row, STALE_COMPUTED), "t");
     bool btree = text_is(rows_text(rows, row, STALE_METHOD), "btree");
 
     return SECONDS_PER_INDEX +
-           (double)rows_number(rows, row, TABLE_BYTES) / (computed ? EXPRESSION_RATE : SCAN_RATE) +
-           (double)rows_number(rows, row, INDEX_BYTES) / (btree ? BTREE_RATE : OTHER_METHOD_RATE);
+           (double)(size_of(indexes, rows, row, TABLE_FILE) +
+                    size_of(indexes, rows, row, TOAST_FILE)) /
+               (computed ? EXPRESSION_RATE : SCAN_RATE) +
+           (double)size_of(indexes, rows, row, INDEX_FILE) /
+               (btree ? BTREE_RATE : OTHER_METHOD_RATE);
 }
 
 static double estimate(const Indexes *indexes, bool only_enforcing)
@@ -158,7 +186,7 @@ static double estimate(const Indexes *indexes, bool only_enforcing)
         for (size_t i = 0; i < database->indexes.count; i++)
             if (is_index(&database->indexes, i) &&
                 (!only_enforcing || enforces(&database->indexes, i)))
-                seconds += estimate_index(&database->indexes, i);
+                seconds += estimate_index(indexes, &database->indexes, i);
     return seconds;
 }
 
@@ -285,7 +313,7 @@ uint64_t indexes_bytes_before(const Indexes *indexes)
     vec_each (database, &indexes->databases)
         for (size_t i = 0; i < database->indexes.count; i++)
             if (comes_before(indexes, &database->indexes, i))
-                bytes += rows_number(&database->indexes, i, INDEX_BYTES);
+                bytes += size_of(indexes, &database->indexes, i, INDEX_FILE);
     return bytes;
 }
 

@@ -128,7 +128,7 @@ static bool is_worth_repeating(const Report *report)
     return changed;
 }
 
-static bool rehearse_once(Cutover *cutover, bool *repeat)
+static bool rehearse_once(Cutover *cutover, bool first, bool *repeat)
 {
     const UpgradeOptions *options = &cutover->options;
     Error *error = &cutover->error;
@@ -136,9 +136,11 @@ static bool rehearse_once(Cutover *cutover, bool *repeat)
 
     report_init(&report, &options->settings);
 
-    bool ok = has_succeeded(
-        cutover, rehearse_run(options, (RehearsalRequest){.configured_like = &options->new},
-                              &report, error));
+    bool ok =
+        has_succeeded(cutover, rehearse_run(options,
+                                            (RehearsalRequest){.configured_like = &options->new,
+                                                               .follows_another = !first},
+                                            &report, error));
     if (!ok && report.failures.count == 0) {
         error_prefix(error, "the rehearsal could not be carried out: ");
         error_hint(error, "Or give --no-rehearsal to do without it and its stage. The outage is "
@@ -159,7 +161,7 @@ bool preparation_rehearse(Cutover *cutover)
     Buf duration = {0};
 
     for (int round = 0; repeat && round < MOST_REHEARSALS; round++)
-        if (!rehearse_once(cutover, &repeat))
+        if (!rehearse_once(cutover, round == 0, &repeat))
             return false;
     if (repeat)
         log_line("the schema keeps changing; what changes from now on is applied in the outage, "

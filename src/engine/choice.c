@@ -29,6 +29,8 @@ static void reuse(Choice *choice, Database *database)
     choice->path = PATH_STAGE;
     note_path(database, "stage", NULL);
     database->report->patched_entries = choice->reuse.patch.entries;
+    database->report->first_change =
+        arena_strdup(&database->engine->report->arena, buf_text(&choice->reuse.first_change));
 }
 
 static void consider_stage(Choice *choice, Database *database)

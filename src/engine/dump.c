@@ -300,8 +300,8 @@ static void write_survey_query(const Dump *dump, Buf *sql)
     }
     session_for_facts(major, sql);
 
-    /* A live server gets this question with the other checks beforehand. */
-    if (!engine_is_live(engine_of(dump)))
+    /* A rehearsal's copy has no rows, so the live server gets this question beforehand. */
+    if (!engine_of(dump)->rehearses)
         buf_format(sql, "COPY (%s) TO STDOUT;\n", untransferred_query);
     for (size_t i = 0; i < fact_class_count && !dump->scope.none; i++)
         if (fact_classes[i].comparison != COMPARE_INVARIANT)
@@ -338,13 +338,11 @@ static bool is_survey_due(const Dump *dump)
                                 database->archived || database->unchanged);
 }
 
-/* On a live server the survey comes first, so that verify_confirm() can tell what changed. */
 static Demand demand(Source *source)
 {
     const Dump *dump = container_of(source, Dump, source);
     const Database *database = dump->database;
-    bool may_archive = !dump->archiving && !database->unchanged &&
-                       (!engine_is_live(engine_of(dump)) || database->surveyed);
+    bool may_archive = !dump->archiving && !database->unchanged;
 
     if (dump->discarded || dump->at != AT_READY)
         return source->running == 0 && !(dump->discarded && dump->early) ? DEMAND_MUCH
@@ -413,13 +411,12 @@ static void take_request(Dump *dump, const DumpRequest *request)
     request_free_dump(&dump->request);
     request_copy_dump(&dump->request, request);
 
-    /* On a live server the files of sequences lag behind, and may vanish. */
     dump->scope.new_major = engine->major;
-    dump->scope.sequence_values = request->sequence_values && !engine_is_live(engine);
-    dump->own_statistics = !major_has(engine->major, FEATURE_STATISTICS_TRANSFER)
-                               ? engine->settings->carry_statistics
-                               : request->statistics && !request->unfamiliar &&
-                                     (engine->settings->shortcuts || engine_is_live(engine));
+    dump->scope.sequence_values = request->sequence_values;
+    dump->own_statistics =
+        !major_has(engine->major, FEATURE_STATISTICS_TRANSFER)
+            ? engine->settings->carry_statistics
+            : request->statistics && !request->unfamiliar && engine->settings->shortcuts;
     args_free(&dump->arguments);
     engine_client_arguments(engine, "pg_dump", &engine->old_server, &dump->arguments);
     vec_each (option, &request->options)

@@ -10,11 +10,25 @@
 
 #define MOST_DIFFERENCES_SHOWN 100
 
+#define SAMPLE_MS 200
+
+static void on_sample(uv_timer_t *timer)
+{
+    Engine *engine = container_of(timer, Engine, sampler);
+    uint64_t *peak = &engine->report->rehearsal.backend_memory;
+
+    *peak = MAX_OF(*peak, pool_largest_backend(engine->pool, &engine->new_server));
+}
+
 void engine_open(Engine *engine, uv_loop_t *loop, Leases *leases)
 {
     engine->loop = loop;
     engine->pool = pool_create(loop, engine->settings->jobs, leases);
     monitor_open(&engine->monitor, loop, engine->pool, engine->report);
+    uv_timer_init(loop, &engine->sampler);
+    uv_unref((uv_handle_t *)&engine->sampler);
+    if (engine->rehearses)
+        uv_timer_start(&engine->sampler, on_sample, SAMPLE_MS, SAMPLE_MS);
 }
 
 Database *engine_add(Engine *engine, const char *name, uint32_t oid, const char *directory)
@@ -56,11 +70,6 @@ void engine_set_new_server(Engine *engine, const Endpoint *endpoint)
     if (major_has(engine->major, FEATURE_LOGIN_TRIGGERS))
         engine->new_server.options = arena_format(&engine->arena, "%s -c event_triggers=off",
                                                   endpoint->options ? endpoint->options : "");
-}
-
-bool engine_is_live(const Engine *engine)
-{
-    return engine->mode == ENGINE_REHEARSAL || engine->mode == ENGINE_INQUIRY;
 }
 
 /*
@@ -171,6 +180,7 @@ void engine_close(Engine *engine)
     engine->report->peak_connections = pool_peak(engine->pool);
     pool_close(engine->pool);
     monitor_close(&engine->monitor);
+    uv_close((uv_handle_t *)&engine->sampler, NULL);
 }
 
 bool engine_run(Engine *engine, Leases *leases, bool (*begin)(Engine *engine, Error *error),
@@ -206,10 +216,8 @@ void engine_free(Engine *engine)
         if (database->restore != NULL)
             database->restore->release(database->restore);
         archive_free(database->archive);
-        differences_free(&database->doubts);
         buf_free(&database->values);
         buf_free(&database->files);
-        buf_free(&database->digest);
     }
     if (engine->pool != NULL)
         pool_free(engine->pool);

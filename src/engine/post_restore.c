@@ -16,6 +16,9 @@
 #define LARGE_SURVEY 5000
 #define FEWEST_ANALYZED 1000
 
+/* Of one class, that a rehearsal lists for one database. */
+#define MOST_DIFFERENCES 20
+
 typedef struct PostJob {
     Job job;
     PostRestore *post;
@@ -82,17 +85,16 @@ static bool weigh(const PostRestore *post, Differences *differences, Error *erro
 {
     Database *database = post->database;
     const Engine *engine = database->engine;
-    bool ok = !post->strict || !engine_is_live(engine) ||
-              verify_confirm(differences, &engine->old_server, database->survey_path, error);
+    bool ok = true;
 
-    if (!ok) {
-        /* The error is set. */
-    } else if (engine_is_live(engine) && !post->strict) {
-        vec_each (difference, differences)
-            vec_push(&database->doubts, *difference);
-        differences->count = 0;
-    } else if (engine->settings->verify == VERIFY_WARN && !post->strict) {
+    if (engine->settings->verify == VERIFY_WARN && !post->strict) {
         engine_warn_of(database, differences);
+    } else if (post->lenient) {
+        /* A database that lacks an object differs for a known reason. */
+        for (size_t i = 0; !database->incomplete && i < differences->count; i++) {
+            engine_hint_verify(engine, &differences->items[i].error);
+            report_fail(engine->report, database->name, &differences->items[i].error);
+        }
     } else if (differences->count > 0) {
         error_copy(error, &differences->items[0].error);
         error_detail(error, "No data file has been transferred.");
@@ -103,19 +105,13 @@ static bool weigh(const PostRestore *post, Differences *differences, Error *erro
     return ok;
 }
 
-/*
- * A check that the server refuses counts as a difference.  So does an import in a rehearsal, where
- * it may have failed only because its table was dropped before the dump.
- */
+/* A check that the server refuses counts as a difference. */
 static bool weigh_failure(PostJob *post_job, Outcome outcome, const Error *cause, Error *error)
 {
     Database *database = post_job->post->database;
     Differences *found = &post_job->check.found;
     bool importing = post_job->phase < POST_PREPARE;
-    Difference refusal = {
-        .class =
-            post_job->phase == POST_VERIFY ? post_job->check.class : facts_find(FACTS_OF_COLUMNS),
-        .unsurveyed = true};
+    Difference refusal = {0};
 
     differences_free(found);
     error_set(error, "could not %s database \"%s\": %s",
@@ -129,8 +125,12 @@ static bool weigh_failure(PostJob *post_job, Outcome outcome, const Error *cause
         report_warn(database->engine->report, database->name, error);
         return true;
     }
-    if (outcome != OUTCOME_FAILED ||
-        !(post_job->phase == POST_VERIFY || engine_is_live(database->engine)))
+    if (importing && outcome == OUTCOME_FAILED && post_job->post->lenient) {
+        if (!database->incomplete)
+            engine_leave_out(database, error);
+        return true;
+    }
+    if (outcome != OUTCOME_FAILED || post_job->phase != POST_VERIFY)
         return false;
     error_copy(&refusal.error, error);
     vec_push(found, refusal);
@@ -188,8 +188,7 @@ static void fill_import(PostRestore *post, PostJob *post_job)
     if (rows.length > 0)
         statistics_import(post->survey.scope.old_major, post->survey.scope.new_major,
                           sections[post->phase], buf_span(&rows), &post_job->job.sql);
-    buf_add_text(&post_job->job.sql,
-                 engine_is_live(post->database->engine) ? "ROLLBACK" : "COMMIT");
+    buf_add_text(&post_job->job.sql, post->database->engine->rehearses ? "ROLLBACK" : "COMMIT");
     buf_free(&rows);
     post_job->job.activity = "statistics";
     post_job->job.setup = post->import_session.data;
@@ -216,7 +215,7 @@ static void fill_prepare(PostRestore *post, PostJob *post_job)
     if (post->survey.sections[FACTS_OF_RELATIONS].rows >= FEWEST_ANALYZED)
         buf_add_text(sql, "SET LOCAL default_statistics_target = 10; ANALYZE pg_catalog.pg_class,"
                           " pg_catalog.pg_namespace, pg_catalog.pg_index;\n");
-    if (engine->settings->standby_kit != NULL && !engine_is_live(engine)) {
+    if (engine->settings->standby_kit != NULL) {
         buf_truncate(&post->database->files, 0);
         transferred_classify(post->survey.scope.old_major, engine->major, sql);
         post_job->job.row = on_file;
@@ -252,7 +251,9 @@ static void fill_check(PostRestore *post, PostJob *post_job)
 
     const FactClass *class = &fact_classes[post->next_class++];
     check_begin(&post_job->check, class, &post->survey,
-                engine_is_live(engine) || engine->settings->verify == VERIFY_WARN ? SIZE_MAX : 1);
+                engine->settings->verify == VERIFY_WARN ? SIZE_MAX
+                : post->lenient                         ? MOST_DIFFERENCES
+                                                        : 1);
     facts_query(class, &post->survey.scope, &post_job->job.sql);
     post_job->job.setup = post->verify_session.data;
     post_job->job.row = on_fact;

@@ -148,7 +148,7 @@ static void give_up(Restore *restore, Outcome outcome, const Error *error)
 
     if (gives_up_stage(restore, error))
         return;
-    if (engine->mode != ENGINE_REHEARSAL || outcome != OUTCOME_FAILED || engine->stopped) {
+    if (!engine->rehearses || outcome != OUTCOME_FAILED || engine->stopped) {
         engine_fail(engine, error);
         return;
     }
@@ -219,7 +219,6 @@ static void begin_replay(Restore *restore, Archive *archive)
     Engine *engine = engine_of(restore);
     bool serial = archive == restore->choice.reuse.changes;
     bool shortcuts = engine->settings->shortcuts && !serial;
-    bool lenient = engine->mode == ENGINE_REHEARSAL && restore->choice.path != PATH_STAGE;
     Error error = {0};
 
     if (shortcuts)
@@ -236,7 +235,7 @@ static void begin_replay(Restore *restore, Archive *archive)
                                .load = on_load,
                                .progress = on_replay_progress,
                                .failed = on_replay_failure,
-                               .refused = lenient ? on_refusal : NULL};
+                               .refused = restore->post.lenient ? on_refusal : NULL};
     replay_init(&restore->replay, restore->plan,
                 (RenderOptions){shortcuts, restore->current_user, .marks = true});
     on_replay_progress(&restore->replay);
@@ -376,6 +375,9 @@ static void start_choice(Job *job)
     } else {
         plan_creation(restore);
     }
+
+    /* A failure in a staged database is not final, since the database is then restored anew. */
+    restore->post.lenient = database->engine->rehearses && restore->choice.path != PATH_STAGE;
     pool_job_done(database->engine->pool, job, OUTCOME_OK, NULL);
 }
 

@@ -67,7 +67,7 @@ Job *stage_question_next(StageQuestion *question)
     if (question->at == QUESTION_LAYOUT)
         buf_add_text(&job->sql, digest_layout_query);
     else if (question->at == QUESTION_DIGEST)
-        digest_query(&engine->digest_layout, old_major, DIGEST_CONTENTS, &job->sql);
+        digest_query(&engine->digest_layout, old_major, &job->sql);
     else
         values_query(&(ValuesScope){old_major, engine->major, question->sequence_values},
                      &job->sql);

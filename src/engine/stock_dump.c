@@ -13,7 +13,7 @@
 /* Whether this process will restore what it dumps while other dumps still run. */
 static bool keeps_archives(const Engine *engine)
 {
-    return engine->mode == ENGINE_PIPELINED || engine->mode == ENGINE_REHEARSAL;
+    return engine->mode == ENGINE_PIPELINED;
 }
 
 static void on_archive_bytes(void *context, Span bytes)
@@ -54,27 +54,17 @@ void stock_dump_keep_archive(StockDump *stock)
     reader_free(&stock->reader);
 }
 
-static void end_job(DumpSnapshot *snapshot)
-{
-    StockDump *stock = container_of(snapshot, StockDump, snapshot);
-    Error error = stock->trouble;
-
-    /* The end of the job may free this. */
-    stock->trouble = (Error){0};
-    dump_snapshot_close(snapshot);
-    pool_job_done(stock->database->engine->pool, &stock->job,
-                  error_is_set(&error) ? OUTCOME_FAILED : OUTCOME_OK, &error);
-    error_clear(&error);
-}
-
 static void end_child(StockDump *stock)
 {
     if (stock->fd >= 0 && close(stock->fd) != 0 && !error_is_set(&stock->trouble))
         error_file(&stock->trouble, "write file", stock->database->archive_path);
-    if (!error_is_set(&stock->trouble) && dump_snapshot_name(&stock->snapshot) != NULL)
-        dump_snapshot_finish(&stock->snapshot, end_job);
-    else
-        end_job(&stock->snapshot);
+
+    /* The end of the job may free this. */
+    Error error = stock->trouble;
+    stock->trouble = (Error){0};
+    pool_job_done(stock->database->engine->pool, &stock->job,
+                  error_is_set(&error) ? OUTCOME_FAILED : OUTCOME_OK, &error);
+    error_clear(&error);
 }
 
 /* pg_dump can fail after it has written all that the archive announced, so its status rules. */
@@ -94,26 +84,21 @@ static void on_child_exit(void *context, int status)
     end_child(stock);
 }
 
-static void start_child(DumpSnapshot *snapshot)
+static void start(Job *job)
 {
-    StockDump *stock = container_of(snapshot, StockDump, snapshot);
+    StockDump *stock = container_of(job, StockDump, job);
     Database *database = stock->database;
     Engine *engine = database->engine;
-    Args arguments = {0};
     Args environment = {0};
 
-    args_add(&arguments, stock->arguments->items[0]);
-    if (dump_snapshot_name(snapshot) != NULL)
-        args_add_all(&arguments,
-                     (char *[]){"--snapshot", (char *)dump_snapshot_name(snapshot), NULL});
-    args_add_all(&arguments, stock->arguments->items + 1);
+    database->report->dump.start = report_now(engine->report);
     engine_environment(&engine->old_server, &environment);
     stock->fd = open(database->archive_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (stock->fd < 0)
         error_file(&stock->trouble, "create file", database->archive_path);
     else
         stock->process = process_start(engine->loop,
-                                       &(ProcessSpec){.arguments = arguments.items,
+                                       &(ProcessSpec){.arguments = stock->arguments->items,
                                                       .environment = environment.items,
                                                       .output = on_archive_bytes,
                                                       .errors = on_complaint,
@@ -121,22 +106,9 @@ static void start_child(DumpSnapshot *snapshot)
                                                       .context = stock,
                                                       .watcher = engine->watcher},
                                        &stock->trouble);
-    args_free(&arguments);
     args_free(&environment);
     if (stock->process == NULL)
         end_child(stock);
-}
-
-static void start(Job *job)
-{
-    StockDump *stock = container_of(job, StockDump, job);
-    Database *database = stock->database;
-
-    database->report->dump.start = report_now(database->engine->report);
-    if (database->engine->records_digests)
-        dump_snapshot_open(&stock->snapshot, database, start_child);
-    else
-        start_child(&stock->snapshot);
 }
 
 Job *stock_dump_job(StockDump *stock, Database *database, const Args *arguments,
@@ -152,7 +124,6 @@ Job *stock_dump_job(StockDump *stock, Database *database, const Args *arguments,
 void stock_dump_interrupt(StockDump *stock)
 {
     process_kill(stock->process);
-    dump_snapshot_close(&stock->snapshot);
 }
 
 void stock_dump_free(StockDump *stock)

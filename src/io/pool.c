@@ -488,6 +488,24 @@ bool pool_open_loop(uv_loop_t *loop, Error *error)
            error_set(error, "could not create an event loop: %s", uv_strerror(result));
 }
 
+static void do_nothing(uv_work_t *work)
+{
+}
+
+bool pool_start_threads(size_t budget, Error *error)
+{
+    uv_loop_t loop;
+    uv_work_t work;
+
+    if (!pool_open_loop(&loop, error))
+        return false;
+    size_thread_pool(budget);
+    uv_queue_work(&loop, &work, do_nothing, NULL);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    uv_loop_close(&loop);
+    return true;
+}
+
 Pool *pool_create(uv_loop_t *loop, size_t budget, Leases *leases)
 {
     Pool *pool = mem_alloc(1, sizeof(*pool));

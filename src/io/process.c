@@ -177,6 +177,7 @@ Process *process_start(uv_loop_t *loop, const ProcessSpec *spec, Error *error)
         .file = spec->arguments[0],
         .args = (char **)spec->arguments,
         .env = (char **)spec->environment,
+        .cwd = spec->directory,
         .flags = spec->watcher || spec->own_session ? UV_PROCESS_DETACHED : 0,
         .stdio_count = lengthof(stdio),
         .stdio = stdio,

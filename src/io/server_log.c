@@ -67,7 +67,8 @@ void server_log_add_upgrade_complaint(Span log, Buf *message)
 
     const char *start = rest.start + strspn(rest.start, "\n");
     const char *end = start;
-    while (*end != '\0' && !text_starts_with(end, ".\n") && !text_starts_with(end, ". ") &&
+    while (*end != '\0' && !text_starts_with(end, ".\n") &&
+           !(text_starts_with(end, ". ") && !(end - start > 2 && end[-2] == '.')) &&
            !text_starts_with(end, "\n\n"))
         end++;
     buf_add_text(message, ": ");

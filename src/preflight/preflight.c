@@ -105,6 +105,29 @@ static void judge_untransferred(Inspection *inspection, const char *database, co
     report_warn(inspection->report, database, finding);
 }
 
+/* pg_upgrade notices this only in the transfer, when it has already disabled the old cluster. */
+static const char misnamed_toast_query[] =
+    "SELECT concat(c.oid::regclass), concat(t.oid::regclass), concat('pg_toast_', c.oid, suffix), ''::text, ''::text"
+    " FROM pg_class c JOIN (SELECT oid, oid, relname, ''::text FROM pg_class WHERE relkind = 't'"
+    " UNION ALL SELECT indrelid, x.oid, relname, '_index' FROM pg_index JOIN pg_class x ON x.oid = indexrelid"
+    " WHERE relnamespace = 99 AND indisvalid AND indisready) t (toast, oid, name, suffix) ON toast = c.reltoastrelid"
+    " WHERE c.oid >= " SQL_FIRST_USER_OID " AND c.relpersistence <> 't'"
+    " AND concat(name) <> concat('pg_toast_', c.oid, suffix)";
+
+static void judge_toast(Inspection *inspection, const char *database, const Rows *rows, size_t row)
+{
+    Error *finding = &inspection->finding;
+
+    error_set(finding,
+              "pg_upgrade would not recognize %s, which belongs to table %s of database \"%s\"",
+              rows_text(rows, row, 2), rows_text(rows, row, 1), database);
+    error_hint(
+        finding,
+        "In that database, with allow_system_table_mods on, run: ALTER TABLE %s RENAME TO %s",
+        rows_text(rows, row, 2), rows_text(rows, row, 3));
+    report_fail(inspection->report, database, finding);
+}
+
 static bool check_database(Inspection *inspection, const char *database, const char *sql,
                            Error *error)
 {
@@ -116,6 +139,8 @@ static bool check_database(Inspection *inspection, const char *database, const c
 
         if (text_is(part, "rows")) {
             judge_untransferred(inspection, database, &rows, i);
+        } else if (text_is(part, "toast")) {
+            judge_toast(inspection, database, &rows, i);
         } else if (text_is(part, "later")) {
             ok &= follow_up_judge(&inspection->follow_up, database, &rows, i, 1, error);
         } else if (is_refused(inspection, &rows, i, 1)) {
@@ -135,14 +160,16 @@ static bool check_databases(Inspection *inspection, Error *error)
 
     buf_format(&sql,
                "SELECT 'setting'::text, * FROM (%s) s UNION ALL SELECT 'rows', * FROM (%s) u"
-               " UNION ALL SELECT 'later', * FROM (",
-               stored_settings_of_functions, untransferred_query);
+               " UNION ALL SELECT 'toast', * FROM (%s) t UNION ALL SELECT 'later', * FROM (",
+               stored_settings_of_functions, untransferred_query, misnamed_toast_query);
 
     bool ok = follow_up_query(&inspection->follow_up, inspection->old_major, &sql, error);
     buf_add_text(&sql, ") f");
     for (size_t i = 0; i < databases->count; i++)
         if (text_is(rows_text(databases, i, 2), "t"))
-            ok &= check_database(inspection, rows_text(databases, i, 0), sql.data, error);
+            ok &= check_database(inspection, rows_text(databases, i, 0), sql.data, error) ||
+                  cluster_has_dropped(inspection->preflight->old,
+                                      (uint32_t)rows_number(databases, i, 1));
     buf_free(&sql);
     return ok;
 }

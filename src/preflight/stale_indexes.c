@@ -115,6 +115,9 @@ static const char database_table[] =
     " WHERE indexrelid >= " SQL_FIRST_USER_OID " AND relkind = 'i'"                                \
     " AND relpersistence <> 't'"
 
+/* A constant of type regconfig (3734) with the value 3748.  Type 3769 is regdictionary. */
+#define SIMPLE_CONFIGURATION ":consttype 3734 [^{}]*:constvalue 4 . (164|-92) 14 0 0 "
+
 /* The functions that an index calls, at any depth, and the operator classes that matter here. */
 static const char traits_tables[] =
     "computed AS (" USER_INDEXES " AND (indexprs IS NOT NULL OR indpred IS NOT NULL)),"
@@ -131,11 +134,16 @@ static const char traits_tables[] =
     " FROM (" USER_INDEXES ") i, unnest(indclass) class, pg_opclass o"
     " WHERE o.oid = class AND opcname ~ 'trgm|ltree|citext'"
     " UNION SELECT id, 'method hash' FROM (" USER_INDEXES " AND amname = 'hash') i"
-    /* Only the configuration "simple", where it is spelled out, is sure to have no stemmer. */
-    " UNION SELECT id, 'stemming' FROM (SELECT id, pg_get_indexdef(id) AS def FROM calls"
-    " WHERE " PARSES_TEXT " OFFSET 0) t WHERE def !~ '''simple''::regconfig'"
-    " OR replace(def, '''simple''::regconfig', '') ~ 'reg(config|dictionary)'"
-    " OR id IN (SELECT id FROM inner_words))";
+    /*
+     * Only the configuration "simple", where it is spelled out, is sure to have no stemmer.  The
+     * tree is searched, because pg_get_indexdef() would lock the table.
+     */
+    " UNION SELECT id, 'stemming' FROM computed WHERE id IN (SELECT id FROM calls WHERE " PARSES_TEXT
+    ")"
+    " AND (tree !~ '" SIMPLE_CONFIGURATION "' OR regexp_replace(tree, '" SIMPLE_CONFIGURATION
+    "', '', 'g')"
+    " ~ 'type (3734|3769) '"
+    " OR id IN (SELECT id FROM inner_words)))";
 
 /*
  * The collations on which an index depends.  Besides those of its keys and expressions, these are

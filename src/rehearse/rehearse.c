@@ -1,184 +1,133 @@
 #include "rehearse/rehearse.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/signals.h"
 #include "base/tree.h"
-#include "cluster/bindir.h"
 #include "cluster/relation_count.h"
 #include "config/config_copy.h"
 #include "config/config_store.h"
-#include "engine/restore_database.h"
-#include "io/server_log.h"
 #include "preflight/preflight.h"
+#include "rehearse/background.h"
+#include "rehearse/copy_upgrade.h"
 #include "rehearse/estimate.h"
-#include "rehearse/scratch.h"
 #include "rehearse/scratch_guard.h"
-#include "report/report_file.h"
-#include "server/locks.h"
-#include "stage/build.h"
-#include "stage/directory.h"
-#include "stage/transferred.h"
 
-#define SAMPLE_MS 200
-
-/* That are listed for one database. */
-#define MOST_DIFFERENCES 20
+/* What a scratch cluster may take: the WAL, initdb's files, and so much for the schema. */
+#define FIXED_BYTES ((uint64_t)350 * 1000 * 1000)
+#define BYTES_PER_CATALOG_BYTE 6
+#define BYTES_PER_RELATION 12288
 
 typedef struct Rehearsal {
     const UpgradeOptions *options;
     RehearsalRequest request;
-    Settings settings; /* a rehearsal always uses the shortcuts and the pipeline */
     Report *report;
     Live live;
     Scratch scratch;
     Preflight preflight;
     Stage earlier;
+    Map unchanged; /* the OIDs of the databases that the earlier stage has as they are now */
+    CatalogCopy copy;
     StageBuild build;
-    Engine engine;
-    uv_timer_t sampler;
-    bool refused;   /* by pg_upgrade's checks */
-    bool unchecked; /* they did not come to their end */
-    Rows *files;    /* by database of the engine */
-    Error *error;   /* what ended the rehearsal early */
+    Error *error; /* what ended the rehearsal early */
 } Rehearsal;
 
-static void on_sample(uv_timer_t *timer)
+static bool builds_stage(const Rehearsal *rehearsal)
 {
-    Rehearsal *rehearsal = timer->data;
-    uint64_t *peak = &rehearsal->report->rehearsal.backend_memory;
-
-    *peak =
-        MAX_OF(*peak, pool_largest_backend(rehearsal->engine.pool, &rehearsal->engine.new_server));
+    return rehearsal->options->settings.stage != NULL && !rehearsal->request.leaves_stage;
 }
 
-static void on_stage_checked(void *engine)
+static bool is_unchanged(const Rehearsal *rehearsal, size_t row)
 {
-    pool_wake(((Engine *)engine)->pool);
+    uint32_t oid = (uint32_t)rows_number(&rehearsal->live.databases, row, 0);
+
+    return map_get(&rehearsal->unchanged, map_key(&oid)) != MAP_NONE;
 }
 
-static bool begin_engine(Engine *engine, Error *error)
+static bool is_all_unchanged(const Rehearsal *rehearsal)
 {
-    Rehearsal *rehearsal = container_of(engine, Rehearsal, engine);
-    RestoreRequest request;
-
-    uv_timer_init(engine->loop, &rehearsal->sampler);
-    rehearsal->sampler.data = rehearsal;
-    uv_timer_start(&rehearsal->sampler, on_sample, SAMPLE_MS, SAMPLE_MS);
-    uv_unref((uv_handle_t *)&rehearsal->sampler);
-    if (!live_start_dumps(&rehearsal->live, engine, rehearsal->scratch.directory, error))
-        return false;
-    engine_set_new_server(engine, &rehearsal->scratch.endpoint);
-    if (engine->stage != NULL)
-        stage_begin_checks(engine->stage, engine->loop, on_stage_checked, engine);
-    request_default_restore(&request);
-    restore_database_start_all(engine, &request);
-    request_free_restore(&request);
-    return true;
-}
-
-static void end_engine(Engine *engine)
-{
-    Rehearsal *rehearsal = container_of(engine, Rehearsal, engine);
-
-    uv_close((uv_handle_t *)&rehearsal->sampler, NULL);
-    live_end_dumps(&rehearsal->live);
-}
-
-static bool builds_on_earlier(const Rehearsal *rehearsal)
-{
-    return rehearsal->earlier.manifest.databases.count > 0 &&
-           !error_is_set(&rehearsal->earlier.problem);
-}
-
-/* The same engine as in an upgrade, with the same overlap, so that its times carry over. */
-static bool dump_and_restore(Rehearsal *rehearsal)
-{
-    Report *report = rehearsal->report;
-    Engine *engine = &rehearsal->engine;
-    double start = report_now(report);
-
-    *engine = (Engine){.mode = ENGINE_REHEARSAL,
-                       .major = rehearsal->scratch.major,
-                       .bindir = rehearsal->scratch.bindir,
-                       .settings = &rehearsal->settings,
-                       .stage = builds_on_earlier(rehearsal) ? &rehearsal->earlier : NULL,
-                       .records_digests = rehearsal->settings.stage != NULL,
-                       .watcher = rehearsal->scratch.watcher,
-                       .report = report};
-
-    bool ok = engine_run(engine, NULL, begin_engine, end_engine, rehearsal->error);
-    report_add_database_phases(report, report->phases.count);
-    report_add_phase(report, ESTIMATE_DUMP_AND_RESTORE, start);
-    report->rehearsal.disk = tree_size(rehearsal->scratch.directory);
-    vec_each (database, &engine->databases)
-        ok = ok && ((*database)->restored ||
-                    error_set(rehearsal->error, "not every database was restored"));
-    return ok;
-}
-
-/* A database that lacks an object, or that pg_upgrade refuses, differs for a known reason. */
-static bool confirm_differences(Rehearsal *rehearsal)
-{
-    vec_each (each, &rehearsal->engine.databases) {
-        Database *database = *each;
-
-        if (database->incomplete || rehearsal->refused)
-            continue;
-        if (!verify_confirm(&database->doubts, &rehearsal->live.endpoint, database->survey_path,
-                            rehearsal->error))
+    for (size_t i = 0; i < rehearsal->live.databases.count; i++)
+        if (!is_unchanged(rehearsal, i))
             return false;
-        if (rehearsal->settings.verify == VERIFY_WARN) {
-            engine_warn_of(database, &database->doubts);
-            continue;
-        }
-        for (size_t i = 0; i < MIN_OF(database->doubts.count, MOST_DIFFERENCES); i++) {
-            engine_hint_verify(&rehearsal->engine, &database->doubts.items[i].error);
-            report_fail(rehearsal->report, database->name, &database->doubts.items[i].error);
-        }
-    }
     return true;
 }
 
-static bool check_locks(Rehearsal *rehearsal)
+/* pg_upgrade's checks look at more than the catalogs, such as at slots. */
+static bool needs_copy(const Rehearsal *rehearsal)
 {
-    Live *live = &rehearsal->live;
-    bool ok = live_check_locks(live, rehearsal->settings.jobs, rehearsal->error);
+    return !is_all_unchanged(rehearsal) ||
+           (rehearsal->request.checks_beforehand && !rehearsal->preflight.plain);
+}
 
-    rehearsal->report->rehearsal.dump_locks = live->locks_needed;
-    rehearsal->report->rehearsal.lock_capacity = live->lock_capacity;
-    return ok;
+/* pg_upgrade cannot do without template1.  For its checks of slots, it needs their databases. */
+static bool is_left_out(const Rehearsal *rehearsal, size_t row)
+{
+    return is_unchanged(rehearsal, row) &&
+           !text_is(rows_text(&rehearsal->live.databases, row, 1), "template1") &&
+           (!rehearsal->request.checks_beforehand || rehearsal->preflight.plain);
 }
 
 static bool examine_live_server(Rehearsal *rehearsal)
 {
     const UpgradeOptions *options = rehearsal->options;
     Live *live = &rehearsal->live;
-    Error *error = rehearsal->error;
 
-    if (!live_open(live, options->old, rehearsal->scratch.major, error))
+    if (!live_open(live, options->old, options->major, rehearsal->error))
         return false;
+    rehearsal->report->rehearsal.lock_capacity = live->lock_capacity;
+    rehearsal->build.data_checksums = live->identity.data_checksums;
     if (options->settings.stage != NULL) {
         stage_open_earlier(&rehearsal->earlier, options->settings.stage, options->new.bindir,
-                           rehearsal->scratch.datadir, live->identity.data_checksums);
-        live_compare_with_stage(live, &rehearsal->earlier);
+                           rehearsal->scratch.datadir, live->identity.data_checksums,
+                           !builds_stage(rehearsal));
+        if (rehearsal->earlier.manifest.checked)
+            live_find_unchanged(live, &rehearsal->earlier, &rehearsal->unchanged);
     }
-    if (!check_locks(rehearsal))
-        return false;
-    rehearsal->build.data_checksums = live->identity.data_checksums;
-    log_line("rehearsing the upgrade of %zu databases in \"%s\"", live->databases.count,
-             rehearsal->scratch.directory);
     return true;
+}
+
+/* The file system may be production's, whose server panics when it is full. */
+static bool has_room(Rehearsal *rehearsal)
+{
+    const Rows *databases = &rehearsal->live.databases;
+    const char *directory = rehearsal->scratch.directory;
+    CatalogCopy *copy = &rehearsal->copy;
+    RelationCounts counts = {0};
+
+    /* A line break has been reported, and would end pg_upgrade before the other databases. */
+    map_free(&copy->left_out);
+    for (size_t i = 0; i < databases->count; i++)
+        if (is_left_out(rehearsal, i) || strpbrk(rows_text(databases, i, 1), "\r\n") != NULL)
+            *map_slot(&copy->left_out,
+                      map_key(&(uint32_t){(uint32_t)rows_number(databases, i, 0)})) = 1;
+
+    uint64_t needed = BACKGROUND_SPARE_BYTES + FIXED_BYTES + catalog_copy_size(copy);
+    relation_counts_read(&counts, copy->live->datadir);
+    vec_each (database, &counts)
+        if (map_get(&copy->left_out, map_key(&database->oid)) == MAP_NONE)
+            needed +=
+                database->bytes * BYTES_PER_CATALOG_BYTE + database->relations * BYTES_PER_RELATION;
+    free(counts.items);
+
+    uint64_t available = file_free_space(directory);
+    if (available >= needed)
+        return true;
+    error_set(rehearsal->error, "too little free space for the scratch cluster in \"%s\"",
+              directory);
+    error_detail(rehearsal->error, "It may need %" PRIu64 " MB, and %" PRIu64 " MB are free.",
+                 needed / 1000000, available / 1000000);
+    return error_hint(rehearsal->error, "Choose another place with TMPDIR or --stage.");
 }
 
 static bool create_scratch(Rehearsal *rehearsal)
 {
+    log_line("rehearsing the upgrade of %zu databases in \"%s\"", rehearsal->live.databases.count,
+             rehearsal->scratch.directory);
     return scratch_create(&rehearsal->scratch, rehearsal->error);
 }
 
@@ -209,66 +158,16 @@ static bool check_beforehand(Rehearsal *rehearsal)
                                        .transfer = options->transfer,
                                        .private_directory = rehearsal->scratch.socket_directory,
                                        .report = rehearsal->report};
-    if (rehearsal->request.checks_beforehand)
-        preflight_run(&rehearsal->preflight);
+    preflight_run(&rehearsal->preflight);
     return true;
 }
 
-/* The checks have passed on these very catalogs, when the stage was made. */
-static bool is_checked_already(const Rehearsal *rehearsal)
+static bool note_libraries(Rehearsal *rehearsal, const Endpoint *scratch)
 {
-    const Live *live = &rehearsal->live;
-
-    return rehearsal->preflight.plain && builds_on_earlier(rehearsal) &&
-           rehearsal->earlier.manifest.checked &&
-           memchr(live->unchanged, false, live->databases.count) == NULL;
-}
-
-/*
- * A refusal fails the rehearsal, which still goes on to find whatever else would fail.  But on a
- * server in use, prepared transactions come and go.
- */
-static bool run_checks(Rehearsal *rehearsal)
-{
-    const UpgradeOptions *options = rehearsal->options;
-    Error refusal = {0};
-
-    if (is_checked_already(rehearsal) ||
-        scratch_run_checks(&rehearsal->scratch, options->old.bindir, options->old.directory,
-                           options->settings.jobs, &refusal))
-        return true;
-    if (!signals_check(rehearsal->error)) {
-        /* They were cut short, and have refused nothing. */
-    } else if (strstr(buf_text(&refusal.detail), "cluster contains prepared transactions") !=
-               NULL) {
-        error_set(&refusal, "pg_upgrade's checks ended early, at a prepared transaction");
-        error_hint(&refusal, "To have the rest of them made, rehearse when there is none.");
-        report_warn(rehearsal->report, NULL, &refusal);
-        rehearsal->unchecked = true;
-    } else {
-        rehearsal->refused = true;
-        buf_add_text(&refusal.message, ": its checks refuse this cluster");
-        server_log_add_upgrade_complaint(buf_span(&refusal.detail), &refusal.message);
-        report_fail(rehearsal->report, NULL, &refusal);
-    }
-    error_clear(&refusal);
-    return true;
-}
-
-static bool restore_globals(Rehearsal *rehearsal)
-{
-    const UpgradeOptions *options = rehearsal->options;
-    Scratch *scratch = &rehearsal->scratch;
     Report *report = rehearsal->report;
-    Error *error = rehearsal->error;
-    uint64_t locks =
-        locks_for_restore(relation_counts_all_locks(options->old.datadir), options->settings.jobs);
     Rows rows = {0};
     bool ok =
-        scratch_start(scratch, locks, error) &&
-        scratch_restore_globals(scratch, rehearsal->preflight.roles_refused, error) &&
-        query_one(&scratch->endpoint, "template1", "SHOW shared_preload_libraries", &rows, error) &&
-        (options->settings.stage == NULL || build_begin(&rehearsal->build, error));
+        query_one(scratch, "template1", "SHOW shared_preload_libraries", &rows, rehearsal->error);
 
     report->rehearsal.preloaded_libraries = arena_strdup(&report->arena, rows_text(&rows, 0, 0));
     if (ok && !text_is_empty(rehearsal->live.preloaded_libraries) &&
@@ -281,108 +180,96 @@ static bool restore_globals(Rehearsal *rehearsal)
     return ok;
 }
 
-/* The staged rows are all frozen, so the scratch cluster's oldest XID is true of them. */
-static bool fit_earlier_stage(Rehearsal *rehearsal)
+static void fit_earlier_stage(Rehearsal *rehearsal, const Endpoint *scratch)
 {
     Stage *earlier = &rehearsal->earlier;
-    Live *live = &rehearsal->live;
-    Rows rows = {0};
 
-    if (earlier->manifest.bindir == NULL)
-        return true;
-    stage_read_principals(earlier, &rehearsal->scratch.endpoint, true);
-    if (!builds_on_earlier(rehearsal)) {
+    stage_read_principals(earlier, scratch);
+    if (!error_is_set(&earlier->problem))
+        return;
+    map_free(&rehearsal->unchanged);
+    if (builds_stage(rehearsal))
         log_line("every database is staged anew, because the earlier stage cannot be used: %s",
                  buf_text(&earlier->problem.message));
-        memset(live->unchanged, false, live->databases.count);
-        return check_locks(rehearsal);
-    }
+}
 
-    bool ok =
-        query_one(&rehearsal->scratch.endpoint, "template1",
-                  "SELECT datfrozenxid, datminmxid FROM pg_database WHERE datname = 'template0'",
-                  &rows, rehearsal->error);
-    earlier->next_xid = (uint32_t)rows_number(&rows, 0, 0);
-    earlier->next_multixact = (uint32_t)rows_number(&rows, 0, 1);
-    rows_free(&rows);
-    for (size_t i = 0; ok && i < live->databases.count; i++) {
-        if (!live->unchanged[i])
-            continue;
-        report_add_database(rehearsal->report, rows_text(&live->databases, i, 1))->path = "stage";
-        ok = build_keep(&rehearsal->build, &earlier->manifest,
-                        (uint32_t)rows_number(&live->databases, i, 0), rehearsal->error);
-    }
+/* A stage is good only for a new cluster whose template1 is like this one's. */
+static bool examine_scratch(Rehearsal *rehearsal)
+{
+    Scratch *scratch = &rehearsal->scratch;
+    PrivateServer server = {
+        .cluster = &scratch->cluster,
+        .directory = scratch->socket_directory,
+        .options = arena_format(&scratch->arena, "%s -b -c fsync=off", scratch->server_options)};
+    bool ok = (private_server_start(&server, rehearsal->error) ||
+               error_prefix(rehearsal->error, "the scratch server would not start: ")) &&
+              note_libraries(rehearsal, &server.endpoint);
+
+    rehearsal->build.endpoint = &server.endpoint;
+    ok = ok && (!builds_stage(rehearsal) || build_begin(&rehearsal->build, rehearsal->error));
+    rehearsal->build.endpoint = NULL;
+    if (ok && rehearsal->earlier.manifest.bindir != NULL)
+        fit_earlier_stage(rehearsal, &server.endpoint);
+    private_server_stop(&server);
     return ok;
 }
 
-static bool list_files(Rehearsal *rehearsal)
+static bool make_copy(Rehearsal *rehearsal)
 {
-    const Engine *engine = &rehearsal->engine;
-
-    rehearsal->files = mem_alloc(engine->databases.count, sizeof(Rows));
-    for (size_t i = 0; i < engine->databases.count; i++)
-        if (!transferred_list(&rehearsal->scratch.endpoint, engine->databases.items[i]->name,
-                              &rehearsal->files[i], rehearsal->error))
-            return false;
-    return true;
+    return catalog_copy_make(&rehearsal->copy, rehearsal->error);
 }
 
-static bool freeze_databases(Rehearsal *rehearsal)
+static bool upgrade_copy(Rehearsal *rehearsal)
 {
-    vec_each (each, &rehearsal->engine.databases) {
-        const Database *database = *each;
-        const char *obstacle;
+    Stage *earlier = &rehearsal->earlier;
+    bool uses_earlier = rehearsal->request.leaves_stage ||
+                        (earlier->manifest.databases.count > 0 && !error_is_set(&earlier->problem));
+    bool ok =
+        copy_upgrade_run(&(CopyUpgrade){.options = rehearsal->options,
+                                        .live = &rehearsal->live,
+                                        .copy = &rehearsal->copy,
+                                        .scratch = &rehearsal->scratch,
+                                        .earlier = uses_earlier ? earlier : NULL,
+                                        .build = builds_stage(rehearsal) ? &rehearsal->build : NULL,
+                                        .unchanged = &rehearsal->unchanged,
+                                        .roles_refused = rehearsal->preflight.roles_refused,
+                                        .report = rehearsal->report},
+                         rehearsal->error);
 
-        if (!build_add(&rehearsal->build, database->oid, database->name, database->archive_path,
-                       buf_text(&database->digest), &obstacle, rehearsal->error))
-            return false;
-        if (obstacle != NULL) {
-            log_line("database \"%s\" is not staged, because %s", database->name, obstacle);
-            database->report->reason = obstacle;
-        } else if (rehearsal->engine.records_digests && database->digest.length == 0) {
-            log_line(
-                "database \"%s\" will be dumped in the upgrade, because its catalogs were written to "
-                "during this dump; a further rehearsal may spare that",
-                database->name);
-        }
-    }
-    return true;
+    rehearsal->report->rehearsal.disk = tree_size(rehearsal->scratch.directory);
+    return ok;
 }
 
-/* Only to be timed, so a link that fails does not matter. */
-static bool link_files(Rehearsal *rehearsal)
+static void remove_copy(void *copy)
 {
-    const char *directory =
-        path_join(&rehearsal->scratch.arena, rehearsal->scratch.directory, "links");
-
-    mkdir(directory, 0700);
-    for (size_t i = 0; i < rehearsal->engine.databases.count; i++) {
-        for (size_t row = 0; row < rehearsal->files[i].count; row++) {
-            char *path = mem_format("%s/%s", rehearsal->scratch.datadir,
-                                    transferred_path(&rehearsal->files[i], row));
-            char *second = mem_format("%s/%zu", directory, row);
-
-            if (link(path, second) == 0)
-                unlink(second);
-            free(path);
-            free(second);
-        }
-    }
-    return true;
+    tree_remove(((const CatalogCopy *)copy)->cluster.datadir);
 }
 
-static bool remove_files(Rehearsal *rehearsal)
+/* The copy goes before the sync, which would write it to the disk for nothing. */
+static bool clear_away(Rehearsal *rehearsal)
 {
-    for (size_t i = 0; i < rehearsal->engine.databases.count; i++)
-        if (!build_omit_files(&rehearsal->build, rehearsal->engine.databases.items[i]->oid,
-                              &rehearsal->files[i], rehearsal->error))
-            return false;
-    return true;
+    uv_thread_t remover;
+    bool beside = uv_thread_create(&remover, remove_copy, &rehearsal->copy) == 0;
+    bool ok = !builds_stage(rehearsal) || build_detach(&rehearsal->build, rehearsal->error);
+
+    if (beside)
+        uv_thread_join(&remover);
+    return ok;
 }
 
+/* Only to be timed. */
 static bool sync_scratch(Rehearsal *rehearsal)
 {
     return scratch_sync(&rehearsal->scratch, rehearsal->error);
+}
+
+static void report_unchanged(Rehearsal *rehearsal, bool copied)
+{
+    const Rows *databases = &rehearsal->live.databases;
+
+    for (size_t i = 0; i < databases->count; i++)
+        if (!copied || is_left_out(rehearsal, i))
+            report_add_database(rehearsal->report, rows_text(databases, i, 1))->path = "stage";
 }
 
 /* What was reused or left alone has not been timed, so then the earlier figures stand. */
@@ -394,20 +281,29 @@ static void estimate(Rehearsal *rehearsal)
 
     vec_each (database, &rehearsal->report->databases)
         partial |= text_is((*database)->path, "stage");
-    estimate_downtime(rehearsal->report, rehearsal->settings.stage != NULL,
-                      rehearsal->engine.records_digests);
+    estimate_downtime(rehearsal->report, rehearsal->options->settings.stage != NULL,
+                      digest_is_possible(rehearsal->live.major));
     if (partial) {
         figures->downtime = MAX_OF(figures->downtime, earlier->downtime);
         figures->staged_downtime = MAX_OF(figures->staged_downtime, earlier->staged_downtime);
     }
-    rehearsal->build.manifest.checked = !rehearsal->unchecked;
-    rehearsal->build.manifest.downtime = figures->downtime;
-    rehearsal->build.manifest.staged_downtime = figures->staged_downtime;
 }
 
+/* The point of no return, but only for an earlier stage: the live server is never changed. */
 static bool finish_stage(Rehearsal *rehearsal)
 {
-    return build_finish(&rehearsal->build, rehearsal->error);
+    const Rows *databases = &rehearsal->live.databases;
+    StageBuild *build = &rehearsal->build;
+
+    for (size_t i = 0; i < databases->count; i++)
+        if (is_unchanged(rehearsal, i) &&
+            !build_keep(build, &rehearsal->earlier.manifest, (uint32_t)rows_number(databases, i, 0),
+                        rehearsal->error))
+            return false;
+    build->manifest.checked = true;
+    build->manifest.downtime = rehearsal->report->rehearsal.downtime;
+    build->manifest.staged_downtime = rehearsal->report->rehearsal.staged_downtime;
+    return build_finish(build, rehearsal->error);
 }
 
 static bool timed(Rehearsal *rehearsal, const char *name, bool (*phase)(Rehearsal *rehearsal))
@@ -420,72 +316,85 @@ static bool timed(Rehearsal *rehearsal, const char *name, bool (*phase)(Rehearsa
 }
 
 /* False if it could not be carried out.  What would fail the upgrade is in the report. */
-static bool rehearse(Rehearsal *rehearsal)
+static bool rehearse(void *context, Error *error)
 {
-    bool staged = rehearsal->settings.stage != NULL;
+    Rehearsal *rehearsal = context;
+    RehearsalRequest request = rehearsal->request;
 
-    if (!examine_live_server(rehearsal) || !timed(rehearsal, ESTIMATE_INITDB, create_scratch) ||
-        (rehearsal->request.configured_like &&
-         !timed(rehearsal, "configuration", copy_configuration)) ||
-        !timed(rehearsal, "pre-upgrade checks", check_beforehand) ||
-        !timed(rehearsal, ESTIMATE_CHECKS, run_checks) ||
-        !timed(rehearsal, "globals", restore_globals) || !fit_earlier_stage(rehearsal) ||
-        !dump_and_restore(rehearsal) || !confirm_differences(rehearsal))
+    if (!timed(rehearsal, "comparison", examine_live_server))
         return false;
-    if (rehearsal->report->failures.count > 0)
+    if (request.follows_another && is_all_unchanged(rehearsal)) {
+        report_unchanged(rehearsal, false);
+        estimate(rehearsal);
         return true;
-    if (!timed(rehearsal, ESTIMATE_LIST, list_files) ||
-        (staged && !timed(rehearsal, "freeze", freeze_databases)) ||
-        !scratch_stop(&rehearsal->scratch, rehearsal->error) ||
-        !timed(rehearsal, ESTIMATE_LINK, link_files) ||
-        !timed(rehearsal, ESTIMATE_REMOVE, remove_files) ||
-        !timed(rehearsal, ESTIMATE_SYNC, sync_scratch))
+    }
+    if (!has_room(rehearsal) || !timed(rehearsal, "initdb", create_scratch) ||
+        (request.configured_like && !timed(rehearsal, "configuration", copy_configuration)) ||
+        (request.checks_beforehand && !timed(rehearsal, "pre-upgrade checks", check_beforehand)) ||
+        !examine_scratch(rehearsal))
+        return false;
+
+    bool copies = needs_copy(rehearsal);
+    if (copies &&
+        !(has_room(rehearsal) && timed(rehearsal, "copy", make_copy) && upgrade_copy(rehearsal)))
+        return false;
+    report_unchanged(rehearsal, copies);
+    if (rehearsal->report->failures.count > 0 || request.leaves_stage)
+        return true;
+    if (copies && !(timed(rehearsal, "clean-up", clear_away) &&
+                    timed(rehearsal, ESTIMATE_SYNC, sync_scratch)))
         return false;
     estimate(rehearsal);
+    return !builds_stage(rehearsal) || timed(rehearsal, "stage", finish_stage);
+}
 
-    /* The point of no return, but only for an earlier stage: the live server is never changed. */
-    return !staged || timed(rehearsal, "stage", finish_stage);
+static void place(Rehearsal *rehearsal, ScratchGuard *guard)
+{
+    const UpgradeOptions *options = rehearsal->options;
+
+    rehearsal->scratch = (Scratch){.directory = guard->directory,
+                                   .datadir = guard->datadir,
+                                   .socket_directory = guard->socket_directory,
+                                   .bindir = options->new.bindir,
+                                   .major = options->major,
+                                   .options = options->new.options,
+                                   .configured = rehearsal->request.configured_like != NULL,
+                                   .watcher = &guard->guardian.watcher,
+                                   .live = &rehearsal->live};
+    rehearsal->copy = (CatalogCopy){.live = &rehearsal->live.cluster,
+                                    .directory = path_join(&guard->arena, guard->directory, "copy"),
+                                    .private_directory = guard->copy_socket_directory,
+                                    .spare_bytes = BACKGROUND_SPARE_BYTES + FIXED_BYTES};
+    rehearsal->build =
+        (StageBuild){.stage = options->settings.stage,
+                     .directory = path_join(&guard->arena, guard->directory, "built"),
+                     .bindir = options->new.bindir,
+                     .major = options->major,
+                     .datadir = guard->datadir};
 }
 
 RunResult rehearse_run(const UpgradeOptions *options, RehearsalRequest request, Report *report,
                        Error *error)
 {
-    Rehearsal rehearsal = {.options = options,
-                           .request = request,
-                           .settings = options->settings,
-                           .report = report,
-                           .error = error};
+    Rehearsal rehearsal = {
+        .options = options, .request = request, .report = report, .error = error};
     ScratchGuard guard;
 
-    rehearsal.settings.shortcuts = rehearsal.settings.pipeline = report->is_rehearsal = true;
-    if (scratch_guard_open(&guard, options->settings.stage, error)) {
-        rehearsal.scratch = (Scratch){.directory = guard.directory,
-                                      .datadir = guard.datadir,
-                                      .socket_directory = guard.socket_directory,
-                                      .bindir = options->new.bindir,
-                                      .major = options->major,
-                                      .options = options->new.options,
-                                      .configured = request.configured_like != NULL,
-                                      .watcher = &guard.guardian.watcher,
-                                      .live = &rehearsal.live};
-        rehearsal.build =
-            (StageBuild){.stage = options->settings.stage,
-                         .directory = path_join(&guard.arena, guard.directory, "built"),
-                         .bindir = options->new.bindir,
-                         .major = options->major,
-                         .datadir = guard.datadir,
-                         .endpoint = &rehearsal.scratch.endpoint};
-        report->rehearsal.finished = rehearse(&rehearsal);
+    report->is_rehearsal = true;
+    if (scratch_guard_open(&guard, builds_stage(&rehearsal) ? options->settings.stage : NULL,
+                           error)) {
+        place(&rehearsal, &guard);
+        report->rehearsal.finished = background_run(
+            (Background){rehearse, &rehearsal, guard.directory, options->settings.jobs}, error);
     }
+    estimate_order_phases(report);
     if (report->rehearsal.finished)
         report_count_failures(report, error);
-    for (size_t i = 0; rehearsal.files != NULL && i < rehearsal.engine.databases.count; i++)
-        rows_free(&rehearsal.files[i]);
-    engine_free(&rehearsal.engine);
+    catalog_copy_free(&rehearsal.copy);
     stage_close(&rehearsal.earlier);
     build_free(&rehearsal.build);
+    map_free(&rehearsal.unchanged);
     arena_free(&rehearsal.scratch.arena);
     live_free(&rehearsal.live);
-    free(rehearsal.files);
     return scratch_guard_close(&guard, error);
 }

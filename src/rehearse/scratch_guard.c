@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/path.h"
 #include "base/signals.h"
 #include "base/tree.h"
@@ -20,6 +21,7 @@ static bool clean_up(const void *context)
         postmaster_stop_both(guard->socket_directory, guard->datadir, true, guard->started);
 
     private_server_clean_up(guard->socket_directory);
+    private_server_clean_up(guard->copy_socket_directory);
     tree_remove(guard->directory);
     tree_remove(guard->socket_directory);
     if (guard->stage != NULL)
@@ -37,10 +39,11 @@ bool scratch_guard_open(ScratchGuard *guard, const char *stage, Error *error)
     guard->directory =
         path_join(&guard->arena, stage ? stage : guard->socket_directory, STAGE_SCRATCH);
     guard->datadir = path_join(&guard->arena, guard->directory, "data");
+    guard->copy_socket_directory = path_join(&guard->arena, guard->socket_directory, "c");
     return guardian_start(&guard->guardian, (Duty){.clean_up = clean_up, .context = guard},
                           error) &&
-           (mkdir(guard->directory, 0700) == 0 ||
-            error_file(error, "create directory", guard->directory));
+           file_make_directories(guard->directory, 0700, error) &&
+           file_make_directories(guard->copy_socket_directory, 0700, error);
 }
 
 RunResult scratch_guard_close(ScratchGuard *guard, Error *error)

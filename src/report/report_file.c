@@ -99,6 +99,7 @@ static void add_lists(const Report *report, json_t *root)
     json_object_set_new(root, "databases", databases);
 }
 
+/* A rehearsal locks no table of the live server, so "dump_locks" is always 0. */
 static json_t *json_rehearsal(const RehearsalReport *rehearsal)
 {
     return json_pack(
@@ -106,10 +107,10 @@ static json_t *json_rehearsal(const RehearsalReport *rehearsal)
         rehearsal->downtime > 0 ? json_seconds(rehearsal->downtime) : json_null(),
         "expected_downtime_with_stage_seconds",
         rehearsal->staged_downtime > 0 ? json_seconds(rehearsal->staged_downtime) : json_null(),
-        "dump_locks", (json_int_t)rehearsal->dump_locks, "lock_capacity",
-        (json_int_t)rehearsal->lock_capacity, "backend_memory_bytes",
-        (json_int_t)rehearsal->backend_memory, "disk_bytes", (json_int_t)rehearsal->disk,
-        "preloaded_libraries", json_text(rehearsal->preloaded_libraries));
+        "dump_locks", (json_int_t)0, "lock_capacity", (json_int_t)rehearsal->lock_capacity,
+        "backend_memory_bytes", (json_int_t)rehearsal->backend_memory, "disk_bytes",
+        (json_int_t)rehearsal->disk, "preloaded_libraries",
+        json_text(rehearsal->preloaded_libraries));
 }
 
 static json_t *json_settings(const Report *report)

@@ -105,13 +105,6 @@ bool build_begin(StageBuild *build, Error *error)
     manifest->bindir = path_resolve(&manifest->arena, build->bindir);
     manifest->template = arena_strdup(&manifest->arena, rows_text(&rows, 0, 0));
     manifest->data_checksums = build->data_checksums;
-    ok = ok && query_one(build->endpoint, "template1",
-                         "SELECT oid, current_setting('block_size') FROM pg_tablespace"
-                         " WHERE spcname <> 'pg_global'",
-                         &rows, error);
-    build->page_size = rows_number(&rows, 0, 1);
-    for (size_t i = 0; ok && i < rows.count; i++)
-        args_add(&build->tablespaces, rows_text(&rows, i, 0));
     rows_free(&rows);
     return ok &&
            add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error) &&
@@ -214,8 +207,9 @@ static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char
     ok = ok && query_one(endpoint, name, libraries, &rows, error);
     for (size_t i = 0; ok && i < rows.count; i++)
         ok = add_program(build, rows_text(&rows, i, 0), error);
+    ok = ok && transferred_list(endpoint, name, &rows, error);
     vec_push(&build->built, database);
-    rows_free(&rows);
+    vec_push(&build->transferred, rows);
     return ok;
 }
 
@@ -246,19 +240,37 @@ bool build_keep(StageBuild *build, const Manifest *earlier, uint32_t oid, Error 
     return true;
 }
 
-bool build_omit_files(StageBuild *build, uint32_t oid, const Rows *files, Error *error)
+static const char *aside_of(StageBuild *build, size_t index)
 {
-    Arena *arena = &build->manifest.arena;
-    const char *directory =
-        build->stage ? stage_database_directory(arena, build->directory, oid) : NULL;
-    bool staged = directory != NULL && file_exists(directory);
-    Buf omitted = {0};
-    bool ok =
-        transferred_remove(build->datadir, files, build->page_size, staged ? &omitted : NULL,
-                           error) &&
-        (!staged || file_replace_in(directory, STAGE_OMITTED, buf_span(&omitted), 0600, error));
+    return arena_format(&build->manifest.arena, "%s/%s.aside", build->directory,
+                        build->built.items[index].name);
+}
 
-    buf_free(&omitted);
+bool build_prepare_transfer(StageBuild *build, Error *error)
+{
+    Rows rows = {0};
+    bool ok =
+        query_run(build->endpoint, "template1",
+                  (const char *[]){"CHECKPOINT",
+                                   "SELECT oid, current_setting('block_size') FROM pg_tablespace"
+                                   " WHERE spcname <> 'pg_global'",
+                                   NULL},
+                  &rows, error);
+
+    build->page_size = rows_number(&rows, 0, 1);
+    for (size_t i = 0; i < rows.count; i++)
+        args_add(&build->tablespaces, rows_text(&rows, i, 0));
+    rows_free(&rows);
+    for (size_t i = 0; ok && i < build->built.count; i++) {
+        Buf omitted = {0};
+
+        ok = transferred_set_aside(build->datadir, &build->transferred.items[i], build->page_size,
+                                   aside_of(build, i), &omitted, error) &&
+             file_replace_in(
+                 path_join(&build->manifest.arena, build->directory, build->built.items[i].name),
+                 STAGE_OMITTED, buf_span(&omitted), 0600, error);
+        buf_free(&omitted);
+    }
     return ok;
 }
 
@@ -330,13 +342,21 @@ static bool recompute_checksums(StageBuild *build, Error *error)
     return ok;
 }
 
+bool build_detach(StageBuild *build, Error *error)
+{
+    for (size_t i = 0; i < build->built.count; i++)
+        if (!transferred_undo(build->datadir, &build->transferred.items[i], aside_of(build, i),
+                              error))
+            return false;
+    return each_directory(build, detach_directory, error) &&
+           (!build->data_checksums || build->built.count == 0 || recompute_checksums(build, error));
+}
+
 bool build_finish(StageBuild *build, Error *error)
 {
     Manifest *manifest = &build->manifest;
 
-    if (!each_directory(build, detach_directory, error) ||
-        (build->data_checksums && build->built.count > 0 && !recompute_checksums(build, error)) ||
-        !each_directory(build, keep_directory, error))
+    if (!each_directory(build, keep_directory, error))
         return false;
     vec_each (database, &build->built) {
         const char *directory = path_join(&manifest->arena, build->directory, database->name);
@@ -352,6 +372,9 @@ void build_free(StageBuild *build)
 {
     manifest_free(&build->manifest);
     free(build->built.items);
+    vec_each (files, &build->transferred)
+        rows_free(files);
+    free(build->transferred.items);
     args_free(&build->tablespaces);
     map_free(&build->catalog_heaps);
     map_free(&build->libraries);

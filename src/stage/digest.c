@@ -88,8 +88,8 @@ static const char transient_objects[] =
 
 /* A minor update may deparse equal catalogs differently, and money is dumped as it prints. */
 static const char environment[] =
-    "SELECT hashtextextended(concat(version(), reset_val) COLLATE \"C\", 0) AS contents,"
-    " 0::int8 AS versions FROM pg_settings WHERE name = 'lc_monetary'";
+    "SELECT hashtextextended(concat(version(), reset_val) COLLATE \"C\", 0) AS contents"
+    " FROM pg_settings WHERE name = 'lc_monetary'";
 
 bool digest_is_possible(Major old_major)
 {
@@ -141,10 +141,10 @@ void digest_add_catalog(DigestLayout *layout, Span row)
     else
         buf_add_text(&layout->hashes, "false");
     buf_format(&layout->hashes,
-               " THEN %s ELSE hashtextextended(concat(ROW(%.*s)) COLLATE \"C\", %.*s) END, %s"
+               " THEN %s ELSE hashtextextended(concat(ROW(%.*s)) COLLATE \"C\", %.*s) END"
                " FROM pg_catalog.\"%.*s\" WHERE (%s) AND %s NOT IN (TABLE transient)",
-               version, SPAN_ARGS(fields[COLUMNS]), SPAN_ARGS(fields[OID]), version,
-               SPAN_ARGS(fields[NAME]), rule.condition ? rule.condition : "true", id);
+               version, SPAN_ARGS(fields[COLUMNS]), SPAN_ARGS(fields[OID]), SPAN_ARGS(fields[NAME]),
+               rule.condition ? rule.condition : "true", id);
     arena_free(&arena);
 }
 
@@ -153,12 +153,12 @@ void digest_free_layout(DigestLayout *layout)
     buf_free(&layout->hashes);
 }
 
-void digest_query(const DigestLayout *layout, Major old_major, DigestOf of, Buf *out)
+void digest_query(const DigestLayout *layout, Major old_major, Buf *out)
 {
     session_for_facts(old_major, out);
-    buf_format(out, "SET enable_nestloop = on; COPY (%s SELECT sum(%s) FROM (%s%s) r) TO STDOUT;\n",
-               transient_objects, of == DIGEST_CONTENTS ? "contents" : "versions", environment,
-               buf_text(&layout->hashes));
+    buf_format(
+        out, "SET enable_nestloop = on; COPY (%s SELECT sum(contents) FROM (%s%s) r) TO STDOUT;\n",
+        transient_objects, environment, buf_text(&layout->hashes));
 }
 
 static void on_catalog(void *layout, Span row)
@@ -171,7 +171,7 @@ static void on_digest(void *digest, Span row)
     buf_add_span(digest, row);
 }
 
-bool digest_read_layout(DigestLayout *layout, const Endpoint *endpoint, Error *error)
+static bool read_layout(DigestLayout *layout, const Endpoint *endpoint, Error *error)
 {
     if (query_copy(endpoint, "template1", digest_layout_query, on_catalog, layout, error))
         return true;
@@ -184,9 +184,9 @@ bool digest_read(DigestLayout *layout, const Endpoint *endpoint, Major old_major
 {
     Buf sql = {0};
 
-    if (layout->hashes.length == 0 && !digest_read_layout(layout, endpoint, error))
+    if (layout->hashes.length == 0 && !read_layout(layout, endpoint, error))
         return false;
-    digest_query(layout, old_major, DIGEST_CONTENTS, &sql);
+    digest_query(layout, old_major, &sql);
 
     bool ok = query_copy(endpoint, database, sql.data, on_digest, digest, error);
     buf_free(&sql);

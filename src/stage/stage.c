@@ -78,13 +78,15 @@ void stage_open(Stage *stage, const char *directory, const char *new_bindir,
 }
 
 void stage_open_earlier(Stage *stage, const char *directory, const char *new_bindir,
-                        const char *scratch_datadir, bool data_checksums)
+                        const char *scratch_datadir, bool data_checksums, bool locks)
 {
     *stage = (Stage){.directory = directory,
                      .new_datadir = scratch_datadir,
                      .major = bindir_major(new_bindir),
                      .copied = true,
                      .lock = -1};
+    if (locks)
+        stage->lock = stage_directory_lock(directory, &stage->problem);
     read_manifest(stage, new_bindir, data_checksums);
 }
 
@@ -147,7 +149,7 @@ static Span name_key(Span line, Buf *key)
     return buf_span(key);
 }
 
-void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new)
+void stage_read_principals(Stage *stage, const Endpoint *endpoint)
 {
     Rows rows = {0};
     Buf key = {0};
@@ -159,8 +161,7 @@ void stage_read_principals(Stage *stage, const Endpoint *endpoint, bool is_new)
             *map_slot(&stage->principals, span_of(rows_text(&rows, i, 0))) = 1;
             *map_slot(&stage->principals, name_key(span_of(rows_text(&rows, i, 0)), &key)) = 1;
         }
-    if (is_new &&
-        query_one(endpoint, "template1", manifest_template_query, &rows, &stage->problem) &&
+    if (query_one(endpoint, "template1", manifest_template_query, &rows, &stage->problem) &&
         !text_is(rows_text(&rows, 0, 0), stage->manifest.template))
         error_set(&stage->problem,
                   "the new cluster's initial catalogs, its collations or its settings "

@@ -1,8 +1,11 @@
 #include "stage/transferred.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -21,13 +24,15 @@
     " WHERE reltoastrelid <> 0),"                                                                             \
     " files AS (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid)"
 
+static const char transferred_files[] = TRANSFERRED(
+    "2613, 2995") " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
+                  " FROM files JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
+
 /*
- * The files of pg_largeobject_metadata stay in the stage, although 19 may transfer them too,
+ * The files of pg_largeobject_metadata are never omitted, although 19 may transfer them too,
  * because a comment on a large object reads them.
  */
-static const char transferred_files[] = TRANSFERRED(
-    "2613") " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
-            " FROM files JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
+#define OBJECT_METADATA "2995"
 
 enum {
     COLUMN_TABLE,
@@ -54,7 +59,7 @@ void transferred_classify(Major old_major, Major new_major, Buf *out)
         major_transfers_object_metadata(old_major, new_major) ? "2613, 2995" : "2613");
 }
 
-const char *transferred_path(const Rows *files, size_t row)
+static const char *transferred_path(const Rows *files, size_t row)
 {
     return rows_text(files, row, COLUMN_PATH);
 }
@@ -87,29 +92,63 @@ static bool remove_fork(const char *main_fork, const char *suffix, Error *error)
     return ok;
 }
 
-/* pg_upgrade would leave a staged free space or visibility map where the old relation has none. */
-bool transferred_remove(const char *datadir, const Rows *files, size_t page_size, Buf *omitted,
-                        Error *error)
+static bool set_aside(const char *path, const char *aside, uint32_t row, Error *error)
+{
+    char *target = mem_format("%s/%" PRIu32, aside, row);
+    bool ok = link(path, target) == 0 || error_file(error, "create link", target);
+
+    free(target);
+    return ok;
+}
+
+bool transferred_set_aside(const char *datadir, const Rows *files, size_t page_size,
+                           const char *aside, Buf *omitted, Error *error)
 {
     Map by_contents = {0};
-    bool ok = true;
+    bool ok = mkdir(aside, 0700) == 0 || error_file(error, "create directory", aside);
 
     for (uint32_t row = 0; ok && row < files->count; row++) {
         char *path = mem_format("%s/%s", datadir, transferred_path(files, row));
         uint32_t equal = row;
 
-        ok = remove_fork(path, "_fsm", error) && remove_fork(path, "_vm", error) &&
-             (omitted == NULL || find_equal(path, files, &equal, page_size, &by_contents, error));
+        ok = text_is(rows_text(files, row, COLUMN_TABLE), OBJECT_METADATA) ||
+             find_equal(path, files, &equal, page_size, &by_contents, error);
         if (equal != row)
             buf_format(omitted, "%s\t%s\t%s\t%s\n", rows_text(files, row, COLUMN_TABLE),
                        rows_text(files, row, COLUMN_TABLESPACE), path_name(path),
                        path_name(transferred_path(files, equal)));
-        if (ok && (omitted == NULL || equal != row))
-            ok = remove_fork(path, "", error);
+        else
+            ok = ok && set_aside(path, aside, row, error);
         free(path);
     }
     map_free(&by_contents);
     return ok;
+}
+
+/* pg_upgrade would leave a staged free space or visibility map where the old relation has none. */
+bool transferred_undo(const char *datadir, const Rows *files, const char *aside, Error *error)
+{
+    Args kept = {0};
+    bool ok = file_list(aside, &kept) || error_file(error, "read directory", aside);
+
+    for (size_t row = 0; ok && row < files->count; row++) {
+        char *path = mem_format("%s/%s", datadir, transferred_path(files, row));
+
+        ok = remove_fork(path, "_fsm", error) && remove_fork(path, "_vm", error) &&
+             remove_fork(path, "", error);
+        free(path);
+    }
+    for (size_t i = 0; ok && i < kept.count; i++) {
+        char *from = mem_format("%s/%s", aside, kept.items[i]);
+        char *to =
+            mem_format("%s/%s", datadir, transferred_path(files, strtoul(kept.items[i], NULL, 10)));
+
+        ok = rename(from, to) == 0 || error_file(error, "rename file", from);
+        free(from);
+        free(to);
+    }
+    args_free(&kept);
+    return ok && (rmdir(aside) == 0 || error_file(error, "remove directory", aside));
 }
 
 bool transferred_bring_back(const char *directory, const char *tablespace, Span omitted,

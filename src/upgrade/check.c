@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -13,11 +14,14 @@
 #include "preflight/preflight.h"
 #include "server/locks.h"
 #include "state/situation.h"
+#include "upgrade/cause.h"
 #include "upgrade/new_cluster.h"
 #include "upgrade/pg_upgrade.h"
 
 /* Each costs a start of the server if it is down, and some callers check inside the downtime. */
 #define MOST_COUNTED 8
+
+#define MOST_ATTEMPTS 3
 
 /* Generous round figures.  A relation costs memory in pg_dump, in its backend and in pg_hoist. */
 #define BYTES_PER_JOB ((uint64_t)120 * 1000 * 1000)
@@ -142,6 +146,45 @@ static void run_stock_checks(RunContext *context, const char *live_port)
     args_free(&command);
 }
 
+/* pg_upgrade lists the databases first, and fails if one of them is gone when it connects. */
+static bool has_lost_database(RunContext *context)
+{
+    Error cause = {0};
+
+    if (context->failed_by_itself)
+        cause_explain(context, &cause);
+
+    const char *text = strstr(buf_text(&cause.message), "FATAL: ");
+    bool lost =
+        text != NULL && strstr(text, "database \"") != NULL &&
+        (strstr(text, "does not exist") != NULL || strstr(text, "invalid database") != NULL);
+    error_clear(&cause);
+    return lost;
+}
+
+/* A server in use may drop databases all the time.  A cutover goes back if these checks fail later.
+ */
+static void repeat_stock_checks(RunContext *context, CheckRequest request)
+{
+    Error warning = {0};
+
+    for (int attempt = 1; attempt <= MOST_ATTEMPTS; attempt++) {
+        run_stock_checks(context, request.live_port);
+        if (!has_lost_database(context))
+            return;
+        log_line("a database was dropped during pg_upgrade's checks%s",
+                 attempt < MOST_ATTEMPTS ? ", so they are made again" : "");
+    }
+    if (!request.completed)
+        return;
+    context->failed_by_itself = false;
+    error_set(&warning, "pg_upgrade's checks of the running server could not be completed");
+    error_detail(&warning,
+                 "Databases kept being dropped. The checks are made again in the outage.");
+    report_warn(context->report, NULL, &warning);
+    error_clear(&warning);
+}
+
 RunResult check_run(const UpgradeOptions *options, CheckRequest request, Report *report,
                     Error *error)
 {
@@ -153,7 +196,7 @@ RunResult check_run(const UpgradeOptions *options, CheckRequest request, Report 
     if (!situation_is_unused(&new))
         new.datadir = NULL;
     if (run_context_open(&context) && (kit == NULL || pack_check_room(kit, &options->old, error)))
-        run_stock_checks(&context, request.live_port);
+        repeat_stock_checks(&context, request);
     if (context.status < 128 && run_context_may_ask_old(&context))
         preflight_run(&(Preflight){.old = &options->old,
                                    .new = &new,

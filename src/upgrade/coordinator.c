@@ -77,9 +77,12 @@ static bool keep_old_down(Coordinator *coordinator, Error *error)
 static bool pass_point_of_no_return(Coordinator *coordinator)
 {
     RunContext *context = coordinator->context;
+    const RehearsalHooks *rehearsal = coordinator->rehearsal;
     Error error = {0};
 
     coordinator->restored =
+        (rehearsal == NULL ||
+         rehearsal->before_transfer(rehearsal->context, &coordinator->engine, &error)) &&
         keep_old_down(coordinator, &error) &&
         counters_check_status(&coordinator->control, context->options->new.datadir, true, &error) &&
         run_context_record(context, RECORD_RESTORED, &error) &&
@@ -423,11 +426,11 @@ static void on_dump(Coordinator *coordinator, Request *request)
 /* template1 is still as initdb made it, and the roles and tablespaces have been restored. */
 static void prepare_stage(Coordinator *coordinator)
 {
-    Stage *stage = &coordinator->stage;
+    Stage *stage = coordinator->engine.stage;
 
     stage->next_xid = control_next_xid(&coordinator->control);
     stage->next_multixact = control_next_multixact(&coordinator->control);
-    stage_read_principals(stage, &coordinator->engine.new_server, true);
+    stage_read_principals(stage, &coordinator->engine.new_server);
     if (error_is_set(&stage->problem))
         log_line(
             "every database is restored the ordinary way, because stage \"%s\" cannot be used: %s",
@@ -512,6 +515,7 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFail
                                    .settings = coordinator->settings,
                                    .watcher = &context->guardian.watcher,
                                    .report = context->report,
+                                   .rehearses = coordinator->rehearsal != NULL,
                                    .dumped = on_dumped,
                                    .restored = on_restored,
                                    .failed = on_engine_failed};
@@ -523,12 +527,15 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFail
                                  context->options->no_statistics, context->options->verbose},
                      .found = on_early_database};
     early_dumps_open(&coordinator->early);
-    if (coordinator->settings->stage != NULL) {
+    if (coordinator->rehearsal != NULL) {
+        coordinator->engine.stage = coordinator->rehearsal->earlier;
+    } else if (coordinator->settings->stage != NULL) {
         coordinator->engine.stage = &coordinator->stage;
         stage_open(&coordinator->stage, coordinator->settings->stage, context->options->new.bindir,
                    context->options->new.datadir);
-        stage_begin_checks(&coordinator->stage, loop, on_stage_checked, coordinator);
     }
+    if (coordinator->engine.stage != NULL)
+        stage_begin_checks(coordinator->engine.stage, loop, on_stage_checked, coordinator);
     coordinator->channel =
         channel_listen(loop, context->run_directory, on_request, coordinator, error);
     return coordinator->channel != NULL && wrapdir_write(context->old_standins, &old, error) &&
@@ -561,8 +568,7 @@ void coordinator_close(Coordinator *coordinator)
 
 void coordinator_free(Coordinator *coordinator)
 {
-    if (coordinator->engine.stage != NULL)
-        stage_close(coordinator->engine.stage);
+    stage_close(&coordinator->stage);
     engine_free(&coordinator->engine);
     free(coordinator->counts.items);
     control_free(&coordinator->control);

@@ -57,6 +57,8 @@ static void add_server_options(const RunContext *context, const char *rules, Buf
                    major_has(datadir_major(options->old.datadir), FEATURE_ARCHIVE_LIBRARY)
                        ? "-c archive_library="
                        : "");
+    buf_add_char(old, ' ');
+    buf_add_char(new, ' ');
     quote_within_double_quotes(old, options->old_inherited ? options->old_inherited : "");
     quote_within_double_quotes(new, options->new_inherited ? options->new_inherited : "");
 }
@@ -224,15 +226,17 @@ static void start(Run *run, const Args *command)
         process_ask_for_english(&environment);
     if (coordinator == NULL ||
         coordinator_open(coordinator, &run->loop, on_coordinator_failed, run))
-        run->process = process_start(&run->loop,
-                                     &(ProcessSpec){.arguments = command->items,
-                                                    .environment = environment.items,
-                                                    .output = on_output,
-                                                    .errors = on_errors,
-                                                    .exited = on_end,
-                                                    .context = run,
-                                                    .watcher = &context->guardian.watcher},
-                                     context->error);
+        run->process =
+            process_start(&run->loop,
+                          &(ProcessSpec){.arguments = command->items,
+                                         .environment = environment.items,
+                                         .directory = context->options->working_directory,
+                                         .output = on_output,
+                                         .errors = on_errors,
+                                         .exited = on_end,
+                                         .context = run,
+                                         .watcher = &context->guardian.watcher},
+                          context->error);
     if (run->process == NULL)
         close_handles(run);
     args_free(&environment);

@@ -34,6 +34,10 @@ int relay_write(Relay *relay, int fd, Span bytes, bool last)
     Buf shown = {0};
     int cause = 0;
 
+    if (relay->context->options->output != NULL) {
+        buf_add_span(relay->context->options->output, bytes);
+        return 0;
+    }
     buf_add_span(text, bytes);
     if (relay->progress != NULL && fd == STDOUT_FILENO && !last)
         progress_note_output(relay->progress, bytes);

@@ -231,7 +231,7 @@ void run_context_take_signal(RunContext *context)
 void run_context_succeed(RunContext *context)
 {
     if (context->signal_number != 0)
-        (void)raise(context->signal_number);
+        kill(getpid(), context->signal_number);
     context->signal_number = 0;
     error_clear(context->error);
 }
@@ -255,7 +255,7 @@ static void hide_paths_in(const RunContext *context, Buf *text)
 
 RunResult run_context_close(RunContext *context)
 {
-    RunResult result = {.started = context->status >= 0};
+    RunResult result = {.started = context->status >= 0, .refused = context->failed_by_itself};
 
     run_context_clean_up(context);
     if (error_is_set(context->error)) {
@@ -273,7 +273,7 @@ RunResult run_context_close(RunContext *context)
         result.logs = run_context_log_directory(context, &context->report->arena);
 
     /* pg_upgrade may have been stopped in the middle of a line. */
-    if (context->killed)
+    if (context->killed && context->options->output == NULL)
         (void)!file_write_all(STDERR_FILENO, "\n", 1);
     if (context->lock >= 0)
         close(context->lock);

@@ -66,8 +66,8 @@ static void explain_failure(RunContext *context, const Coordinator *coordinator)
     }
 
     /* The private directory is gone by now, and any other serves. */
-    if (!coordinator->restored && run_context_may_ask_old(context) &&
-        !postmaster_is_running(options->old.datadir))
+    if (!coordinator->restored && coordinator->rehearsal == NULL &&
+        run_context_may_ask_old(context) && !postmaster_is_running(options->old.datadir))
         preflight_blame_settings(
             &(Preflight){.old = &options->old, .new = &options->new, .private_directory = "/"},
             context->error);
@@ -79,7 +79,10 @@ RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
                           .report = upgrade->report,
                           .error = error,
                           .record = &upgrade->record};
-    Coordinator coordinator = {.context = &context, .reader = reader, .files = &upgrade->files};
+    Coordinator coordinator = {.context = &context,
+                               .reader = reader,
+                               .files = &upgrade->files,
+                               .rehearsal = upgrade->rehearsal};
     bool ok = run_context_open(&context) &&
               (!situation_is_unused(&upgrade->options->new) ||
                run_context_record(&context, RECORD_BEGUN, error)) &&

@@ -33,16 +33,15 @@ void differences_free(Differences *differences)
 }
 
 /* NULL if no further difference is wanted, or the key has one. */
-static Error *blame(Check *check, const Fact *fact, bool unsurveyed)
+static Error *blame(Check *check, const Fact *fact)
 {
     Differences *found = &check->found;
 
     if (found->count >= check->most ||
-        (check->comparison != COMPARE_INVARIANT && found->count > 0 &&
+        (check->class->comparison != COMPARE_INVARIANT && found->count > 0 &&
          found->items[found->count - 1].key == fact->key))
         return NULL;
-    vec_push(found,
-             ((Difference){.class = check->class, .key = fact->key, .unsurveyed = unsurveyed}));
+    vec_push(found, ((Difference){.key = fact->key}));
 
     Error *error = &found->items[found->count - 1].error;
     error_set(error, "%s \"%.*s\" in database \"%s\" does not match the old cluster",
@@ -57,7 +56,7 @@ static Span shown(Span value)
 
 static void blame_fields(Check *check, Fact old, Fact new)
 {
-    Error *error = blame(check, &old, false);
+    Error *error = blame(check, &old);
     Span labels = span_of(check->class->fields);
     Span label;
     Span before;
@@ -77,7 +76,7 @@ static void blame_fields(Check *check, Fact old, Fact new)
 static void blame_missing(Check *check)
 {
     Fact old = parse_fact(check->expected.row);
-    Error *error = blame(check, &old, false);
+    Error *error = blame(check, &old);
 
     if (error != NULL)
         error_detail(error, "It is missing or different in the new cluster.");
@@ -90,9 +89,9 @@ static void blame_missing(Check *check)
 
 static void blame_extra(Check *check, const Fact *new)
 {
-    Error *error = blame(check, new, true);
+    Error *error = blame(check, new);
 
-    if (error != NULL && check->comparison == COMPARE_INVARIANT)
+    if (error != NULL && check->class->comparison == COMPARE_INVARIANT)
         error_detail(error, "In the new cluster %.*s.", SPAN_ARGS(new->fields));
     else if (error != NULL)
         error_detail(error, "Only the new cluster has it.");
@@ -100,8 +99,7 @@ static void blame_extra(Check *check, const Fact *new)
 
 void check_begin(Check *check, const FactClass *class, const Survey *survey, size_t most)
 {
-    *check =
-        (Check){.class = class, .comparison = class->comparison, .survey = survey, .most = most};
+    *check = (Check){.class = class, .survey = survey, .most = most};
     survey_seek(&check->expected, survey, class->tag);
 }
 
@@ -124,7 +122,7 @@ void check_row(Check *check, Span row)
     Fact new = parse_fact(row);
     while (expected->start != NULL && parse_fact(*expected).key < new.key)
         blame_missing(check);
-    if (take_expected(check, row) || check->comparison == COMPARE_SUBSET)
+    if (take_expected(check, row) || check->class->comparison == COMPARE_SUBSET)
         return;
     if (expected->start == NULL || parse_fact(*expected).key > new.key) {
         blame_extra(check, &new);
@@ -142,68 +140,5 @@ bool check_end(Check *check, Error *error)
     bool ok = !check->expected.failed ||
               error_set(error, "could not read file \"%s\"", check->survey->path);
     survey_release(&check->expected);
-    return ok;
-}
-
-static void on_live_row(void *check, Span row)
-{
-    check_row(check, row);
-}
-
-/* Replaces the check's findings with what has changed in the live database since its survey. */
-static bool find_changes(Check *check, const FactClass *class, const Survey *survey,
-                         const Endpoint *live, Error *error)
-{
-    Buf sql = {0};
-
-    differences_free(&check->found);
-    check_begin(check, class, survey, SIZE_MAX);
-    check->comparison = COMPARE_EQUAL;
-    session_for_facts(survey->scope.old_major, &sql);
-    facts_query(class, &survey->scope, &sql);
-
-    bool ok = query_copy(live, survey->database, sql.data, on_live_row, check, error);
-    buf_free(&sql);
-    return check_end(check, error) && ok;
-}
-
-static int compare_keys(const void *a, const void *b)
-{
-    uint64_t left = ((const Difference *)a)->key;
-    uint64_t right = ((const Difference *)b)->key;
-
-    return (left > right) - (left < right);
-}
-
-/* What only the dump has may have come and gone between the two readings. */
-static bool is_explained(const Difference *difference, const Differences *changes)
-{
-    if (difference->unsurveyed)
-        return changes->count > 0 || difference->class->tag == FACTS_OF_LARGE_OBJECTS;
-    return changes->count > 0 &&
-           bsearch(difference, changes->items, changes->count, sizeof(Difference), compare_keys);
-}
-
-bool verify_confirm(Differences *differences, const Endpoint *live, const char *survey_path,
-                    Error *error)
-{
-    Check check = {0};
-    Survey survey;
-    size_t kept = 0;
-    bool ok = differences->count == 0 || survey_load(&survey, survey_path, error);
-
-    vec_each (difference, differences) {
-        const FactClass *class = difference->class;
-        bool doubtful = class->comparison != COMPARE_INVARIANT;
-
-        if (ok && doubtful && class != check.class)
-            ok = find_changes(&check, class, &survey, live, error);
-        if (ok && doubtful && is_explained(difference, &check.found))
-            error_clear(&difference->error);
-        else
-            differences->items[kept++] = *difference;
-    }
-    differences->count = kept;
-    differences_free(&check.found);
     return ok;
 }
