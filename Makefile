@@ -44,7 +44,7 @@ EXAMPLES = configs/pg_hoist.conf configs/upgrade.yml
 CONFIG = $(if $(filter /usr /usr/local,$(PREFIX:/=)),configs/pg_hoist.conf)
 
 .PHONY: all install deb dist clean demo check lint lint-deep unit sanitize test test-slow test-19 soak \
-	fuzz bench bench-restore
+	fuzz bench bench-restore bench-preparation
 .SECONDARY:
 
 all: $(BUILD)/pg_hoist $(BUILD)/pg_hoist.1
@@ -152,7 +152,10 @@ fuzz:
 
 bench: all
 	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench.py $(BENCH_FLAGS)
-	$(if $(BENCH_FLAGS),,$(MAKE) bench-restore)
+	$(if $(BENCH_FLAGS),,$(MAKE) bench-restore bench-preparation)
+
+bench-preparation: all
+	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench_preparation.py $(BENCH_FLAGS)
 
 bench-restore: all
 	PG_HOIST=$(abspath $(BUILD)/pg_hoist) $(PYTHON) scripts/bench_restore.py $(BENCH_FLAGS)
