@@ -8,7 +8,7 @@
 
 #include "base/major.h"
 #include "base/map.h"
-#include "io/query.h"
+#include "server/cluster_query.h"
 #include "stage/manifest.h"
 
 typedef struct Stage {
@@ -48,6 +48,9 @@ void stage_cancel_checks(Stage *stage);
 
 /* Reads the roles and tablespaces from the new server, and compares its template1. */
 void stage_read_principals(Stage *stage, const Endpoint *endpoint);
+
+/* Stock creates each database from template0.  The new cluster must be unused, and shut down. */
+void stage_compare_template0(Stage *stage, const Cluster *new);
 
 /* Whether the verification of this database's checksum has ended. */
 bool stage_is_checked(const Stage *stage, uint32_t oid);

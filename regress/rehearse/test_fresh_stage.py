@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from harness.store import Store
-from rig import SAMPLE, MakeRig, Rig, assert_rows
+from rig import SAMPLE, MakeRig, Rig, assert_rows, slow
 from staging import (UNQUALIFIED_CALL, Rehearsal, assert_staged, check_stage, database_report,
-                     dumped, staged, use_stage)
+                     dumped, reasons, staged, use_stage)
 
 
 @pytest.fixture
@@ -83,3 +83,16 @@ def test_stage_of_another_format_is_built_again(rig: Rig) -> None:
     with rig.old.running():
         assert len(dumped(rehearse(rig).run())) == 4
     assert_staged(rig.run())
+
+
+@pytest.mark.parametrize("edit, question", [
+    ("REVOKE EXECUTE ON FUNCTION pg_sleep FROM PUBLIC",
+     "SELECT proacl IS NOT NULL FROM pg_proc WHERE proname = 'pg_sleep'"),
+    slow("COMMENT ON TABLE pg_am IS 'edited'",
+         "SELECT obj_description('pg_am'::regclass) IS NOT NULL")])
+def test_edits_to_template0_are_kept(rig: Rig, edit: str, question: str) -> None:
+    """Stock creates every database from it."""
+    rig.new.command("postgres", "--single", "-D", rig.new.data, "template0").run(edit)
+    assert len(reasons(rig.run())) == 4
+    with rig.new.running():
+        assert rig.new.psql(question, "app") == "t"

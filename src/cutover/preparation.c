@@ -155,6 +155,23 @@ static bool rehearse_once(Cutover *cutover, bool first, bool *repeat)
     return ok;
 }
 
+/* The scratch cluster is fresh from initdb, and the operator's own new cluster need not be. */
+static void compare_stage_with_new_cluster(Cutover *cutover)
+{
+    const UpgradeOptions *options = &cutover->options;
+    Stage stage;
+
+    stage_open(&stage, options->settings.stage, options->new.bindir, options->new.datadir);
+    stage_compare_template0(&stage, &options->new);
+    if (error_is_set(&stage.problem)) {
+        error_prefix(&stage.problem,
+                     "the outage will include the restore, because the stage cannot be used: ");
+        report_warn(&cutover->report, NULL, &stage.problem);
+        cutover->report.expected_outage = stage.manifest.downtime + STOP_AND_START_SECONDS;
+    }
+    stage_close(&stage);
+}
+
 bool preparation_rehearse(Cutover *cutover)
 {
     bool repeat = true;
@@ -166,6 +183,7 @@ bool preparation_rehearse(Cutover *cutover)
     if (repeat)
         log_line("the schema keeps changing; what changes from now on is applied in the outage, "
                  "without a rehearsal");
+    compare_stage_with_new_cluster(cutover);
     log_line("the upgrade is from PostgreSQL %s to %s%s",
              bindir_version(&cutover->arena, cutover->options.old.bindir),
              bindir_version(&cutover->arena, cutover->options.new.bindir),

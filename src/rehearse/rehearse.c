@@ -17,6 +17,7 @@
 #include "rehearse/copy_upgrade.h"
 #include "rehearse/estimate.h"
 #include "rehearse/scratch_guard.h"
+#include "state/situation.h"
 
 /* What a scratch cluster may take: the WAL, initdb's files, and so much for the schema. */
 #define FIXED_BYTES ((uint64_t)350 * 1000 * 1000)
@@ -85,6 +86,8 @@ static bool examine_live_server(Rehearsal *rehearsal)
         stage_open_earlier(&rehearsal->earlier, options->settings.stage, options->new.bindir,
                            rehearsal->scratch.datadir, live->identity.data_checksums,
                            !builds_stage(rehearsal));
+        if (rehearsal->request.leaves_stage && situation_is_unused(&options->new))
+            stage_compare_template0(&rehearsal->earlier, &options->new);
         if (rehearsal->earlier.manifest.checked)
             live_find_unchanged(live, &rehearsal->earlier, &rehearsal->unchanged);
     }

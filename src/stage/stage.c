@@ -13,6 +13,9 @@
 #include "stage/checksum.h"
 #include "stage/directory.h"
 
+#define OTHER_TEMPLATE                                                                             \
+    "the new cluster's initial catalogs, its collations or its settings differ from those that it was made with"
+
 struct StageCheck {
     uv_work_t work;
     Stage *stage;
@@ -163,11 +166,53 @@ void stage_read_principals(Stage *stage, const Endpoint *endpoint)
         }
     if (query_one(endpoint, "template1", manifest_template_query, &rows, &stage->problem) &&
         !text_is(rows_text(&rows, 0, 0), stage->manifest.template))
-        error_set(&stage->problem,
-                  "the new cluster's initial catalogs, its collations or its settings "
-                  "differ from those that it was made with");
+        error_set(&stage->problem, OTHER_TEMPLATE);
     rows_free(&rows);
     buf_free(&key);
+}
+
+/*
+ * initdb never connects to template0, and comments on it once it is complete.  So a row that is
+ * newer than that comment is the operator's.  A row that has been deleted changes the manifest's
+ * hash.
+ */
+void stage_compare_template0(Stage *stage, const Cluster *new)
+{
+    static const char *const catalogs[] = {"attribute",
+                                           "cast",
+                                           "class",
+                                           "collation",
+                                           "default_acl",
+                                           "depend",
+                                           "description",
+                                           "event_trigger",
+                                           "extension",
+                                           "language",
+                                           "largeobject_metadata",
+                                           "namespace",
+                                           "proc",
+                                           "publication",
+                                           "seclabel",
+                                           "ts_config_map",
+                                           "type"};
+    Rows rows = {0};
+    Buf sql = {0};
+
+    if (error_is_set(&stage->problem))
+        return;
+    buf_format(&sql,
+               "SELECT (%s), min(age(xmin)) >= (SELECT max(age(s.xmin)) FROM pg_shdescription s"
+               " JOIN pg_database d ON d.oid = objoid WHERE datname = 'template0') FROM (",
+               manifest_template_query);
+    for (size_t i = 0; i < lengthof(catalogs); i++)
+        buf_format(&sql, "%sSELECT xmin FROM pg_%s", i > 0 ? " UNION ALL " : "", catalogs[i]);
+    buf_add_text(&sql, ") r");
+    if (cluster_query(new, "template0", sql.data, &rows, &stage->problem) &&
+        !(text_is(rows_text(&rows, 0, 0), stage->manifest.template) &&
+          text_is(rows_text(&rows, 0, 1), "t")))
+        error_set(&stage->problem, OTHER_TEMPLATE);
+    rows_free(&rows);
+    buf_free(&sql);
 }
 
 static struct StageCheck *find_check(const Stage *stage, uint32_t oid)

@@ -533,6 +533,8 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFail
         coordinator->engine.stage = &coordinator->stage;
         stage_open(&coordinator->stage, coordinator->settings->stage, context->options->new.bindir,
                    context->options->new.datadir);
+        if (context->record->step == RECORD_BEGUN)
+            stage_compare_template0(&coordinator->stage, &context->options->new);
     }
     if (coordinator->engine.stage != NULL)
         stage_begin_checks(coordinator->engine.stage, loop, on_stage_checked, coordinator);
