@@ -41,8 +41,6 @@ typedef struct FactClass {
 extern const FactClass fact_classes[];
 extern const size_t fact_class_count;
 
-const FactClass *facts_find(char tag) NEVER_NULL;
-
 /* Appends the COPY statement for one class, which needs session_for_facts(). */
 void facts_query(const FactClass *class, const FactScope *scope, Buf *out);
 

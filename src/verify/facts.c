@@ -393,15 +393,6 @@ const FactClass fact_classes[] = {
 
 const size_t fact_class_count = lengthof(fact_classes);
 
-const FactClass *facts_find(char tag)
-{
-    const FactClass *class = fact_classes;
-
-    while (class->tag != tag)
-        class ++;
-    return class;
-}
-
 void facts_query(const FactClass *class, const FactScope *scope, Buf *out)
 {
     buf_format(out, "COPY (SELECT '%c'::text, ", class->tag);
