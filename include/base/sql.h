@@ -30,6 +30,9 @@
 /* For a row of pg_replication_slots. */
 #define SQL_SLOT_IS_LASTING(row) "coalesce(" SQL_FIELD(row, "temporary") ", '') <> 'true'"
 
+/* For a row of pg_database.  One whose DROP DATABASE has begun has a connection limit of -2. */
+#define SQL_TAKES_CONNECTIONS "datallowconn AND datconnlimit <> -2"
+
 #define SQL_THIS_DATABASE                                                                          \
     "(SELECT oid FROM pg_catalog.pg_database WHERE datname = pg_catalog.current_database())"
 

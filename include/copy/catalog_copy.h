@@ -6,6 +6,7 @@
 #define COPY_CATALOG_COPY_H
 
 #include "base/map.h"
+#include "cluster/relation_count.h"
 #include "server/private_server.h"
 
 typedef struct CatalogCopy {
@@ -23,8 +24,9 @@ typedef struct CatalogCopy {
     Arena arena;
 } CatalogCopy;
 
-/* An estimate of the disk that it takes, and of what pg_upgrade copies of it. */
-uint64_t catalog_copy_size(const CatalogCopy *copy);
+/* An estimate of the disk that it takes, and of what pg_upgrade copies of it.  The counts are the
+ * live cluster's. */
+uint64_t catalog_copy_size(const CatalogCopy *copy, const RelationCounts *counts);
 
 /* It tries again if production gets in the way.  Call catalog_copy_free() either way. */
 bool catalog_copy_make(CatalogCopy *copy, Error *error) MUST_CHECK;

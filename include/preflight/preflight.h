@@ -19,7 +19,6 @@ typedef struct Preflight {
 
     /* Set by preflight_run(). */
     bool roles_refused; /* a role has a setting that fails the restore of the globals */
-    bool prepared;      /* there are prepared transactions */
     bool plain;         /* nothing outside the databases' catalogs concerns pg_upgrade's checks */
 } Preflight;
 

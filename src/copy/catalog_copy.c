@@ -13,7 +13,6 @@
 #include "base/sql.h"
 #include "base/tree.h"
 #include "cluster/datadir.h"
-#include "cluster/relation_count.h"
 #include "config/config_tree.h"
 #include "copy/snapshot.h"
 
@@ -54,22 +53,19 @@ enum {
     RELATION_NAME,
 };
 
-uint64_t catalog_copy_size(const CatalogCopy *copy)
+uint64_t catalog_copy_size(const CatalogCopy *copy, const RelationCounts *counts)
 {
     const Cluster *live = copy->live;
     static const char *const copied_twice[] = {"pg_xact", "pg_clog", "pg_multixact"};
-    RelationCounts counts = {0};
     Arena arena = {0};
     uint64_t bytes = WAL_BYTES;
 
-    relation_counts_read(&counts, live->datadir);
-    vec_each (database, &counts)
+    vec_each (database, counts)
         if (map_get(&copy->left_out, map_key(&database->oid)) == MAP_NONE)
             bytes += BYTES_PER_DATABASE + database->bytes * BYTES_PER_CATALOG_BYTE +
                      database->relations * BYTES_PER_RELATION;
     for (size_t i = 0; i < lengthof(copied_twice); i++)
         bytes += 2 * tree_size(path_join(&arena, live->datadir, copied_twice[i]));
-    free(counts.items);
     arena_free(&arena);
     return bytes;
 }
@@ -130,15 +126,13 @@ static bool remove_other_databases(CatalogCopy *copy, const Layout *layout, Erro
     Rows live = {0};
     Rows own = {0};
     Buf gone = {0};
-    bool ok =
-        query_one(&copy->live->endpoint, "template1",
-                  "SELECT oid FROM pg_database WHERE datconnlimit <> -2 OR oid NOT IN"
-                  " (SELECT objid FROM pg_locks WHERE classid = 'pg_database'::regclass)",
-                  &live, error) &&
-        query_one(
-            &copy->server.endpoint, "template1",
-            "SELECT dattablespace, oid, 0, datallowconn AND datconnlimit <> -2 FROM pg_database",
-            &own, error);
+    bool ok = query_one(&copy->live->endpoint, "template1",
+                        "SELECT oid FROM pg_database WHERE datconnlimit <> -2 OR oid NOT IN"
+                        " (SELECT objid FROM pg_locks WHERE classid = 'pg_database'::regclass)",
+                        &live, error) &&
+              query_one(&copy->server.endpoint, "template1",
+                        "SELECT dattablespace, oid, 0, " SQL_TAKES_CONNECTIONS " FROM pg_database",
+                        &own, error);
 
     for (size_t i = 0; i < own.count; i++) {
         FileNumber place = snapshot_file_of(&own, i);
@@ -149,11 +143,11 @@ static bool remove_other_databases(CatalogCopy *copy, const Layout *layout, Erro
             buf_format(&gone, ",%" PRIu32, place.database);
     }
 
-    const char *sql = arena_format(&copy->arena,
-                                   "DELETE FROM pg_database WHERE oid = ANY ('{0%s}');"
-                                   "SELECT oid, datname FROM pg_database WHERE datallowconn"
-                                   " AND datconnlimit <> -2 ORDER BY 1",
-                                   buf_text(&gone));
+    const char *sql = arena_format(
+        &copy->arena,
+        "DELETE FROM pg_database WHERE oid = ANY ('{0%s}');"
+        "SELECT oid, datname FROM pg_database WHERE " SQL_TAKES_CONNECTIONS " ORDER BY 1",
+        buf_text(&gone));
     ok = ok && query_one(&copy->server.endpoint, "template1", sql, &copy->databases, error);
     rows_free(&live);
     rows_free(&own);

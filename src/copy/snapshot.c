@@ -223,7 +223,7 @@ static bool copy_databases(Snapshot *snapshot, const Map *left_out)
     Rows databases = {0};
     bool ok = query_one(&snapshot->live->endpoint, "template1",
                         "SELECT dattablespace, oid, 0, datname FROM pg_database"
-                        " WHERE datallowconn AND datconnlimit <> -2",
+                        " WHERE " SQL_TAKES_CONNECTIONS,
                         &databases, snapshot->error);
 
     for (size_t i = 0; ok && i < databases.count; i++) {

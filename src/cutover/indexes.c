@@ -38,7 +38,7 @@ enum {
     " WHERE NOT (indisvalid AND indisready))"
 
 static const char databases_query[] =
-    "SELECT datname, oid FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 2";
+    "SELECT datname, oid FROM pg_database WHERE " SQL_TAKES_CONNECTIONS " ORDER BY 2";
 
 static bool is_index(const Rows *rows, size_t row)
 {

@@ -45,7 +45,7 @@ static bool check_names(Inspection *inspection, Error *error)
 {
     Rows *databases = &inspection->databases;
     bool ok = ask(inspection,
-                  "SELECT datname, oid, datallowconn AND datconnlimit <> -2 FROM pg_database"
+                  "SELECT datname, oid, " SQL_TAKES_CONNECTIONS " FROM pg_database"
                   " WHERE datname <> 'template0' OR datallowconn ORDER BY 2",
                   databases, error);
 
@@ -234,9 +234,8 @@ static bool check_prepared(Inspection *inspection, Error *error)
         "SELECT database, gid, count(*) OVER () FROM pg_prepared_xacts ORDER BY prepared LIMIT 1",
         &rows, error);
 
-    preflight->prepared = rows.count > 0;
-    preflight->plain &= ok && !preflight->prepared;
-    if (preflight->prepared) {
+    preflight->plain &= ok && rows.count == 0;
+    if (rows.count > 0) {
         error_set(&inspection->finding,
                   "there are prepared transactions, which pg_upgrade refuses");
         error_detail(&inspection->finding, "The oldest of %s is \"%s\", in database \"%s\".",

@@ -30,6 +30,11 @@ static size_t row_of(const Rows *rows, size_t column, const char *value)
     return row;
 }
 
+static bool is_to_be_staged(const CopyUpgrade *upgrade, uint32_t oid)
+{
+    return upgrade->build != NULL && map_get(upgrade->unchanged, map_key(&oid)) == MAP_NONE;
+}
+
 /* Nothing changes the copy, so these are the digests of exactly what will be dumped. */
 static bool read_digests(CopyUpgrade *upgrade, Error *error)
 {
@@ -38,9 +43,10 @@ static bool read_digests(CopyUpgrade *upgrade, Error *error)
     bool ok = true;
 
     for (size_t i = 0; ok && i < copy->databases.count; i++) {
+        uint32_t oid = (uint32_t)rows_number(&copy->databases, i, 0);
         Buf digest = {0};
 
-        ok = upgrade->build == NULL || !digest_is_possible(live->major) ||
+        ok = !is_to_be_staged(upgrade, oid) || !digest_is_possible(live->major) ||
              digest_read(&live->digest_layout, &copy->server.endpoint, live->major,
                          rows_text(&copy->databases, i, 1), &digest, error);
         args_add(&upgrade->digests, buf_text(&digest));
@@ -85,7 +91,7 @@ static bool stage_database(CopyUpgrade *upgrade, const Database *database, Error
     size_t row = row_of(&upgrade->copy->databases, 1, database->name);
     const char *obstacle;
 
-    if (map_get(upgrade->unchanged, map_key(&database->oid)) != MAP_NONE)
+    if (!is_to_be_staged(upgrade, database->oid))
         return true;
     if (!build_add(upgrade->build, database->oid, database->name, database->archive_path,
                    row < upgrade->digests.count ? upgrade->digests.items[row] : "", &obstacle,

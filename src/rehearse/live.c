@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/sql.h"
 #include "cluster/datadir.h"
 #include "server/locks.h"
 #include "server/postmaster.h"
@@ -61,10 +62,10 @@ bool live_open(Live *live, Cluster cluster, Major major, Error *error)
     rows_free(&rows);
     return read_lock_capacity(live, error) &&
            identity_read(&live->identity, &live->cluster, major, &live->arena, error) &&
-           query_one(
-               &live->cluster.endpoint, "template1",
-               "SELECT oid, datname FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY 1",
-               &live->databases, error);
+           query_one(&live->cluster.endpoint, "template1",
+                     "SELECT oid, datname FROM pg_database WHERE " SQL_TAKES_CONNECTIONS
+                     " ORDER BY 1",
+                     &live->databases, error);
 }
 
 void live_find_unchanged(Live *live, const Stage *stage, Map *unchanged)

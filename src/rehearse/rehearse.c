@@ -109,8 +109,9 @@ static bool has_room(Rehearsal *rehearsal)
             *map_slot(&copy->left_out,
                       map_key(&(uint32_t){(uint32_t)rows_number(databases, i, 0)})) = 1;
 
-    uint64_t needed = BACKGROUND_SPARE_BYTES + FIXED_BYTES + catalog_copy_size(copy);
     relation_counts_read(&counts, copy->live->datadir);
+
+    uint64_t needed = copy->spare_bytes + catalog_copy_size(copy, &counts);
     vec_each (database, &counts)
         if (map_get(&copy->left_out, map_key(&database->oid)) == MAP_NONE)
             needed +=
