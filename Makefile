@@ -13,7 +13,7 @@ MAINTAINER ?= The pg_hoist project <maintainers@pg-hoist.invalid>
 # The last commit's time, which every file of a tarball has.
 SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c %Y Makefile)
 
-PACKAGES := libpq libuv zlib liblz4 libzstd jansson libarchive
+PACKAGES := libpq libuv zlib liblz4 libzstd jansson libarchive libxxhash
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wmissing-prototypes \
 	-Wstrict-prototypes -Wvla -Wno-unused-parameter

@@ -12,9 +12,9 @@ LAYERS = """
     rehearse
     upgrade standby restore
     standin state
-    engine
+    engine switch
     stage preflight copy
-    patch verify data kit replication config
+    patch verify data kit replication config proof
     replay server
     cluster
     io shortcut

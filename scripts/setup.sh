@@ -5,7 +5,7 @@
 set -eu
 
 BUILD_PACKAGES="gcc make pkg-config libc6-dev libpq-dev libuv1-dev zlib1g-dev libjansson-dev
-    liblz4-dev libzstd-dev libarchive-dev"
+    liblz4-dev libzstd-dev libarchive-dev libxxhash-dev"
 DEB_PACKAGES="dpkg-dev"
 CHECK_PACKAGES="libcmocka-dev python3-pytest python3-pytest-xdist mypy flake8 shellcheck
     clang clang-format clang-tidy libclang-rt-dev rsync git lintian man-db bash-completion

@@ -32,7 +32,13 @@ bool file_exists_in(const char *directory, const char *name);
 /* The size in bytes, or 0 if the file cannot be examined. */
 uint64_t file_size(const char *path);
 
-/* The permission bits, or 0 likewise. */
+/*
+ * A number that any write to the file changes, and so does its replacement.  It is 0 if the file
+ * was changed so recently that the next change could have the same time, or cannot be examined.
+ */
+uint64_t file_stamp(const char *path);
+
+/* The permission bits, or 0 if the file cannot be examined. */
 unsigned file_mode(const char *path);
 
 /* The bytes that this user may still write on its file system; UINT64_MAX if that is not known. */

@@ -63,6 +63,7 @@ typedef enum Feature {
     FEATURE_FILE_SETTINGS, /* pg_file_settings */
     FEATURE_HUGE_PAGES,
     FEATURE_IDLE_SESSION_TIMEOUT,
+    FEATURE_IMMEDIATE_CLEANUP, /* no vacuum_defer_cleanup_age any more */
     FEATURE_IO_METHOD,
     FEATURE_JIT,
     FEATURE_ORIGIN_LIMIT, /* max_active_replication_origins */
@@ -75,6 +76,7 @@ typedef enum Feature {
     FEATURE_XACT_DIRECTORY, /* pg_xact and pg_wal, where pg_clog and pg_xlog were */
 
     /* Of its programs. */
+    FEATURE_CHAR_SIGNEDNESS, /* pg_control records it */
     FEATURE_CHECKSUMS_BY_DEFAULT,
     FEATURE_COPIES_LOCALE,        /* the new templates get the old encoding and locale */
     FEATURE_COPIES_LARGE_OBJECTS, /* their metadata comes by COPY or as files, not by commands */

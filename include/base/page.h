@@ -29,6 +29,36 @@ typedef struct LinePointer {
     unsigned length : 15;
 } LinePointer;
 
+/* The header of a table's row, which is followed by its bitmap of NULLs. */
+typedef struct RowHeader {
+    uint32_t xmin;
+    uint32_t xmax;
+    uint32_t command;
+    uint16_t tid[3];
+    uint16_t infomask2;
+    uint16_t infomask;
+    uint8_t columns_offset;
+} RowHeader;
+
+#define ROW_HEADER_BYTES 23
+#define FIRST_NORMAL_XID 3
+
+/* Of "infomask", and the last of "infomask2". */
+enum {
+    ROW_HAS_NULL = 0x0001,
+    ROW_HAS_OID = 0x0008,
+    ROW_XMAX_LOCK_ONLY = 0x0080,
+    ROW_XMIN_COMMITTED = 0x0100,
+    ROW_XMIN_INVALID = 0x0200,
+    ROW_XMIN_FROZEN = ROW_XMIN_COMMITTED | ROW_XMIN_INVALID,
+    ROW_XMAX_COMMITTED = 0x0400,
+    ROW_XMAX_INVALID = 0x0800,
+    ROW_XMAX_IS_MULTI = 0x1000,
+    ROW_COLUMNS = 0x07FF,
+};
+
+RowHeader page_row_header(const char *row);
+
 PageHeader page_header(const char *page);
 
 /* Never more than fit into the page, whatever the header says. */

@@ -49,7 +49,8 @@ typedef struct Settings {
     const char *standby_kit;
 
     /* Of a cutover.  The commands are shell text, or NULL. */
-    uint64_t timeout; /* in seconds */
+    uint64_t timeout;  /* in seconds */
+    double max_outage; /* in seconds; 0 for no limit */
     Reindex reindex;
     const char *pause_command;
     const char *stop_command;

@@ -42,4 +42,32 @@
 #define OBJECT_METADATA_OID 2995
 #define OBJECT_METADATA_INDEX_OID 2996
 
+#define SHARED_DEPENDENCIES_OID 1214
+
+/*
+ * Begins a query with a table "files (main, oid)" of the relations whose files pg_upgrade
+ * transfers, and of invalid indexes.  The conditions must be its own: a file that neither side
+ * brings is missing for good.
+ */
+#define SQL_TRANSFERRED_FILES(catalogs)                                                                       \
+    "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace" \
+    " WHERE relkind IN ('r', 'm') AND (c.oid IN (" catalogs ") OR c.oid >= " SQL_FIRST_USER_OID               \
+    " AND nspname !~ '^pg_(toast_)?temp_'"                                                                    \
+    " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"               \
+    " heaps AS (SELECT oid AS main, oid FROM tables UNION ALL SELECT oid, reltoastrelid FROM tables"          \
+    " WHERE reltoastrelid <> 0),"                                                                             \
+    " files AS (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid)"
+
+#define SQL_SYSTEM_SCHEMAS "'pg_catalog', 'information_schema', 'pg_toast'"
+
+/*
+ * For "pg_class c" with its schema: a table whose rows an upgrade loses.  The standard's own tables
+ * have a user's OIDs if information_schema was ever loaded again.
+ */
+#define SQL_TABLE_IS_LEFT_BEHIND                                                                   \
+    "(relkind IN ('r', 'm') AND relpersistence <> 't' AND (nspname = 'binary_upgrade'"             \
+    " OR (nspname IN (" SQL_SYSTEM_SCHEMAS ")) = (c.oid >= " SQL_FIRST_USER_OID "))"               \
+    " AND NOT (nspname = 'information_schema' AND relname ~"                                       \
+    " '^sql_(features|implementation_info|languages|packages|parts|sizing|sizing_profiles)$'))"
+
 #endif

@@ -29,6 +29,9 @@ typedef struct Control {
 bool control_read(Control *control, const char *bindir, const char *datadir,
                   Error *error) MUST_CHECK;
 
+/* Fails unless the cluster has been shut down cleanly. */
+bool control_check_shut_down(const char *bindir, const char *datadir, Error *error) MUST_CHECK;
+
 /* Whether no object has ever been created in the cluster since initdb. */
 bool control_is_pristine(const Control *control);
 
@@ -40,6 +43,7 @@ bool control_is_pristine(const Control *control);
 #define CONTROL_CATALOG_VERSION "Catalog version number:"
 #define CONTROL_WAL_LEVEL "wal_level setting:"
 #define CONTROL_WAL_PAGE "WAL block size:"
+#define CONTROL_RELATION_SEGMENT "Blocks per segment of large relation:"
 #define CONTROL_SEGMENT "Latest checkpoint's REDO WAL file:"
 #define CONTROL_RECOVERY_POINT "Minimum recovery ending location:"
 
@@ -54,6 +58,22 @@ uint64_t control_position(const Control *control, const char *label);
 
 /* From text that begins with a position such as "0/1A2B3C".  NULL gives 0. */
 uint64_t control_parse_position(const char *text);
+
+/* All that pg_upgrade takes from the old control file.  It has no padding, since it is stored. */
+typedef struct Counters {
+    uint64_t system;
+    uint64_t next_xid; /* with its epoch */
+    uint64_t next_offset;
+    uint32_t timeline;
+    uint32_t oldest_xid;
+    uint32_t next_multixact;
+    uint32_t oldest_multixact;
+    uint32_t next_oid;
+    uint16_t unsigned_char;
+    uint16_t shut_down;
+} Counters;
+
+Counters control_counters(const Control *control);
 
 uint32_t control_next_xid(const Control *control);
 uint32_t control_next_multixact(const Control *control);

@@ -6,6 +6,7 @@
 #include "base/major.h"
 
 #define DEFAULT_TABLESPACE 1663
+#define GLOBAL_TABLESPACE 1664
 
 /*
  * Keeps any other pg_hoist out of the directory, waiting so long for one to end.  The lock dies
@@ -46,5 +47,8 @@ void datadir_list_own_tablespaces(const char *datadir, Major major, Args *out);
 /* Where the cluster keeps a database's files in a tablespace. */
 char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace,
                           uint32_t database) NEVER_NULL;
+
+/* Returns a directory of the new cluster that lies in the old one's, or NULL. */
+const char *datadir_find_guest(Arena *arena, const char *old, const char *new);
 
 #endif

@@ -12,6 +12,12 @@
  */
 bool sync_cluster(const char *datadir);
 
+/* The same, with that initdb if need be. */
+bool sync_whole_cluster(const char *bindir, const char *datadir, Error *error) MUST_CHECK;
+
+/* Makes a directory and all below it durable. */
+bool sync_tree(const char *root, Error *error) MUST_CHECK;
+
 /*
  * Makes durable what a stopped server has written with fsync off since the given time.  The control
  * file comes last, so that it never names a checkpoint that is not on the disk.  The files of

@@ -11,8 +11,6 @@
 #include "base/major.h"
 #include "base/map.h"
 
-#define GLOBAL_TABLESPACE 1664
-
 /* As in the WAL.  The database of a shared catalog is 0. */
 typedef struct FileNumber {
     uint32_t tablespace;

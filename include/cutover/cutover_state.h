@@ -11,7 +11,8 @@
 #include "upgrade/upgrade.h"
 
 typedef struct Cutover {
-    /* The command line's, with what the running old server has added.  Only the first step writes.
+    /* The command line's, with what the running old server has added.  A switch turns --swap into
+     * --link.
      */
     UpgradeOptions options;
     bool owns_stage;
@@ -19,6 +20,7 @@ typedef struct Cutover {
     Report report;
     Service service;
     Upgrade upgrade;
+    Switch to_stage;
     Followers followers;
     Consumers consumers;
     ReplicationState replication;
@@ -26,7 +28,14 @@ typedef struct Cutover {
     Health health;
     Reserve reserve;
 
-    bool paused; /* the pause command has been tried, or would have been */
+    /* What the expected outage follows from. */
+    RehearsalReport rehearsal; /* the last one's figures */
+    Error outdated; /* how the stage was behind the old server at the last look, if it was */
+    uint64_t data_bytes;
+    double copy_seconds;
+
+    int catch_ups; /* rehearsals so far */
+    bool paused;   /* the pause command has been tried, or would have been */
     bool upgraded;
     bool resumed;
     bool own_configuration; /* the operator has made or edited the new cluster's */

@@ -22,6 +22,7 @@ typedef struct Indexes {
 
     size_t count;        /* that must be rebuilt */
     size_t count_before; /* of those, before any client can connect */
+    double seconds;      /* that those are expected to take */
     VEC(StaleDatabase) databases;
     Args harmless; /* the OIDs of the other databases */
     Buf tables;    /* the start of the query that finds them */
@@ -29,7 +30,7 @@ typedef struct Indexes {
 
 /*
  * Before the outage: finds them in the running old server.  Refuses if one could not be rebuilt, or
- * if they take too long and the settings do not say when to rebuild them.
+ * if they take too long and the settings do not say when to rebuild them.  It may be repeated.
  */
 bool indexes_plan(Indexes *indexes, Error *error) MUST_CHECK;
 

@@ -7,6 +7,14 @@
 /* After a failure of one of these, call outage_go_back(). */
 bool outage_pause_clients(Cutover *cutover) MUST_CHECK;
 bool outage_catch_up(Cutover *cutover) MUST_CHECK;
+
+/* With --max-outage: looks at the old server once more.  False, too, if the outage would be longer.
+ */
+bool outage_check_length(Cutover *cutover) MUST_CHECK;
+
+/* Ends an outage in which the old server has not been told to stop, for another attempt. */
+bool outage_call_off(Cutover *cutover) MUST_CHECK;
+
 bool outage_stop_old_server(Cutover *cutover) MUST_CHECK;
 
 /* From its success on, signals are ignored, since each later step brings a server back. */

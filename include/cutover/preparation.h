@@ -11,13 +11,25 @@ bool preparation_examine_old_server(Cutover *cutover) MUST_CHECK;
  */
 bool preparation_create_new_cluster(Cutover *cutover) MUST_CHECK;
 
-/* Leaves a stage that is up to date, and prints the expected outage. */
+/* Leaves a stage that is up to date, unless the schema keeps changing. */
 bool preparation_rehearse(Cutover *cutover) MUST_CHECK;
 
 /* Refuses what would lose rows or commits, or give wrong answers.  It reserves the disk too. */
 bool preparation_check_service(Cutover *cutover) MUST_CHECK;
 
-/* Notes what works, writes the record, and leaves the shutdown little to write. */
-bool preparation_checkpoint(Cutover *cutover) MUST_CHECK;
+/* Sees whether the stage can be switched to, and prints the expected outage. */
+bool preparation_forecast(Cutover *cutover) MUST_CHECK;
+
+/* Links the files ahead, and leaves the shutdown and the proof little to do. */
+bool preparation_work_ahead(Cutover *cutover) MUST_CHECK;
+
+/* Whether the stage is outdated, and another rehearsal is still allowed. */
+bool preparation_may_catch_up(const Cutover *cutover);
+
+/* That rehearsal.  preparation_work_ahead() must follow it again. */
+bool preparation_catch_up(Cutover *cutover) MUST_CHECK;
+
+/* Notes what works, and writes the record. */
+bool preparation_record(Cutover *cutover) MUST_CHECK;
 
 #endif

@@ -15,13 +15,12 @@ typedef struct CopyUpgrade {
     Live *live;
     CatalogCopy *copy; /* as catalog_copy_make() has left it */
     Scratch *scratch;
-    Stage *earlier;       /* or NULL */
-    StageBuild *build;    /* gets the databases that are not "unchanged"; or NULL */
-    const Map *unchanged; /* OIDs */
-    bool roles_refused;   /* it has been reported that the globals will fail */
+    Stage *earlier;     /* or NULL */
+    StageBuild *build;  /* or NULL */
+    bool roles_refused; /* it has been reported that the globals will fail */
     Report *report;
 
-    Args digests; /* by row of the copy's databases */
+    BuildDigests *digests; /* by row of the copy's databases */
     bool held_back;
 } CopyUpgrade;
 

@@ -33,6 +33,12 @@ bool live_open(Live *live, Cluster cluster, Major major, Error *error) MUST_CHEC
  */
 void live_find_unchanged(Live *live, const Stage *stage, Map *unchanged);
 
+/*
+ * Whether the stage also has the roles and databases as they are now, and with "traffic" also the
+ * statistics, frozen XIDs, file numbers and large objects.
+ */
+bool live_is_staged(const Live *live, const Stage *stage, bool traffic);
+
 void live_free(Live *live);
 
 #endif

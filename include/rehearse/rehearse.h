@@ -10,13 +10,14 @@ typedef struct RehearsalRequest {
     const Cluster *configured_like; /* whose configuration the scratch cluster gets; or NULL */
     bool checks_beforehand;         /* it makes pg_hoist's pre-upgrade checks too */
     bool follows_another;           /* which has just passed, so only the schema can have changed */
+    bool outdated;                  /* the stage is known to be, whatever its digests say */
     bool leaves_stage;              /* the stage is used as an upgrade would, and is not changed */
 } RehearsalRequest;
 
 /*
- * With a stage, the upgraded catalogs are kept; of an earlier stage, only what has changed is built
- * again.  Of the new cluster, only the programs and the file system are looked at.  The work runs
- * at a low priority.  The caller keeps the stopping signals blocked.
+ * With a stage, the upgraded catalogs are kept; of an earlier stage, only the databases that have
+ * changed are dumped again.  Of the new cluster, only the programs and the file system are looked
+ * at.  The work runs at a low priority.  The caller keeps the stopping signals blocked.
  */
 RunResult rehearse_run(const UpgradeOptions *options, RehearsalRequest request, Report *report,
                        Error *error);

@@ -34,6 +34,17 @@ typedef struct ReplicationState {
 bool replication_state_read(ReplicationState *state, const Endpoint *old, Major old_major,
                             Error *error) MUST_CHECK;
 
+/* Whether a stopped cluster has a logical slot, or may have one. */
+bool replication_state_has_slots(const char *datadir);
+
+/*
+ * Adds what pg_upgrade itself would have brought along from 17 on: the logical slots, and the
+ * positions of the subscriptions.  Fails where that would refuse a slot.  The server must be in
+ * upgrade mode.
+ */
+bool replication_state_read_transferred(ReplicationState *state, const Endpoint *old,
+                                        Major old_major, Error *error) MUST_CHECK;
+
 /* For another change of the catalogs that is due at the same moment.  The texts are copied. */
 void replication_state_add(ReplicationState *state, const char *database, const char *sql);
 

@@ -76,7 +76,8 @@ typedef struct HealthReport {
 typedef struct RehearsalReport {
     bool finished; /* it has come to its end, perhaps with failures */
     double downtime;
-    double staged_downtime; /* 0 without a stage */
+    double staged_downtime;  /* 0 without a stage */
+    double changed_downtime; /* likewise; if the schema changes after the stage was made */
     uint64_t lock_capacity;
     uint64_t backend_memory;
     uint64_t disk;
@@ -102,6 +103,8 @@ typedef struct Report {
     VEC(ChangeReport) changes;
     size_t differences; /* that --verify=warn has let pass */
     bool kit_written;
+    bool switched;             /* the stage has become the new cluster, without pg_upgrade */
+    const char *switch_reason; /* why it has not, if there is a stage */
     bool is_rehearsal;
     RehearsalReport rehearsal;
 

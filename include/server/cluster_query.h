@@ -16,8 +16,10 @@ bool cluster_query(const Cluster *cluster, const char *database, const char *sql
 /* After a query has failed: whether that is because the database of this OID has been dropped. */
 bool cluster_has_dropped(const Cluster *cluster, uint32_t database);
 
-/* Runs statements, which must be one line, in template1 of a cluster that is shut down. */
-bool cluster_execute(const Cluster *cluster, const char *sql, Error *error) MUST_CHECK;
+/* Runs statements, which must be one line, in a cluster that is shut down.  No event trigger fires.
+ */
+bool cluster_execute(const Cluster *cluster, const char *database, const char *sql,
+                     Error *error) MUST_CHECK;
 
 /*
  * Recovers a cluster whose server has crashed and left its pid file, as pg_upgrade would.  Any

@@ -28,4 +28,12 @@ void digest_query(const DigestLayout *layout, Major old_major, Buf *out);
 bool digest_read(DigestLayout *layout, const Endpoint *endpoint, Major old_major,
                  const char *database, Buf *digest, Error *error) MUST_CHECK;
 
+/*
+ * These two decide only whether a stage is worth bringing up to date, never whether it may be used.
+ * The first is of the shared catalogs.  The second is of what the digest of a database leaves out.
+ */
+bool digest_read_shared(const Endpoint *endpoint, Buf *digest, Error *error) MUST_CHECK;
+bool digest_read_traffic(const Endpoint *endpoint, const char *database, Buf *digest,
+                         Error *error) MUST_CHECK;
+
 #endif

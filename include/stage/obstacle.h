@@ -1,4 +1,4 @@
-/* What keeps a database out of a stage, whatever has or has not changed. */
+/* What keeps a staged database from being brought up to date, so that it is restored again. */
 #ifndef STAGE_OBSTACLE_H
 #define STAGE_OBSTACLE_H
 

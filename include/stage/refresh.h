@@ -3,13 +3,14 @@
 #define STAGE_REFRESH_H
 
 #include "patch/drift.h"
+#include "stage/stage.h"
 
 /*
  * What must come before anything else: the changed file numbers, and for every catalog what
- * pg_upgrade gives it, which is the old cluster's next XID and multixact.
+ * pg_upgrade gives it, which is the old cluster's next XID and multixact.  It also removes the
+ * large objects and the statistics, to which the refresh could only add.
  */
-void refresh_catalogs(const Renumberings *renumberings, uint32_t next_xid, uint32_t next_multixact,
-                      Archive *out);
+void refresh_catalogs(const Stage *stage, const Renumberings *renumberings, Archive *out);
 
 /* What creates the database and describes it.  The strings are borrowed. */
 void refresh_database(const Archive *archive, Archive *out);

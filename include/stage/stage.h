@@ -22,6 +22,7 @@ typedef struct Stage {
     /* The caller sets these before the first reuse.  See refresh_catalogs(). */
     uint32_t next_xid;
     uint32_t next_multixact;
+    bool keeps_statistics;
 
     Manifest manifest;
     struct StageCheck *checks; /* one for each database of the manifest */
@@ -51,6 +52,15 @@ void stage_read_principals(Stage *stage, const Endpoint *endpoint);
 
 /* Stock creates each database from template0.  The new cluster must be unused, and shut down. */
 void stage_compare_template0(Stage *stage, const Cluster *new);
+
+/*
+ * Whether an upgrade into that unused cluster would leave just what the stage has.  It starts the
+ * cluster in single-user mode.
+ */
+bool stage_can_replace(Stage *stage, const Cluster *new, Error *error) MUST_CHECK;
+
+/* Verifies the checksums of all its parts. */
+bool stage_is_whole(const Stage *stage, Error *error) MUST_CHECK;
 
 /* Whether the verification of this database's checksum has ended. */
 bool stage_is_checked(const Stage *stage, uint32_t oid);

@@ -50,6 +50,7 @@ void record_prepare(Record *record, const char *old_datadir, Transfer transfer, 
 /*
  * Writes it with that step, and waits for the disk.  For RECORD_UPGRADED the new server must be
  * stopped, and what it has written since the previous step is first synced by sync_server_writes().
+ * That is left to the caller if the new cluster's control file is CONTROL_FILE_UNFINISHED.
  */
 bool record_write(Record *record, RecordStep step, const char *old_datadir, const char *new_datadir,
                   Arena *arena, Error *error) MUST_CHECK;

@@ -4,13 +4,15 @@
 
 #include "kit/kit.h"
 #include "upgrade/coordinator.h"
+#include "upgrade/switch.h"
 
-/* Set the first four, and the rest to zero.  The record must have been prepared. */
+/* Set the first five, and the rest to zero.  The record must have been prepared. */
 typedef struct Upgrade {
     const UpgradeOptions *options;
     Report *report;
     Record record;
     const RehearsalHooks *rehearsal; /* or NULL */
+    Switch *to_stage;                /* an open one, which is tried first; or NULL */
 
     KitManifest kit;
     Buf files; /* that have been transferred, for the kit */
@@ -20,7 +22,9 @@ typedef struct Upgrade {
 bool upgrade_begin(Upgrade *upgrade, Error *error) MUST_CHECK;
 
 /*
- * Runs pg_upgrade with the stand-ins.  Once every database is verified, pg_upgrade disables the old
+ * Switches to the stage, or else runs pg_upgrade with the stand-ins.
+ *
+ * Once every database is verified, pg_upgrade disables the old
  * cluster, and no trouble of pg_hoist's own fails the run any more.  A signal that comes too late
  * to stop pg_upgrade stays pending.
  */

@@ -29,7 +29,9 @@ typedef struct UpgradeOptions {
     bool copy_config;
     bool no_statistics;
     bool verbose;
+    bool no_sync;
     bool sync_method_given;
+    bool signedness_given;
 
     bool english;           /* pg_upgrade's messages are not translated */
     bool outlives_terminal; /* a closed standard output does not stop the run */
@@ -39,6 +41,9 @@ typedef struct UpgradeOptions {
 
 /* Makes it the user of both clusters, unless the command line has named one. */
 void upgrade_options_set_superuser(UpgradeOptions *options, const char *superuser);
+
+/* Whether the new cluster is to get the planner statistics. */
+bool upgrade_options_keep_statistics(const UpgradeOptions *options);
 
 /* How a step has ended.  The step's error is set unless the status is 0. */
 typedef struct RunResult {

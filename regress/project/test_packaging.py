@@ -136,7 +136,7 @@ def test_the_package_holds_everything(package: Path, tarball: Path, workdir: Pat
                               "--show", package).split("\n")
     assert output(workdir, root / "usr/bin/pg_hoist", "--version") == f"pg_hoist {version}\n"
     for library in ("libc6", "libpq5", "libuv1", "libjansson4", "libarchive13",
-                    "liblz4-1", "libzstd1", "zlib1g"):
+                    "liblz4-1", "libzstd1", "libxxhash0", "zlib1g"):
         assert library in depends
     assert "postgresql" not in depends
 

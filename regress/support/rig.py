@@ -16,6 +16,7 @@ from bindir import PROGRAMS, Bindir, Gate, quote
 from harness import majors
 from harness.cluster import SUPERUSER, Cluster, Settings, discard
 from harness.health import verify
+from harness.leeway import Leeway
 from harness.majors import Major
 from harness.process import Command, Word, decode, make_dir
 from harness.sources import Source
@@ -230,9 +231,11 @@ class Rig:
     def logs(self) -> str:
         return "\n".join(self.upgrade.logs().values())
 
-    def assert_equals_stock(self, *args: str) -> None:
+    def assert_equals_stock(self, *args: str, leeway: Leeway = "fresh") -> None:
+        """The leeway applies only if the upgrade has switched to a stage."""
         verify(self.new, self.store.stock_snapshot(self.source, self.old.major, self.new.major,
-                                                   args))
+                                                   args),
+               leeway if self.upgrade.report().get("switched") else "none")
 
     def assert_nothing_left(self) -> None:
         deadline = time.monotonic() + 10

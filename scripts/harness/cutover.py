@@ -108,7 +108,7 @@ def measure_cutover(upgrade: Upgrade) -> Measurement:
     finally:
         _stop_new(upgrade)
     seconds = {each["name"]: each["end"] - each["start"] for each in report["phases"]}
-    return Measurement(seconds.get("dump", 0), seconds["restore"], seconds["upgrade"], 0,
+    return Measurement(seconds.get("dump", 0), seconds.get("restore", 0), seconds["upgrade"], 0,
                        report["peak_memory_bytes"], 0, 0, outage=writer.longest_gap,
                        staged_estimate=report["expected_outage_seconds"])
 

@@ -3,6 +3,7 @@
 from . import catalogs
 from .cluster import NEUTRAL_SESSION, Cluster
 from .diff import describe
+from .leeway import Leeway, excuse
 from .process import HarnessError, printable
 from .snapshot import (CLUSTER_WIDE, Snapshot, control_section, inspecting, read_contents,
                        read_sections)
@@ -79,11 +80,11 @@ def check_health(cluster: Cluster, snapshot: Snapshot) -> None:
             _run_silently(cluster, database, _WRITES)
 
 
-def verify(cluster: Cluster, expected: Snapshot) -> None:
+def verify(cluster: Cluster, expected: Snapshot, leeway: Leeway = "none") -> None:
     """The whole proof for a freshly upgraded cluster, in one server start."""
     actual = {(CLUSTER_WIDE, "pg_control"): control_section(cluster)}
     with inspecting(cluster):
         actual.update(read_contents(cluster))
-        if changes := describe(expected, actual):
+        if changes := describe(*excuse(expected, actual, leeway)):
             raise HarnessError(f"the cluster differs from stock's\n{changes}")
         check_health(cluster, actual)

@@ -12,7 +12,12 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
+#include <xxhash.h>
+
+/* Some file systems keep whole seconds, and a write takes a moment after it has set the time. */
+#define RECENT_SECONDS 2
 
 bool file_write_all(int fd, const void *bytes, size_t length)
 {
@@ -157,6 +162,18 @@ uint64_t file_size(const char *path)
     struct stat status;
 
     return stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t file_stamp(const char *path)
+{
+    struct stat status;
+
+    if (stat(path, &status) != 0 || status.st_ctime + RECENT_SECONDS >= time(NULL))
+        return 0;
+
+    int64_t facts[] = {(int64_t)status.st_ino, status.st_size, status.st_ctim.tv_sec,
+                       status.st_ctim.tv_nsec};
+    return XXH3_64bits(facts, sizeof(facts)) | 1;
 }
 
 unsigned file_mode(const char *path)

@@ -10,6 +10,14 @@ PageHeader page_header(const char *page)
     return header;
 }
 
+RowHeader page_row_header(const char *row)
+{
+    RowHeader header = {0};
+
+    memcpy(&header, row, ROW_HEADER_BYTES);
+    return header;
+}
+
 size_t page_line_count(const char *page, size_t page_size)
 {
     size_t lower = MIN_OF(page_header(page).lower, page_size);

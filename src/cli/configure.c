@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
@@ -19,7 +20,8 @@
 typedef enum KeyType {
     KEY_JOBS,
     KEY_NUMBER,
-    KEY_SWITCH, /* its option turns it off, if that begins with "no-" */
+    KEY_SECONDS, /* which may have a fraction */
+    KEY_SWITCH,  /* its option turns it off, if that begins with "no-" */
     KEY_TEXT,
     KEY_STYLE,
     KEY_VERIFY,
@@ -53,6 +55,7 @@ static const Key keys[] = {
     KEY(carry_statistics, "PG_HOIST_CARRY_STATISTICS", OPTION_CARRY_STATISTICS, KEY_SWITCH,
         COMMAND_UPGRADE | COMMAND_REHEARSE),
     KEY(timeout, "PG_HOIST_TIMEOUT", OPTION_TIMEOUT, KEY_NUMBER, COMMAND_CUTOVER),
+    KEY(max_outage, "PG_HOIST_MAX_OUTAGE", OPTION_MAX_OUTAGE, KEY_SECONDS, COMMAND_CUTOVER),
     KEY(reindex, "PG_HOIST_REINDEX", OPTION_REINDEX, KEY_REINDEX, COMMAND_CUTOVER),
     KEY(pause_command, "PG_HOIST_PAUSE_COMMAND", OPTION_PAUSE_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
     KEY(stop_command, "PG_HOIST_STOP_COMMAND", OPTION_STOP_COMMAND, KEY_TEXT, COMMAND_CUTOVER),
@@ -92,6 +95,14 @@ static bool parse_count(const char *text, uint64_t most, uint64_t *value)
     return true;
 }
 
+static bool parse_seconds(const char *text, double *value)
+{
+    char *end;
+
+    *value = strtod(text, &end);
+    return text[strspn(text, "0123456789.")] == '\0' && end > text && *end == '\0' && *value > 0;
+}
+
 /* Returns NULL, or the hint for an invalid value.  Relative paths start at "directory", if given.
  */
 static const char *store(const Configuration *configuration, const Key *key, const char *text,
@@ -118,6 +129,8 @@ static const char *store(const Configuration *configuration, const Key *key, con
     case KEY_NUMBER:
         return parse_count(text, INT32_MAX, field) ? NULL
                                                    : "Use a positive number, without a unit.";
+    case KEY_SECONDS:
+        return parse_seconds(text, field) ? NULL : "Use a number such as 5 or 1.5, without a unit.";
     case KEY_SWITCH:
         if ((index = find_word(text, switches)) < 0)
             return "Use \"on\" or \"off\".";

@@ -18,6 +18,11 @@ int command_cutover(Invocation *invocation)
     /* A configured stage would be one that nobody has asked for. */
     if (!request.rehearse && values[OPTION_STAGE] == NULL)
         options.settings.stage = NULL;
+    if (!request.rehearse && options.settings.max_outage > 0) {
+        error_set(&invocation->error, "--max-outage cannot be used with --no-rehearsal");
+        error_hint(&invocation->error, "The expected outage comes from the rehearsal.");
+        return EXIT_FAILURE;
+    }
     options.settings.carry_statistics = true;
     command_ignore_server_variables();
     return cutover_run(&options, request);

@@ -105,6 +105,8 @@ static void describe_run(Invocation *invocation, bool may_create, UpgradeOptions
         upgrade->waldir = path_absolute(arena, values[OPTION_WALDIR]);
     upgrade->no_statistics = values[OPTION_NO_STATISTICS] != NULL;
     upgrade->verbose = values[OPTION_VERBOSE] != NULL;
+    upgrade->no_sync = values[OPTION_NO_SYNC] != NULL;
+    upgrade->signedness_given = values[OPTION_SIGNEDNESS] != NULL;
     upgrade->sync_method_given = values[OPTION_SYNC_METHOD] != NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "cluster/control.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,6 +143,37 @@ uint32_t control_oldest_multixact(const Control *control)
 uint64_t control_page_size(const Control *control)
 {
     return strtoull(value_after(control->counters, "Database block size:"), NULL, 10);
+}
+
+/* A cluster from before 18 has the signedness of this machine, on which it has run. */
+Counters control_counters(const Control *control)
+{
+    const char *signedness = value_after(control->text, "Default char data signedness:");
+
+    return (Counters){
+        .system = control_number(control, CONTROL_SYSTEM),
+        .next_xid =
+            control_number(control, COUNTER_PREFIX "XID:") << 32 | control_next_xid(control),
+        .next_offset = control_number(control, COUNTER_PREFIX "MultiOffset:"),
+        .timeline = (uint32_t)control_number(control, CONTROL_TIMELINE),
+        .oldest_xid = (uint32_t)control_number(control, "Latest checkpoint's oldestXID:"),
+        .next_multixact = control_next_multixact(control),
+        .oldest_multixact = control_oldest_multixact(control),
+        .next_oid = (uint32_t)control_number(control, COUNTER_PREFIX "OID:"),
+        .unsigned_char =
+            signedness[0] != '\0' ? text_starts_with(signedness, "unsigned") : CHAR_MIN == 0,
+        .shut_down = control->shut_down};
+}
+
+bool control_check_shut_down(const char *bindir, const char *datadir, Error *error)
+{
+    Control control = {0};
+    bool ok = control_read(&control, bindir, datadir, error) &&
+              (control.shut_down ||
+               error_set(error, "the server in \"%s\" did not shut down cleanly", datadir));
+
+    control_free(&control);
+    return ok;
 }
 
 void control_free(Control *control)

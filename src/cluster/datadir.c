@@ -187,6 +187,8 @@ char *datadir_of_database(Arena *arena, const char *datadir, uint32_t tablespace
     const char *link = arena_format(arena, "%s/pg_tblspc/%" PRIu32, datadir, tablespace);
     Args found = {0};
 
+    if (tablespace == GLOBAL_TABLESPACE)
+        return path_join(arena, datadir, "global");
     if (tablespace == DEFAULT_TABLESPACE)
         return arena_format(arena, "%s/base/%" PRIu32, datadir, database);
     list_versions(link, datadir_major(datadir), arena, &found);
@@ -204,4 +206,22 @@ Major datadir_major(const char *datadir)
 
     buf_free(&text);
     return version;
+}
+
+const char *datadir_find_guest(Arena *arena, const char *old, const char *new)
+{
+    const char *guest = NULL;
+    Args places = {0};
+
+    datadir_list_tablespaces(new, datadir_major(new), &places);
+    args_add_all(&places, (char *[]){path_join(arena, new, "pg_wal"), (char *)new, NULL});
+    old = path_resolve(arena, old);
+    vec_each (place, &places) {
+        const char *resolved = path_resolve(arena, *place);
+
+        if (old != NULL && resolved != NULL && path_below(resolved, old) != NULL)
+            guest = resolved;
+    }
+    args_free(&places);
+    return guest;
 }

@@ -13,8 +13,10 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/sql.h"
+#include "base/tree.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
+#include "io/capture.h"
 
 /* syncfs() reports a failed write from Linux 5.8 on, but a failed journal commit only from 5.17. */
 bool sync_is_reliable_on(const char *release)
@@ -38,7 +40,9 @@ static bool sync_file_system(const char *directory)
 {
     int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct statfs system;
-    bool ok = fd >= 0 && fstatfs(fd, &system) == 0 && is_local(&system) && syncfs(fd) == 0;
+    struct utsname kernel;
+    bool ok = fd >= 0 && uname(&kernel) == 0 && sync_is_reliable_on(kernel.release) &&
+              fstatfs(fd, &system) == 0 && is_local(&system) && syncfs(fd) == 0;
 
     if (fd >= 0)
         close(fd);
@@ -51,9 +55,7 @@ bool sync_cluster(const char *datadir)
     Arena arena = {0};
     Args tablespaces = {0};
     const char *links = path_join(&arena, datadir, "pg_tblspc");
-    struct utsname system;
-    bool ok = uname(&system) == 0 && sync_is_reliable_on(system.release) &&
-              file_list(links, &tablespaces);
+    bool ok = file_list(links, &tablespaces);
 
     for (size_t i = 0; i < lengthof(mountable); i++)
         ok = ok && sync_file_system(path_join(&arena, datadir, mountable[i]));
@@ -62,6 +64,30 @@ bool sync_cluster(const char *datadir)
     args_free(&tablespaces);
     arena_free(&arena);
     return ok;
+}
+
+bool sync_whole_cluster(const char *bindir, const char *datadir, Error *error)
+{
+    char *initdb = mem_format("%s/initdb", bindir);
+    Buf output = {0};
+    bool ok = sync_cluster(datadir) ||
+              capture_program((char *[]){initdb, "--sync-only", (char *)datadir, NULL}, NULL,
+                              &output, error);
+
+    buf_free(&output);
+    free(initdb);
+    return ok;
+}
+
+static bool sync_entry(void *error, const TreeEntry *entry)
+{
+    return file_sync(entry->path, error);
+}
+
+bool sync_tree(const char *root, Error *error)
+{
+    return sync_file_system(root) || tree_walk(root, sync_entry, error) ||
+           (!error_is_set(error) && error_file(error, "read directory", root));
 }
 
 /* What the entries of a directory are. */

@@ -182,7 +182,8 @@ bool identity_complete(const Identity *identity, const Cluster *new, Major major
     for (size_t i = 1; i < identity->locale_count; i++)
         write_locale(&identity->locales[i], &sql);
 
-    bool ok = (identity_is_uniform(identity, major) || cluster_execute(new, sql.data, error)) &&
+    bool ok = (identity_is_uniform(identity, major) ||
+               cluster_execute(new, "template1", sql.data, error)) &&
               (identity->need_count == 0 || append_needs(identity, new->datadir, error));
     buf_free(&sql);
     return ok;

@@ -121,29 +121,10 @@ void afterwards_check_health(Cutover *cutover)
     }
 }
 
-/* Returns a directory of the new cluster that lies in the old one's, or NULL. */
-static const char *find_guest(Arena *arena, const char *old, const char *new)
-{
-    const char *guest = NULL;
-    Args places = {0};
-
-    datadir_list_tablespaces(new, datadir_major(new), &places);
-    args_add_all(&places, (char *[]){path_join(arena, new, "pg_wal"), (char *)new, NULL});
-    old = path_resolve(arena, old);
-    vec_each (place, &places) {
-        const char *resolved = path_resolve(arena, *place);
-
-        if (old != NULL && resolved != NULL && path_below(resolved, old) != NULL)
-            guest = resolved;
-    }
-    args_free(&places);
-    return guest;
-}
-
 static void tell_of_old_cluster(const char *old, const char *new, Transfer transfer)
 {
     Arena arena = {0};
-    const char *guest = find_guest(&arena, old, new);
+    const char *guest = datadir_find_guest(&arena, old, new);
 
     if (guest != NULL)
         log_line("warning: do not remove \"%s\": the new cluster's directory \"%s\" lies in it",

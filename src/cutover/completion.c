@@ -31,17 +31,6 @@ static bool record_end(Cutover *cutover, Error *error)
                         cutover->options.new.datadir, &cutover->arena, error);
 }
 
-/* The standby kit begins at the checkpoint of this shutdown. */
-static bool is_shut_down(const Cluster *new, Error *error)
-{
-    Control control = {0};
-    bool ok = control_read(&control, new->bindir, new->datadir, error) &&
-              (control.shut_down || error_set(error, "the new server did not shut down cleanly"));
-
-    control_free(&control);
-    return ok;
-}
-
 /* The mark makes this one of the upgrade's own starts, after which a rollback is still safe. */
 bool completion_change_catalogs(Cutover *cutover)
 {
@@ -60,7 +49,9 @@ bool completion_change_catalogs(Cutover *cutover)
               private_server_start(&server, error) &&
               replication_state_restore(&cutover->replication, &server.endpoint, error);
     private_server_stop(&server);
-    if (!ok || !is_shut_down(new, error))
+
+    /* The standby kit begins at the checkpoint of this shutdown. */
+    if (!ok || !control_check_shut_down(new->bindir, new->datadir, error))
         return false;
     replication_state_remove_script(new);
     return true;

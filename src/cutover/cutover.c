@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "cutover/afterwards.h"
 #include "cutover/completion.h"
+#include "cutover/forecast.h"
 #include "cutover/outage.h"
 #include "cutover/preparation.h"
 #include "report/report_file.h"
@@ -44,35 +45,79 @@ static void note_signal(Cutover *cutover)
     signals_ignore();
 }
 
+static bool is_short_enough(Cutover *cutover)
+{
+    return forecast_check_limit(cutover, &cutover->error);
+}
+
+static bool prepare(Cutover *cutover, CutoverRequest request)
+{
+    bool staged = cutover->options.settings.stage != NULL;
+
+    return step(cutover, NULL, preparation_examine_old_server) &&
+           step(cutover, "new cluster", preparation_create_new_cluster) &&
+           (!request.rehearse || step(cutover, "rehearsal", preparation_rehearse)) &&
+           step(cutover, NULL, preparation_check_service) &&
+           (!staged || step(cutover, NULL, preparation_forecast)) &&
+           (!request.check_only || is_short_enough(cutover));
+}
+
+/* It ends with a stage that is current, or that has been given all its attempts. */
+static bool approach(Cutover *cutover, bool rehearses)
+{
+    while (step(cutover, "checkpoint", preparation_work_ahead)) {
+        if (!rehearses || !preparation_may_catch_up(cutover))
+            return is_short_enough(cutover) && step(cutover, NULL, preparation_record);
+        if (!step(cutover, "rehearsal", preparation_catch_up))
+            break;
+    }
+    return false;
+}
+
+static int give_up_untouched(Cutover *cutover)
+{
+    note_signal(cutover);
+    error_detail(&cutover->error, "The old server has not been touched, and is in service.");
+    return EXIT_FAILURE;
+}
+
+static int go_back(Cutover *cutover)
+{
+    note_signal(cutover);
+    step(cutover, "going back", outage_go_back);
+    return EXIT_FAILURE;
+}
+
 /* Returns the exit status, apart from signals. */
 static int cut_over(Cutover *cutover, CutoverRequest request)
 {
     /* While the old server serves. */
     cutover->report.serving = "old";
-    if (!step(cutover, NULL, preparation_examine_old_server) ||
-        !step(cutover, "new cluster", preparation_create_new_cluster) ||
-        (request.rehearse && !step(cutover, "rehearsal", preparation_rehearse)) ||
-        !step(cutover, NULL, preparation_check_service) ||
-        (!request.check_only && !step(cutover, "checkpoint", preparation_checkpoint))) {
-        note_signal(cutover);
-        error_detail(&cutover->error, "The old server has not been touched, and is in service.");
-        return EXIT_FAILURE;
-    }
+    if (!prepare(cutover, request))
+        return give_up_untouched(cutover);
     if (request.check_only)
         return EXIT_SUCCESS;
 
-    /* The outage, while there is a way back. */
-    if (!step(cutover, "pause", outage_pause_clients) ||
-        !step(cutover, "catch up", outage_catch_up) ||
-        !step(cutover, "stop", outage_stop_old_server) ||
+    /* The outage, while there is a way back.  It is called off if it would be too long. */
+    for (;;) {
+        if (!approach(cutover, request.rehearse))
+            return give_up_untouched(cutover);
+        if (!step(cutover, "pause", outage_pause_clients) ||
+            !step(cutover, "catch up", outage_catch_up))
+            return go_back(cutover);
+        if (step(cutover, NULL, outage_check_length))
+            break;
+        if (!preparation_may_catch_up(cutover) || !outage_call_off(cutover))
+            return go_back(cutover);
+        if (!step(cutover, "rehearsal", preparation_catch_up))
+            return give_up_untouched(cutover);
+    }
+    if (!step(cutover, "stop", outage_stop_old_server) ||
         !step(cutover, "upgrade", outage_upgrade) ||
         (cutover->indexes.count_before > 0 &&
          !step(cutover, "reindex", completion_rebuild_indexes)) ||
-        !step(cutover, "start", outage_start_new_server)) {
-        note_signal(cutover);
-        step(cutover, "going back", outage_go_back);
-        return EXIT_FAILURE;
-    }
+        !step(cutover, "start", outage_start_new_server))
+        return go_back(cutover);
 
     /* The point of no return: the new cluster has run. */
     step(cutover, "slots", outage_create_slots);
@@ -83,6 +128,7 @@ static int cut_over(Cutover *cutover, CutoverRequest request)
     /* While the new server serves.  A signal only shortens these. */
     signals_catch();
     afterwards_end_outage(cutover);
+    switch_close(&cutover->to_stage);
     if (cutover->owns_stage)
         tree_remove(cutover->options.settings.stage);
     afterwards_analyze(cutover);
@@ -99,16 +145,18 @@ static void init(Cutover *cutover, const UpgradeOptions *given, CutoverRequest r
     const Cluster *new = &options->new;
     Report *report = &cutover->report;
 
-    *cutover = (Cutover){.options = *given,
-                         .owns_stage = request.rehearse && given->settings.stage == NULL,
-                         .service = {.settings = &options->settings, .old = old, .new = new},
-                         .upgrade = {.options = options, .report = report},
-                         .followers = {.old = old, .report = report},
-                         .consumers = {.old = old,
-                                       .fifo_directory = given->new.datadir,
-                                       .seconds = given->settings.timeout},
-                         .indexes = {.old = old, .new = new, .report = report},
-                         .health = {.report = report}};
+    *cutover = (Cutover){
+        .options = *given,
+        .owns_stage = request.rehearse && given->settings.stage == NULL,
+        .service = {.settings = &options->settings, .old = old, .new = new},
+        .upgrade = {.options = options, .report = report},
+        .to_stage = {.options = options, .report = report, .record = &cutover->upgrade.record},
+        .followers = {.old = old, .report = report},
+        .consumers = {.old = old,
+                      .fifo_directory = given->new.datadir,
+                      .seconds = given->settings.timeout},
+        .indexes = {.old = old, .new = new, .report = report},
+        .health = {.report = report}};
     if (cutover->owns_stage)
         options->settings.stage = path_join(&cutover->arena, new->datadir, OWN_STAGE);
     report_init(report, &options->settings);
@@ -125,6 +173,7 @@ static void release(Cutover *cutover)
     upgrade_free(&cutover->upgrade);
     service_free(&cutover->service);
     report_free(&cutover->report);
+    error_clear(&cutover->outdated);
     error_clear(&cutover->error);
     arena_free(&cutover->arena);
 }
@@ -143,10 +192,12 @@ int cutover_run(const UpgradeOptions *options, CutoverRequest request)
         cutover.report.is_cutover = true;
         cutover.service.private_directory = workspace.directory;
         if (options->transfer == TRANSFER_SWAP)
-            log_line("warning: with --swap there is no way back once the files begin to move");
+            log_line(
+                "warning: if pg_upgrade has to run, --swap leaves no way back once the files begin to move");
         if (service_open(&cutover.service, &cutover.error))
             status = cut_over(&cutover, request);
     }
+    switch_close(&cutover.to_stage);
     workspace_close(&workspace);
     if (request.check_only || cutover.report.failures.count > 0)
         summary_print_findings(&cutover.report);

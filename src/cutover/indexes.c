@@ -224,7 +224,7 @@ static bool refuse_duration(const Indexes *indexes, const char *duration, Error 
     return false;
 }
 
-static bool judge_duration(const Indexes *indexes, Error *error)
+static bool judge_duration(Indexes *indexes, Error *error)
 {
     Report *report = indexes->report;
     const Settings *settings = report->settings;
@@ -242,8 +242,7 @@ static bool judge_duration(const Indexes *indexes, Error *error)
                   duration.data);
         describe(indexes, &notice);
         report_warn(report, NULL, &notice);
-        if (report->expected_outage > 0)
-            report->expected_outage += seconds;
+        indexes->seconds = seconds;
     } else {
         refuse_duration(indexes, duration.data, error);
     }
@@ -254,6 +253,9 @@ static bool judge_duration(const Indexes *indexes, Error *error)
 
 bool indexes_plan(Indexes *indexes, Error *error)
 {
+    buf_free(&indexes->tables);
+    args_free(&indexes->harmless);
+    indexes->seconds = 0;
     return stale_indexes_add_tables(datadir_major(indexes->old->datadir), indexes->new,
                                     &indexes->tables, error) &&
            find(indexes, NULL, error) && check_rebuildable(indexes, error) &&

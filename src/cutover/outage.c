@@ -4,6 +4,7 @@
 #include "base/signals.h"
 #include "config/config_store.h"
 #include "cutover/completion.h"
+#include "cutover/forecast.h"
 #include "server/postmaster.h"
 #include "state/advice.h"
 #include "state/rollback.h"
@@ -28,10 +29,17 @@ bool outage_catch_up(Cutover *cutover)
     const char **list = &cutover->upgrade.record.slots;
     bool ok = followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error);
 
+    *list = NULL;
     for (size_t i = 0; i < slots->count; i++)
         *list = arena_format(&cutover->arena, "%s%s%s", *list ? *list : "", *list ? ", " : "",
                              rows_text(slots, i, 0));
     return ok;
+}
+
+bool outage_check_length(Cutover *cutover)
+{
+    return cutover->options.settings.max_outage == 0 ||
+           (forecast_look(cutover) && forecast_check_limit(cutover, &cutover->error));
 }
 
 static void watch_shutdown(void *context)
@@ -69,10 +77,15 @@ bool outage_upgrade(Cutover *cutover)
     if (result.status != 0)
         return false;
 
+    if (cutover->report.switched) {
+        cutover->options.transfer = upgrade->record.transfer;
+        replication_state_remove_script(&cutover->options.new);
+    }
+
     /* After --swap the only way is forward. */
     if (cutover->options.transfer == TRANSFER_SWAP)
         signals_ignore();
-    if (!completion_change_catalogs(cutover))
+    if (!cutover->report.switched && !completion_change_catalogs(cutover))
         return false;
     upgrade_finish(upgrade);
     cutover->upgraded = true;
@@ -156,6 +169,22 @@ bool outage_resume_clients(Cutover *cutover)
     return true;
 }
 
+bool outage_call_off(Cutover *cutover)
+{
+    Error trouble = {0};
+
+    if (!resume(cutover, &trouble)) {
+        error_copy(&cutover->error, &trouble);
+        error_clear(&trouble);
+        return false;
+    }
+    log_line("the old server is not stopped: %s", buf_text(&cutover->error.message));
+    error_clear(&cutover->error);
+    cutover->report.outage = (Interval){0};
+    cutover->paused = cutover->resumed = false;
+    return true;
+}
+
 static bool restart_old(Cutover *cutover, Situation *situation, Error *trouble)
 {
     Service *service = &cutover->service;
@@ -190,6 +219,7 @@ bool outage_go_back(Cutover *cutover)
         log_error(&trouble, "error");
         error_hint(&cutover->error, "%s", trouble.hint.data);
     }
+    switch_close(&cutover->to_stage);
     if (back && !rollback_set_aside(&situation, &trouble))
         report_warn(&cutover->report, NULL, &trouble);
     advice_after_going_back(&situation, cutover->own_configuration, back ? NULL : &trouble,

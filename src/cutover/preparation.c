@@ -3,19 +3,22 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "config/config_store.h"
+#include "cutover/forecast.h"
 #include "rehearse/rehearse.h"
 #include "replication/replication_check.h"
+#include "server/postmaster.h"
 #include "server/trial.h"
+#include "stage/digest.h"
 #include "upgrade/check.h"
 #include "upgrade/new_cluster.h"
 
+/* Before the files are linked, and in all. */
 #define MOST_REHEARSALS 3
-
-/* The shutdown checkpoint, the start and the waits of pg_ctl, none of which a rehearsal has. */
-#define STOP_AND_START_SECONDS 0.5
+#define MOST_CATCH_UPS 6
 
 static bool has_succeeded(Cutover *cutover, RunResult result)
 {
@@ -78,8 +81,15 @@ bool preparation_examine_old_server(Cutover *cutover)
     }
     rows_free(&rows);
 
-    /* pg_upgrade's checks would refuse such a table at once. */
-    return ok && await_first_copies(cutover);
+    record_prepare(&cutover->upgrade.record, options->old.datadir, options->transfer,
+                   &cutover->arena);
+    cutover->upgrade.record.paused = options->settings.pause_command != NULL;
+    if (options->settings.stage != NULL)
+        cutover->upgrade.to_stage = &cutover->to_stage;
+
+    /* pg_upgrade's checks would refuse a table in its first copy at once. */
+    return ok && await_first_copies(cutover) &&
+           (options->settings.stage == NULL || switch_open(&cutover->to_stage, error));
 }
 
 /* pg_upgrade's starts have had other options, and other rules of access. */
@@ -115,85 +125,46 @@ bool preparation_create_new_cluster(Cutover *cutover)
     return ok && prove_new_start(cutover);
 }
 
-/* A database that cannot be staged would be restored in full each time, to no purpose. */
-static bool is_worth_repeating(const Report *report)
-{
-    bool changed = false;
-
-    vec_each (database, &report->databases) {
-        if ((*database)->reason != NULL)
-            return false;
-        changed |= !text_is((*database)->path, "stage") || (*database)->patched_entries > 0;
-    }
-    return changed;
-}
-
-static bool rehearse_once(Cutover *cutover, bool first, bool *repeat)
+/* Sets "built" if it has had to upgrade a copy, during which the schema may have changed again. */
+static bool rehearse_once(Cutover *cutover, bool *built)
 {
     const UpgradeOptions *options = &cutover->options;
+    RehearsalRequest request = {.configured_like = &options->new,
+                                .follows_another = cutover->catch_ups > 0,
+                                .outdated = error_is_set(&cutover->outdated)};
     Error *error = &cutover->error;
     Report report;
 
     report_init(&report, &options->settings);
 
-    bool ok =
-        has_succeeded(cutover, rehearse_run(options,
-                                            (RehearsalRequest){.configured_like = &options->new,
-                                                               .follows_another = !first},
-                                            &report, error));
+    bool ok = has_succeeded(cutover, rehearse_run(options, request, &report, error));
     if (!ok && report.failures.count == 0) {
         error_prefix(error, "the rehearsal could not be carried out: ");
         error_hint(error, "Or give --no-rehearsal to do without it and its stage. The outage is "
                           "then longer, and the restore has not been tried.");
     }
-    *repeat = is_worth_repeating(&report);
-    cutover->report.expected_outage =
-        ok ? report.rehearsal.staged_downtime + STOP_AND_START_SECONDS : 0;
+    *built = report_phase_seconds(&report, "copy") > 0;
+    cutover->catch_ups++;
+    cutover->rehearsal = report.rehearsal;
+    cutover->rehearsal.preloaded_libraries = NULL;
+    error_clear(&cutover->outdated);
     report.changes.count = 0;
     report_take_findings(&cutover->report, &report);
     report_free(&report);
     return ok;
 }
 
-/* The scratch cluster is fresh from initdb, and the operator's own new cluster need not be. */
-static void compare_stage_with_new_cluster(Cutover *cutover)
-{
-    const UpgradeOptions *options = &cutover->options;
-    Stage stage;
-
-    stage_open(&stage, options->settings.stage, options->new.bindir, options->new.datadir);
-    stage_compare_template0(&stage, &options->new);
-    if (error_is_set(&stage.problem)) {
-        error_prefix(&stage.problem,
-                     "the outage will include the restore, because the stage cannot be used: ");
-        report_warn(&cutover->report, NULL, &stage.problem);
-        cutover->report.expected_outage = stage.manifest.downtime + STOP_AND_START_SECONDS;
-    }
-    stage_close(&stage);
-}
-
+/* Without digests, a rehearsal cannot tell that nothing has changed. */
 bool preparation_rehearse(Cutover *cutover)
 {
-    bool repeat = true;
-    Buf duration = {0};
+    bool digests = digest_is_possible(datadir_major(cutover->options.old.datadir));
+    bool built = true;
 
-    for (int round = 0; repeat && round < MOST_REHEARSALS; round++)
-        if (!rehearse_once(cutover, round == 0, &repeat))
+    while (built && cutover->catch_ups < (digests ? MOST_REHEARSALS : 1))
+        if (!rehearse_once(cutover, &built))
             return false;
-    if (repeat)
-        log_line("the schema keeps changing; what changes from now on is applied in the outage, "
-                 "without a rehearsal");
-    compare_stage_with_new_cluster(cutover);
-    log_line("the upgrade is from PostgreSQL %s to %s%s",
-             bindir_version(&cutover->arena, cutover->options.old.bindir),
-             bindir_version(&cutover->arena, cutover->options.new.bindir),
-             datadir_major(cutover->options.old.datadir) == cutover->options.major
-                 ? ", which is the same major version; check that -B is what you meant"
-                 : "");
-    clock_describe(cutover->report.expected_outage, &duration);
-    log_line("expected outage: %s%s", duration.data,
-             cutover->options.transfer < TRANSFER_LINK ? ", and the time to copy the data" : "");
-    buf_free(&duration);
+    if (built && digests)
+        error_set(&cutover->outdated, "the schema keeps changing");
     return true;
 }
 
@@ -213,15 +184,102 @@ bool preparation_check_service(Cutover *cutover)
            reserve_take(&cutover->reserve, old, error);
 }
 
-bool preparation_checkpoint(Cutover *cutover)
+/*
+ * If the schema is as it was staged, no index has become stale since they were looked for.  So the
+ * old server is started in the outage only if there is one to rebuild.
+ */
+static void examine_stage(Cutover *cutover)
+{
+    const Cluster *old = &cutover->options.old;
+    Switch *plan = &cutover->to_stage;
+    const char *options = postmaster_options(&cutover->arena, old->datadir);
+
+    replication_state_free(&cutover->replication);
+    indexes_invalidate(&cutover->indexes, &cutover->replication);
+    plan->completion = &cutover->replication;
+    plan->asks_old = cutover->indexes.count > 0;
+    plan->old_synced = text_is(
+        datadir_setting(&cutover->arena, old->bindir, old->directory, options, "fsync"), "on");
+    (void)switch_examine(plan);
+    forecast_update(cutover);
+}
+
+static void warn_of_obstacle(Cutover *cutover)
+{
+    Error warning = {0};
+
+    if (!error_is_set(&cutover->to_stage.obstacle))
+        return;
+    error_copy(&warning, &cutover->to_stage.obstacle);
+    error_prefix(&warning, "pg_upgrade will have to run in the outage, because ");
+    report_warn(&cutover->report, NULL, &warning);
+    error_clear(&warning);
+}
+
+bool preparation_forecast(Cutover *cutover)
 {
     const UpgradeOptions *options = &cutover->options;
-    Record *record = &cutover->upgrade.record;
+    Buf duration = {0};
 
-    record_prepare(record, options->old.datadir, options->transfer, &cutover->arena);
-    record->paused = options->settings.pause_command != NULL;
+    examine_stage(cutover);
+    warn_of_obstacle(cutover);
+    if (error_is_set(&cutover->outdated))
+        log_line("the schema keeps changing; what changes from now on is applied in the outage");
+    log_line("the upgrade is from PostgreSQL %s to %s%s",
+             bindir_version(&cutover->arena, options->old.bindir),
+             bindir_version(&cutover->arena, options->new.bindir),
+             datadir_major(options->old.datadir) == options->major
+                 ? ", which is the same major version; check that -B is what you meant"
+                 : "");
+    clock_describe(cutover->report.expected_outage, &duration);
+    if (cutover->report.expected_outage > 0)
+        log_line("expected outage: %s%s", duration.data,
+                 options->transfer < TRANSFER_LINK ? ", with the time to copy the data" : "");
+    buf_free(&duration);
+    return true;
+}
+
+bool preparation_work_ahead(Cutover *cutover)
+{
+    Switch *plan = cutover->upgrade.to_stage;
+    bool was_possible = plan != NULL && !error_is_set(&plan->obstacle);
+
+    if (was_possible) {
+        switch_work_ahead(plan);
+        if (!signals_check(&cutover->error))
+            return false;
+        warn_of_obstacle(cutover);
+    }
+    return forecast_look(cutover);
+}
+
+/* Without a limit, the outage is only worth one more attempt at a schema that keeps changing. */
+bool preparation_may_catch_up(const Cutover *cutover)
+{
+    return error_is_set(&cutover->outdated) &&
+           cutover->catch_ups <
+               (cutover->options.settings.max_outage > 0 ? MOST_CATCH_UPS : MOST_REHEARSALS + 1);
+}
+
+bool preparation_catch_up(Cutover *cutover)
+{
+    bool built;
+
+    log_line("catching up, because %s", buf_text(&cutover->outdated.message));
+    switch_release(&cutover->to_stage);
+    assembly_remove(cutover->options.old.datadir, cutover->options.new.datadir);
+    if (!rehearse_once(cutover, &built) || !indexes_plan(&cutover->indexes, &cutover->error))
+        return false;
+    examine_stage(cutover);
+    warn_of_obstacle(cutover);
+    return true;
+}
+
+bool preparation_record(Cutover *cutover)
+{
+    const UpgradeOptions *options = &cutover->options;
+
     return health_note(&cutover->health, &options->old, &cutover->error) &&
-           record_write(record, RECORD_BEGUN, options->old.datadir, options->new.datadir,
-                        &cutover->arena, &cutover->error) &&
-           query_one(&cutover->service.endpoint, "template1", "CHECKPOINT", NULL, &cutover->error);
+           record_write(&cutover->upgrade.record, RECORD_BEGUN, options->old.datadir,
+                        options->new.datadir, &cutover->arena, &cutover->error);
 }

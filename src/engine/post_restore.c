@@ -183,12 +183,10 @@ static void fill_import(PostRestore *post, PostJob *post_job)
         buf_add_line(&rows, cursor->row);
     }
 
-    /* A rehearsal only times the import: a stage must hold no statistics that the upgrade lacks. */
-    buf_add_text(&post_job->job.sql, "BEGIN;");
     if (rows.length > 0)
         statistics_import(post->survey.scope.old_major, post->survey.scope.new_major,
                           sections[post->phase], buf_span(&rows), &post_job->job.sql);
-    buf_add_text(&post_job->job.sql, post->database->engine->rehearses ? "ROLLBACK" : "COMMIT");
+
     buf_free(&rows);
     post_job->job.activity = "statistics";
     post_job->job.setup = post->import_session.data;

@@ -2,20 +2,14 @@
 
 #include "base/sql.h"
 
-#define SYSTEM_SCHEMAS "'pg_catalog', 'information_schema', 'pg_toast'"
-
-/* The standard's own tables have a user's OIDs if information_schema was ever loaded again. */
 const char untransferred_query[] =
     "SELECT '" UNTRANSFERRED_TAG "'::text, concat(nspname), concat(extname),"
     " string_agg(concat(id::regclass), ', ' ORDER BY id), ''::text"
     " FROM (SELECT c.oid AS id, nspname, (SELECT extname FROM pg_depend"
     " JOIN pg_extension e ON e.oid = refobjid WHERE classid = 'pg_class'::regclass"
-    " AND objid = c.oid AND deptype = 'e' AND nspname IN (" SYSTEM_SCHEMAS "))"
+    " AND objid = c.oid AND deptype = 'e' AND nspname IN (" SQL_SYSTEM_SCHEMAS "))"
     " FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace"
-    " WHERE relkind IN ('r', 'm') AND relpersistence <> 't' AND (nspname = 'binary_upgrade'"
-    " OR (nspname IN (" SYSTEM_SCHEMAS ")) = (c.oid >= " SQL_FIRST_USER_OID "))"
-    " AND NOT (nspname = 'information_schema' AND relname ~"
-    " '^sql_(features|implementation_info|languages|packages|parts|sizing|sizing_profiles)$')"
+    " WHERE " SQL_TABLE_IS_LEFT_BEHIND
     " OFFSET 0) t WHERE pg_relation_size(id::regclass) > 0 GROUP BY 2, 3";
 
 static void explain_extension(const char *database, const char *schema, const char *extension,

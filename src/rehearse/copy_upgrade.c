@@ -1,5 +1,6 @@
 #include "rehearse/copy_upgrade.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "cluster/bindir.h"
 #include "rehearse/bare_restore.h"
 #include "rehearse/estimate.h"
+#include "server/cluster_query.h"
 #include "upgrade/upgrade.h"
 
 /* Any port serves in a private directory. */
@@ -30,28 +32,83 @@ static size_t row_of(const Rows *rows, size_t column, const char *value)
     return row;
 }
 
-static bool is_to_be_staged(const CopyUpgrade *upgrade, uint32_t oid)
-{
-    return upgrade->build != NULL && map_get(upgrade->unchanged, map_key(&oid)) == MAP_NONE;
-}
-
 /* Nothing changes the copy, so these are the digests of exactly what will be dumped. */
 static bool read_digests(CopyUpgrade *upgrade, Error *error)
 {
     const CatalogCopy *copy = upgrade->copy;
+    const Endpoint *server = &copy->server.endpoint;
     Live *live = upgrade->live;
     bool ok = true;
 
-    for (size_t i = 0; ok && i < copy->databases.count; i++) {
-        uint32_t oid = (uint32_t)rows_number(&copy->databases, i, 0);
-        Buf digest = {0};
+    for (size_t i = 0; ok && digest_is_possible(live->major) && i < copy->databases.count; i++) {
+        const char *name = rows_text(&copy->databases, i, 1);
 
-        ok = !is_to_be_staged(upgrade, oid) || !digest_is_possible(live->major) ||
-             digest_read(&live->digest_layout, &copy->server.endpoint, live->major,
-                         rows_text(&copy->databases, i, 1), &digest, error);
-        args_add(&upgrade->digests, buf_text(&digest));
-        buf_free(&digest);
+        ok = digest_read(&live->digest_layout, server, live->major, name,
+                         &upgrade->digests[i].schema, error) &&
+             digest_read_traffic(server, name, &upgrade->digests[i].traffic, error);
     }
+    return ok;
+}
+
+/* Adds, for each database that has temporary objects, its name and a command that drops them. */
+static bool find_temporary_objects(const CatalogCopy *copy, Args *commands, Error *error)
+{
+    Rows rows = {0};
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < copy->databases.count; i++) {
+        const char *name = rows_text(&copy->databases, i, 1);
+
+        ok = query_one(&copy->server.endpoint, name,
+                       "SELECT string_agg(format('DROP SCHEMA %I CASCADE;', nspname), E'\\n')"
+                       " FROM pg_namespace n WHERE nspname ~ '^pg_temp_' AND EXISTS (SELECT FROM"
+                       " pg_depend WHERE refclassid = '2615' AND refobjid = n.oid)",
+                       &rows, error);
+        if (ok && !text_is_empty(rows_text(&rows, 0, 0)))
+            args_add_all(commands, (char *[]){(char *)name, rows.values.items[0], NULL});
+    }
+    rows_free(&rows);
+    return ok;
+}
+
+/*
+ * Production's sessions will drop their temporary objects when the server stops, so the census must
+ * be of catalogs without them.  If one cannot be dropped, the proof fails, which costs only time.
+ */
+static bool take_census(CopyUpgrade *upgrade, Census *census, Error *error)
+{
+    CatalogCopy *copy = upgrade->copy;
+    Cluster alone = copy->cluster;
+    Error ignored = {0};
+    Args commands = {0};
+    bool ok = census_list(census, &copy->server.endpoint, upgrade->live->major,
+                          upgrade->scratch->major, error) &&
+              find_temporary_objects(copy, &commands, error);
+
+    private_server_stop(&copy->server);
+    alone.options = "-c max_locks_per_transaction=4096";
+    for (size_t i = 0; ok && i < commands.count; i += 2)
+        (void)!cluster_execute(&alone, commands.items[i], commands.items[i + 1], &ignored);
+    ok = ok && census_read_control(census, &copy->cluster, error);
+    vec_each (database, &census->databases)
+        ok = ok && census_read_database(census, database, copy->cluster.datadir, error);
+    error_clear(&ignored);
+    args_free(&commands);
+    return ok;
+}
+
+/* It stops the copy's server if it takes a census. */
+static bool describe_copy(CopyUpgrade *upgrade, Error *error)
+{
+    BuildDigests shared = {0};
+    Census census = {0};
+    bool ok = read_digests(upgrade, error) &&
+              digest_read_shared(&upgrade->copy->server.endpoint, &shared.schema, error) &&
+              (!census_is_possible(upgrade->live->major) || take_census(upgrade, &census, error)) &&
+              build_add_shared(upgrade->build, &census, &shared, error);
+
+    census_free(&census);
+    buf_free(&shared.schema);
     return ok;
 }
 
@@ -89,19 +146,9 @@ static bool imitate_slots(const CopyUpgrade *upgrade, Error *error)
 static bool stage_database(CopyUpgrade *upgrade, const Database *database, Error *error)
 {
     size_t row = row_of(&upgrade->copy->databases, 1, database->name);
-    const char *obstacle;
 
-    if (!is_to_be_staged(upgrade, database->oid))
-        return true;
-    if (!build_add(upgrade->build, database->oid, database->name, database->archive_path,
-                   row < upgrade->digests.count ? upgrade->digests.items[row] : "", &obstacle,
-                   error))
-        return false;
-    if (obstacle != NULL) {
-        log_line("database \"%s\" is not staged, because %s", database->name, obstacle);
-        database->report->reason = obstacle;
-    }
-    return true;
+    return build_add(upgrade->build, database->oid, database->name, database->archive_path,
+                     &upgrade->digests[row], error);
 }
 
 /* After a failure, pg_upgrade would only find the same objects missing. */
@@ -121,7 +168,7 @@ static bool before_transfer(void *context, const Engine *engine, Error *error)
             return false;
 
     bool ok = build_prepare_transfer(upgrade->build, error);
-    report_add_phase(upgrade->report, ESTIMATE_FREEZE, start);
+    report_add_phase(upgrade->report, ESTIMATE_SAVING, start);
     return ok;
 }
 
@@ -151,6 +198,9 @@ static UpgradeOptions describe(const CopyUpgrade *upgrade, Args *passed, Buf *ou
 
     args_add_all(passed, (char *[]){"-d", (char *)old->datadir, "-D", (char *)scratch->datadir,
                                     "-p", PORT_TEXT, "-P", PORT_TEXT, "--link", "--no-sync", NULL});
+    options.no_statistics = upgrade->options->no_statistics;
+    if (options.no_statistics)
+        args_add(passed, "--no-statistics");
     options.passed = passed->items;
     options.old.endpoint.user = options.superuser;
     options.settings.shortcuts = options.settings.pipeline = true;
@@ -238,10 +288,21 @@ static bool run_upgrade(CopyUpgrade *upgrade, Error *error)
 
 bool copy_upgrade_run(CopyUpgrade *upgrade, Error *error)
 {
-    bool ok = read_digests(upgrade, error) && imitate_slots(upgrade, error);
+    size_t count = upgrade->copy->databases.count;
+    double start = report_now(upgrade->report);
 
+    upgrade->digests = mem_alloc(count + 1, sizeof(BuildDigests));
+
+    bool ok =
+        imitate_slots(upgrade, error) && (upgrade->build == NULL || describe_copy(upgrade, error));
     private_server_stop(&upgrade->copy->server);
+    if (upgrade->build != NULL)
+        report_add_phase(upgrade->report, "census", start);
     ok = ok && run_upgrade(upgrade, error);
-    args_free(&upgrade->digests);
+    for (size_t i = 0; i < count; i++) {
+        buf_free(&upgrade->digests[i].schema);
+        buf_free(&upgrade->digests[i].traffic);
+    }
+    free(upgrade->digests);
     return ok;
 }

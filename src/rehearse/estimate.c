@@ -8,6 +8,9 @@
 
 #define MEGABYTE 1e6
 
+/* For pg_resetwal, and three brief starts of the new cluster. */
+#define SWITCH_SECONDS 0.4
+
 static int compare_starts(const void *a, const void *b)
 {
     double left = ((const PhaseReport *)a)->when.start;
@@ -25,14 +28,14 @@ void estimate_order_phases(Report *report)
         qsort(report->phases.items, report->phases.count, sizeof(PhaseReport), compare_starts);
 }
 
-void estimate_downtime(Report *report, bool staged, bool digests)
+void estimate_downtime(Report *report, bool staged, bool switches)
 {
     double sync = report_phase_seconds(report, ESTIMATE_SYNC);
-    double dump = digests ? 0 : report_phase_seconds(report, "dump");
+    double dump = report_phase_seconds(report, "dump");
     double refresh = 0;
 
     report->rehearsal.downtime = report_phase_seconds(report, ESTIMATE_UPGRADE) -
-                                 report_phase_seconds(report, ESTIMATE_FREEZE) + sync;
+                                 report_phase_seconds(report, ESTIMATE_SAVING) + sync;
 
     /* Setting the values takes about as long as checking them. */
     vec_each (each, &report->databases) {
@@ -41,12 +44,19 @@ void estimate_downtime(Report *report, bool staged, bool digests)
         refresh += database->statistics.end - database->statistics.start +
                    3 * (database->verify.end - database->verify.start);
     }
-    if (staged)
-        report->rehearsal.staged_downtime =
-            MAX_OF(dump, report_phase_seconds(report, "checks") +
-                             report_phase_seconds(report, "prepare")) +
-            MIN_OF(refresh, report_phase_seconds(report, "restore")) +
-            report_phase_seconds(report, "transfer") + sync;
+    if (!staged)
+        return;
+
+    double transfer = report_phase_seconds(report, "transfer");
+    report->rehearsal.changed_downtime =
+        MAX_OF(dump,
+               report_phase_seconds(report, "checks") + report_phase_seconds(report, "prepare")) +
+        MIN_OF(refresh, report_phase_seconds(report, "restore")) + transfer + sync;
+
+    /* Without a cutover to work ahead, a switch reads all catalogs and links all files itself. */
+    report->rehearsal.staged_downtime =
+        switches ? SWITCH_SECONDS + report_phase_seconds(report, "census") / 2 + transfer
+                 : report->rehearsal.changed_downtime;
 }
 
 void estimate_describe(const Report *report, bool passed, const char *stage, Buf *out)

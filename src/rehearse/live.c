@@ -4,6 +4,7 @@
 
 #include "base/sql.h"
 #include "cluster/datadir.h"
+#include "proof/census.h"
 #include "server/locks.h"
 #include "server/postmaster.h"
 
@@ -85,6 +86,26 @@ void live_find_unchanged(Live *live, const Stage *stage, Map *unchanged)
         buf_free(&then);
         buf_free(&now);
     }
+}
+
+bool live_is_staged(const Live *live, const Stage *stage, bool traffic)
+{
+    const Endpoint *server = &live->cluster.endpoint;
+    Error trouble = {0};
+    Buf then = {0};
+    Buf now = {0};
+    bool ok = stage_read_digest(stage, CENSUS_SHARED, &then) &&
+              digest_read_shared(server, &now, &trouble) && stage_is_whole(stage, &trouble);
+
+    for (size_t i = 0; ok && traffic && i < live->databases.count; i++)
+        ok = stage_read_file(stage, (uint32_t)rows_number(&live->databases, i, 0), STAGE_TRAFFIC,
+                             &then) &&
+             digest_read_traffic(server, rows_text(&live->databases, i, 1), &now, &trouble);
+    ok = ok && span_equal(buf_span(&then), buf_span(&now));
+    error_clear(&trouble);
+    buf_free(&then);
+    buf_free(&now);
+    return ok;
 }
 
 void live_free(Live *live)

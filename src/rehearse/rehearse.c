@@ -33,6 +33,7 @@ typedef struct Rehearsal {
     Preflight preflight;
     Stage earlier;
     Map unchanged; /* the OIDs of the databases that the earlier stage has as they are now */
+    bool current;  /* it has everything else as well */
     CatalogCopy copy;
     StageBuild build;
     Error *error; /* what ended the rehearsal early */
@@ -61,16 +62,15 @@ static bool is_all_unchanged(const Rehearsal *rehearsal)
 /* pg_upgrade's checks look at more than the catalogs, such as at slots. */
 static bool needs_copy(const Rehearsal *rehearsal)
 {
-    return !is_all_unchanged(rehearsal) ||
+    return !(builds_stage(rehearsal) ? rehearsal->current : is_all_unchanged(rehearsal)) ||
            (rehearsal->request.checks_beforehand && !rehearsal->preflight.plain);
 }
 
-/* pg_upgrade cannot do without template1.  For its checks of slots, it needs their databases. */
+/* A stage is a whole cluster, so it is built from all databases.  pg_upgrade needs template1. */
 static bool is_left_out(const Rehearsal *rehearsal, size_t row)
 {
-    return is_unchanged(rehearsal, row) &&
-           !text_is(rows_text(&rehearsal->live.databases, row, 1), "template1") &&
-           (!rehearsal->request.checks_beforehand || rehearsal->preflight.plain);
+    return rehearsal->request.leaves_stage && is_unchanged(rehearsal, row) &&
+           !text_is(rows_text(&rehearsal->live.databases, row, 1), "template1");
 }
 
 static bool examine_live_server(Rehearsal *rehearsal)
@@ -88,8 +88,13 @@ static bool examine_live_server(Rehearsal *rehearsal)
                            !builds_stage(rehearsal));
         if (rehearsal->request.leaves_stage && situation_is_unused(&options->new))
             stage_compare_template0(&rehearsal->earlier, &options->new);
-        if (rehearsal->earlier.manifest.checked)
+        if (!rehearsal->request.outdated)
             live_find_unchanged(live, &rehearsal->earlier, &rehearsal->unchanged);
+        rehearsal->current =
+            builds_stage(rehearsal) && is_all_unchanged(rehearsal) &&
+            rehearsal->earlier.manifest.statistics == rehearsal->build.statistics &&
+            (rehearsal->earlier.manifest.verified || rehearsal->request.follows_another) &&
+            live_is_staged(live, &rehearsal->earlier, !rehearsal->request.follows_another);
     }
     return true;
 }
@@ -192,6 +197,7 @@ static void fit_earlier_stage(Rehearsal *rehearsal, const Endpoint *scratch)
     if (!error_is_set(&earlier->problem))
         return;
     map_free(&rehearsal->unchanged);
+    rehearsal->current = false;
     if (builds_stage(rehearsal))
         log_line("every database is staged anew, because the earlier stage cannot be used: %s",
                  buf_text(&earlier->problem.message));
@@ -235,7 +241,7 @@ static bool upgrade_copy(Rehearsal *rehearsal)
                                         .scratch = &rehearsal->scratch,
                                         .earlier = uses_earlier ? earlier : NULL,
                                         .build = builds_stage(rehearsal) ? &rehearsal->build : NULL,
-                                        .unchanged = &rehearsal->unchanged,
+
                                         .roles_refused = rehearsal->preflight.roles_refused,
                                         .report = rehearsal->report},
                          rehearsal->error);
@@ -254,7 +260,13 @@ static bool clear_away(Rehearsal *rehearsal)
 {
     uv_thread_t remover;
     bool beside = uv_thread_create(&remover, remove_copy, &rehearsal->copy) == 0;
-    bool ok = !builds_stage(rehearsal) || build_detach(&rehearsal->build, rehearsal->error);
+    Cluster scratch = rehearsal->scratch.cluster;
+
+    scratch.options = rehearsal->scratch.server_options;
+
+    bool ok = !builds_stage(rehearsal) ||
+              build_detach(&rehearsal->build, &scratch, rehearsal->scratch.socket_directory,
+                           rehearsal->error);
 
     if (beside)
         uv_thread_join(&remover);
@@ -286,28 +298,25 @@ static void estimate(Rehearsal *rehearsal)
     vec_each (database, &rehearsal->report->databases)
         partial |= text_is((*database)->path, "stage");
     estimate_downtime(rehearsal->report, rehearsal->options->settings.stage != NULL,
-                      digest_is_possible(rehearsal->live.major));
+                      census_is_possible(rehearsal->live.major));
     if (partial) {
         figures->downtime = MAX_OF(figures->downtime, earlier->downtime);
         figures->staged_downtime = MAX_OF(figures->staged_downtime, earlier->staged_downtime);
+        figures->changed_downtime = MAX_OF(figures->changed_downtime, earlier->changed_downtime);
     }
 }
 
 /* The point of no return, but only for an earlier stage: the live server is never changed. */
 static bool finish_stage(Rehearsal *rehearsal)
 {
-    const Rows *databases = &rehearsal->live.databases;
-    StageBuild *build = &rehearsal->build;
+    const Report *report = rehearsal->report;
+    Manifest *manifest = &rehearsal->build.manifest;
 
-    for (size_t i = 0; i < databases->count; i++)
-        if (is_unchanged(rehearsal, i) &&
-            !build_keep(build, &rehearsal->earlier.manifest, (uint32_t)rows_number(databases, i, 0),
-                        rehearsal->error))
-            return false;
-    build->manifest.checked = true;
-    build->manifest.downtime = rehearsal->report->rehearsal.downtime;
-    build->manifest.staged_downtime = rehearsal->report->rehearsal.staged_downtime;
-    return build_finish(build, rehearsal->error);
+    manifest->verified = report->differences == 0;
+    manifest->downtime = report->rehearsal.downtime;
+    manifest->staged_downtime = report->rehearsal.staged_downtime;
+    manifest->changed_downtime = report->rehearsal.changed_downtime;
+    return build_finish(&rehearsal->build, rehearsal->scratch.directory, rehearsal->error);
 }
 
 static bool timed(Rehearsal *rehearsal, const char *name, bool (*phase)(Rehearsal *rehearsal))
@@ -327,7 +336,7 @@ static bool rehearse(void *context, Error *error)
 
     if (!timed(rehearsal, "comparison", examine_live_server))
         return false;
-    if (request.follows_another && is_all_unchanged(rehearsal)) {
+    if (request.follows_another && rehearsal->current) {
         report_unchanged(rehearsal, false);
         estimate(rehearsal);
         return true;
@@ -345,11 +354,11 @@ static bool rehearse(void *context, Error *error)
     report_unchanged(rehearsal, copies);
     if (rehearsal->report->failures.count > 0 || request.leaves_stage)
         return true;
-    if (copies && !(timed(rehearsal, "clean-up", clear_away) &&
+    if (copies && !(timed(rehearsal, builds_stage(rehearsal) ? "freeze" : "clean-up", clear_away) &&
                     timed(rehearsal, ESTIMATE_SYNC, sync_scratch)))
         return false;
     estimate(rehearsal);
-    return !builds_stage(rehearsal) || timed(rehearsal, "stage", finish_stage);
+    return !builds_stage(rehearsal) || !copies || timed(rehearsal, "stage", finish_stage);
 }
 
 static void place(Rehearsal *rehearsal, ScratchGuard *guard)
@@ -374,7 +383,8 @@ static void place(Rehearsal *rehearsal, ScratchGuard *guard)
                      .directory = path_join(&guard->arena, guard->directory, "built"),
                      .bindir = options->new.bindir,
                      .major = options->major,
-                     .datadir = guard->datadir};
+                     .datadir = guard->datadir,
+                     .statistics = upgrade_options_keep_statistics(options)};
 }
 
 RunResult rehearse_run(const UpgradeOptions *options, RehearsalRequest request, Report *report,

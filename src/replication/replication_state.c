@@ -1,9 +1,11 @@
 #include "replication/replication_state.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/path.h"
 #include "base/quote.h"
 #include "base/sql.h"
 
@@ -68,7 +70,20 @@ static const char subscriptions_query[] =
     " srrelid::regclass, subname, current_database()), '', ''"
     " FROM pg_subscription_rel JOIN pg_subscription s ON s.oid = srsubid"
     " WHERE srsubstate NOT IN ('i', 'r')";
+
+/* Here the kind is "slot", "invalid" or "origin". */
+static const char transferred_query[] =
+    "SELECT CASE WHEN invalidation_reason IS NULL THEN 'slot' ELSE 'invalid' END, concat(slot_name),"
+    " concat(database), format('" CREATE_SLOT "(%L, %L, false, %L, %L)', slot_name, plugin,"
+    " two_phase, failover) FROM pg_replication_slots WHERE slot_type = 'logical' AND NOT temporary"
+    " UNION ALL SELECT 'origin', concat(subname), concat(datname),"
+    " format($$" ADVANCE("concat('pg_', " NEW_SUBSCRIPTION ")") "$$, subname, remote_lsn)"
+    " FROM pg_subscription s JOIN pg_database d ON d.oid = subdbid"
+    " JOIN pg_replication_origin_status ON external_id = concat('pg_', s.oid)";
 /* clang-format on */
+
+/* In a slot's file, after a header of four words and the name.  It is 0 for a physical slot. */
+#define SLOT_DATABASE_OFFSET 80
 
 void replication_state_add(ReplicationState *state, const char *database, const char *sql)
 {
@@ -133,6 +148,74 @@ bool replication_state_read(ReplicationState *state, const Endpoint *old, Major 
     }
     rows_free(&rows);
     buf_free(&sql);
+    return ok;
+}
+
+bool replication_state_has_slots(const char *datadir)
+{
+    Arena arena = {0};
+    const char *directory = path_join(&arena, datadir, "pg_replslot");
+    Args slots = {0};
+    bool found = !file_list(directory, &slots);
+
+    vec_each (slot, &slots) {
+        uint32_t database = 1;
+        Buf state = {0};
+
+        if (file_read_in(path_join(&arena, directory, *slot), "state", &state) &&
+            state.length >= SLOT_DATABASE_OFFSET + sizeof(database))
+            memcpy(&database, state.data + SLOT_DATABASE_OFFSET, sizeof(database));
+        found |= database != 0;
+        buf_free(&state);
+    }
+    args_free(&slots);
+    arena_free(&arena);
+    return found;
+}
+
+static bool has_caught_up(const Endpoint *old, const char *database, const char *slot, Error *error)
+{
+    Rows rows = {0};
+    Buf sql = {0};
+
+    buf_add_text(&sql, "SELECT binary_upgrade_logical_slot_has_caught_up(");
+    quote_literal(&sql, span_of(slot));
+    buf_add_char(&sql, ')');
+
+    bool ok = query_one(old, database, sql.data, &rows, error) &&
+              (text_is(rows_text(&rows, 0, 0), "t") ||
+               error_set(error, "logical replication slot \"%s\" has not caught up", slot));
+    rows_free(&rows);
+    buf_free(&sql);
+    return ok;
+}
+
+bool replication_state_read_transferred(ReplicationState *state, const Endpoint *old,
+                                        Major old_major, Error *error)
+{
+    Rows rows = {0};
+
+    if (!major_has(old_major, FEATURE_SLOT_TRANSFER))
+        return true;
+
+    /* From then on pg_upgrade checks slots in another way, and a subscriber may have one too. */
+    if (major_has(old_major, FEATURE_DECODING_ON_DEMAND))
+        return error_set(error, "the logical replication of PostgreSQL %s is left to pg_upgrade",
+                         major_name(old_major).text);
+
+    bool ok = query_one(old, "template1", transferred_query, &rows, error);
+    for (size_t i = 0; ok && i < rows.count; i++) {
+        const char *kind = rows_text(&rows, i, KIND);
+        const char *name = rows_text(&rows, i, NAME);
+        const char *database = rows_text(&rows, i, DATABASE);
+
+        if (text_is(kind, "invalid"))
+            ok = error_set(error, "logical replication slot \"%s\" is invalid", name);
+        else if (text_is(kind, "slot"))
+            ok = has_caught_up(old, database, name, error);
+        replication_state_add(state, database, rows_text(&rows, i, STATEMENT));
+    }
+    rows_free(&rows);
     return ok;
 }
 

@@ -146,6 +146,8 @@ static json_t *json_of_report(const Report *report, const Error *failure)
     }
     json_object_set_new(root, "standby_kit",
                         json_text(report->kit_written ? report->settings->standby_kit : NULL));
+    json_object_set_new(root, "switched", json_boolean(report->switched));
+    json_object_set_new(root, "switch_reason", json_text(report->switch_reason));
     add_lists(report, root);
     return root;
 }

@@ -26,9 +26,10 @@ void summary_count_paths(const Report *report, Buf *out)
 
 void summary_print_times(const Report *report)
 {
-    static const char *const phases[] = {
-        "initdb",   "rehearsal",   "pause",   "catch up", "stop",  "checks", "dump",   "restore",
-        "transfer", "standby kit", "reindex", "start",    "ready", "resume", "analyze"};
+    static const char *const phases[] = {"initdb", "rehearsal",   "pause",   "catch up", "stop",
+                                         "proof",  "checks",      "dump",    "restore",  "transfer",
+                                         "switch", "standby kit", "reindex", "start",    "ready",
+                                         "resume", "analyze"};
     const SlowObject *slowest = report->slowest.items;
     size_t objects = 0;
     bool carried = false;
@@ -39,12 +40,16 @@ void summary_print_times(const Report *report)
         carried |= report->settings->carry_statistics && (*database)->statistics.start > 0;
     }
     clock_describe(report_now(report), &text);
-    log_line("upgraded%s %zu databases, with %zu objects, in %s",
-             report->differences > 0 ? "" : " and verified", report->databases.count, objects,
-             text.data);
+    if (report->switched)
+        log_line("upgraded %zu databases by a switch to the stage, in %s", report->databases.count,
+                 text.data);
+    else
+        log_line("upgraded%s %zu databases, with %zu objects, in %s",
+                 report->differences > 0 ? "" : " and verified", report->databases.count, objects,
+                 text.data);
     buf_truncate(&text, 0);
     summary_count_paths(report, &text);
-    if (report->settings->stage != NULL)
+    if (report->settings->stage != NULL && !report->switched)
         log_line("databases: %s", text.data);
     buf_truncate(&text, 0);
     for (size_t i = 0; i < lengthof(phases); i++) {
@@ -54,7 +59,8 @@ void summary_print_times(const Report *report)
             clock_describe(report_phase_seconds(report, phases[i]), &text);
         }
     }
-    log_line("time: %s%s", buf_text(&text), report->pipelined ? "; dump and restore overlap" : "");
+    log_line("time: %s%s", buf_text(&text),
+             report->pipelined && !report->switched ? "; dump and restore overlap" : "");
     if (carried)
         log_line("the statistics of tables and columns have been carried over");
     if (slowest != NULL && slowest->seconds >= NOTABLE_SECONDS) {

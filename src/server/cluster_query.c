@@ -171,10 +171,10 @@ bool cluster_has_dropped(const Cluster *cluster, uint32_t database)
     return gone;
 }
 
-bool cluster_execute(const Cluster *cluster, const char *sql, Error *error)
+bool cluster_execute(const Cluster *cluster, const char *database, const char *sql, Error *error)
 {
     Rows rows = {0};
-    bool ok = run_alone(cluster, "template1", sql, &rows, error);
+    bool ok = run_alone(cluster, database, sql, &rows, error);
 
     rows_free(&rows);
     return ok;
@@ -194,7 +194,7 @@ bool cluster_recover(const Cluster *cluster, Error *error)
         if (ok)
             log_line("recovering the cluster in \"%s\", whose server has crashed",
                      cluster->datadir);
-        ok = ok && cluster_execute(cluster, "SELECT 1", error);
+        ok = ok && cluster_execute(cluster, "template1", "SELECT 1", error);
     }
     control_free(&control);
     return ok;

@@ -1,5 +1,6 @@
 #include "stage/build.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,49 +13,28 @@
 #include "base/path.h"
 #include "base/sql.h"
 #include "base/tree.h"
+#include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "io/capture.h"
 #include "io/process.h"
 #include "stage/checksum.h"
 #include "stage/directory.h"
+#include "stage/freezing.h"
 #include "stage/obstacle.h"
 #include "stage/pages.h"
 #include "stage/stage.h"
 #include "stage/transferred.h"
 #include "stage/values.h"
 
-/*
- * Large objects come from the real dump.  Frozen XIDs from the old cluster mean nothing here and
- * would mislead VACUUM about wraparound, so they give way to harmless ones until the refresh.
- */
-static const char strip[] =
-    "DELETE FROM pg_largeobject_metadata;"
-    "DELETE FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE
-    " AND classid = 'pg_largeobject'::regclass;"
-    "DELETE FROM pg_description WHERE classoid = 'pg_largeobject'::regclass;"
-    "DELETE FROM pg_seclabel WHERE classoid = 'pg_largeobject'::regclass;"
-    "UPDATE pg_class SET (relfrozenxid, relminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
-    " WHERE datname = 'template0') WHERE relkind IN ('r', 'm', 't') AND (oid >= " SQL_FIRST_USER_OID
-    " OR oid IN ('pg_largeobject'::regclass, 'pg_largeobject_metadata'::regclass));"
-    "UPDATE pg_database SET (datfrozenxid, datminmxid) = (SELECT datfrozenxid, datminmxid FROM pg_database"
-    " WHERE datname = 'template0')";
-
-/*
- * Only the catalogs are vacuumed, and never with FULL, which would give them new file numbers.
- * They are analyzed first, because autovacuum will see no activity in a database that comes from
- * the stage.
- */
-static const char vacuum_commands[] =
-    "SELECT 'ANALYZE ' || list, 'VACUUM (FREEZE, INDEX_CLEANUP ON, DISABLE_PAGE_SKIPPING) ' || list"
-    " FROM (SELECT string_agg(concat(oid::regclass), ',') AS list FROM pg_class"
-    " WHERE oid < " SQL_FIRST_USER_OID " AND relkind = 'r' AND NOT relisshared) catalogs";
+/* The rows for large objects come with those. */
+#define OWN_DEPENDENCIES "pg_shdepend WHERE dbid = " SQL_THIS_DATABASE " AND classid <> '2613'"
 
 static const char shdepend_command[] =
     "SELECT format('INSERT INTO pg_catalog.pg_shdepend SELECT %L, * FROM ROWS FROM ("
     "pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::int4[]),"
     " pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::oid[]), pg_catalog.unnest(%L::\"char\"[]));', " SQL_THIS_DATABASE
     ", array_agg(classid), array_agg(objid), array_agg(objsubid), array_agg(refclassid),"
-    " array_agg(refobjid), array_agg(deptype)) FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE;
+    " array_agg(refobjid), array_agg(deptype)) FROM " OWN_DEPENDENCIES;
 
 /*
  * This saves the database's row as CREATE DATABASE leaves it, but closed to connections and under
@@ -67,10 +47,6 @@ static const char database_command[] =
     " WHERE datname = current_database() RETURNING concat(pg_database) AS text)"
     " SELECT format('INSERT INTO pg_catalog.pg_database SELECT (%L::pg_catalog.pg_database).*;', text)"
     " FROM fresh WHERE text ~ '^[ -~]*$'";
-
-static const char catalog_heaps[] =
-    "SELECT concat(" SQL_THIS_DATABASE ", '/', pg_relation_filenode(oid)) FROM pg_class"
-    " WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 't') AND NOT relisshared";
 
 /* Every file that the server might load for a function, wherever its search path leads. */
 static const char libraries[] =
@@ -100,11 +76,17 @@ bool build_begin(StageBuild *build, Error *error)
 {
     Manifest *manifest = &build->manifest;
     Rows rows = {0};
-    bool ok = query_one(build->endpoint, "template1", manifest_template_query, &rows, error);
+    const char *sql = arena_format(&manifest->arena,
+                                   "SELECT (%s), hash, pg_get_userbyid('10') FROM (%s) s (hash)",
+                                   manifest_template_query, manifest_shared_query);
+    bool ok = query_one(build->endpoint, "template1", sql, &rows, error);
 
     manifest->bindir = path_resolve(&manifest->arena, build->bindir);
     manifest->template = arena_strdup(&manifest->arena, rows_text(&rows, 0, 0));
+    manifest->shared = arena_strdup(&manifest->arena, rows_text(&rows, 0, 1));
+    manifest->superuser = arena_strdup(&manifest->arena, rows_text(&rows, 0, 2));
     manifest->data_checksums = build->data_checksums;
+    manifest->statistics = build->statistics;
     rows_free(&rows);
     return ok &&
            add_program(build, path_join(&manifest->arena, build->bindir, "postgres"), error) &&
@@ -164,80 +146,79 @@ static bool save_values(StageBuild *build, const char *database, const char *pat
     return ok;
 }
 
-static bool save_digest(StageBuild *build, const char *digest, const char *path, Error *error)
-{
-    return text_is_empty(digest) ||
-           file_replace(path,
-                        span_of(arena_format(&build->manifest.arena, "%" PRIu32 "\t%s\n",
-                                             build->dumper, digest)),
-                        0600, error);
-}
-
-static bool freeze(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-                   const char *digest, Error *error)
+/* Makes the directory of a part of the stage, and returns its path; or NULL. */
+static const char *add_part(StageBuild *build, uint32_t oid, const BuildDigests *digests,
+                            Error *error)
 {
     Arena *arena = &build->manifest.arena;
-    const Endpoint *endpoint = build->endpoint;
-    FileChecksum database = {arena_format(arena, "%" PRIu32, oid), 0};
-    const char *directory = path_join(arena, build->directory, database.name);
+    const char *directory = stage_database_directory(arena, build->directory, oid);
+    const char *schema =
+        arena_format(arena, "%" PRIu32 "\t%s\n", build->dumper, buf_text(&digests->schema));
+    bool ok = (mkdir(directory, 0700) == 0 || error_file(error, "create directory", directory)) &&
+              (digests->schema.length == 0 ||
+               file_replace_in(directory, STAGE_DIGEST, span_of(schema), 0600, error)) &&
+              (digests->traffic.length == 0 ||
+               file_replace_in(directory, STAGE_TRAFFIC, buf_span(&digests->traffic), 0600, error));
+
+    vec_push(&build->built, ((FileChecksum){path_name(directory), 0}));
+    vec_push(&build->transferred, (Rows){0});
+    return ok ? directory : NULL;
+}
+
+bool build_add_shared(StageBuild *build, const Census *census, const BuildDigests *digests,
+                      Error *error)
+{
+    const char *directory = add_part(build, CENSUS_SHARED, digests, error);
+
+    return directory != NULL &&
+           add_part(build, STAGE_TEMPLATE0, &(BuildDigests){0}, error) != NULL &&
+           (census->databases.count == 0 ||
+            census_save(census, path_join(&build->manifest.arena, directory, STAGE_CENSUS), error));
+}
+
+static bool save_obstacle(StageBuild *build, const char *name, const char *archive,
+                          const char *directory, Error *error)
+{
+    ArchiveReader reader = {0};
+    const char *obstacle = reader_read_file(&reader, archive) == READ_DONE
+                               ? obstacle_find(reader.archive, build->major)
+                               : "its archive is not one that pg_hoist reads";
+
+    reader_free(&reader);
+    return (obstacle != NULL || find_obstacle(build, name, &obstacle, error)) &&
+           (obstacle == NULL ||
+            file_replace_in(directory, STAGE_OBSTACLE, span_of(obstacle), 0600, error));
+}
+
+bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
+               const BuildDigests *digests, Error *error)
+{
+    Arena *arena = &build->manifest.arena;
+    const char *directory = add_part(build, oid, digests, error);
     const char *principals = arena_format(
         arena,
-        "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM pg_shdepend WHERE dbid = " SQL_THIS_DATABASE
+        "SELECT word FROM (%s) p WHERE oid IN (SELECT refobjid FROM " OWN_DEPENDENCIES
         " UNION SELECT '10' UNION SELECT reltablespace FROM pg_class UNION SELECT dattablespace FROM pg_database"
         " WHERE datname = current_database())",
         manifest_principals_query);
     Rows rows = {0};
-    bool ok = (mkdir(directory, 0700) == 0 &&
-               rename(archive, path_join(arena, directory, STAGE_ARCHIVE)) == 0) ||
-              error_file(error, "fill directory", directory);
+    bool ok = directory != NULL && save_obstacle(build, name, archive, directory, error) &&
+              (rename(archive, path_join(arena, directory, STAGE_ARCHIVE)) == 0 ||
+               error_file(error, "move file", archive)) &&
+              save_rows(build, name, shdepend_command, path_join(arena, directory, STAGE_SHDEPEND),
+                        error) &&
+              save_rows(build, name, principals, path_join(arena, directory, STAGE_ROLES), error) &&
+              save_rows(build, name, database_command, path_join(arena, directory, STAGE_DATABASE),
+                        error) &&
+              save_values(build, name, path_join(arena, directory, STAGE_VALUES), error) &&
+              transferred_list(build->endpoint, name,
+                               &build->transferred.items[build->built.count - 1], error) &&
+              query_one(build->endpoint, name, libraries, &rows, error);
 
-    ok = ok &&
-         query_run(endpoint, name, (const char *[]){strip, vacuum_commands, NULL}, &rows, error) &&
-         query_run(endpoint, name, (const char *const *)rows.values.items, NULL, error) &&
-         save_rows(build, name, shdepend_command, path_join(arena, directory, STAGE_SHDEPEND),
-                   error) &&
-         save_rows(build, name, principals, path_join(arena, directory, STAGE_ROLES), error) &&
-         save_rows(build, name, database_command, path_join(arena, directory, STAGE_DATABASE),
-                   error) &&
-         save_values(build, name, path_join(arena, directory, STAGE_VALUES), error) &&
-         save_digest(build, digest, path_join(arena, directory, STAGE_DIGEST), error) &&
-         query_one(endpoint, name, catalog_heaps, &rows, error);
-    for (size_t i = 0; ok && i < rows.count; i++)
-        *map_slot(&build->catalog_heaps, span_of(rows_text(&rows, i, 0))) = 1;
-    ok = ok && query_one(endpoint, name, libraries, &rows, error);
     for (size_t i = 0; ok && i < rows.count; i++)
         ok = add_program(build, rows_text(&rows, i, 0), error);
-    ok = ok && transferred_list(endpoint, name, &rows, error);
-    vec_push(&build->built, database);
-    vec_push(&build->transferred, rows);
+    rows_free(&rows);
     return ok;
-}
-
-bool build_add(StageBuild *build, uint32_t oid, const char *name, const char *archive,
-               const char *digest, const char **obstacle, Error *error)
-{
-    ArchiveReader reader = {0};
-
-    *obstacle = reader_read_file(&reader, archive) == READ_DONE
-                    ? obstacle_find(reader.archive, build->major)
-                    : "its archive is not one that pg_hoist reads";
-    reader_free(&reader);
-    if (*obstacle == NULL && !find_obstacle(build, name, obstacle, error))
-        return false;
-    return *obstacle != NULL || freeze(build, oid, name, archive, digest, error);
-}
-
-/* The manifest does not say which database uses which library, so all are kept. */
-bool build_keep(StageBuild *build, const Manifest *earlier, uint32_t oid, Error *error)
-{
-    FileChecksum database = *manifest_find(earlier, oid);
-
-    database.name = arena_strdup(&build->manifest.arena, database.name);
-    vec_push(&build->manifest.databases, database);
-    vec_each (program, &earlier->programs)
-        if (!add_program(build, program->name, error))
-            return false;
-    return true;
 }
 
 static const char *aside_of(StageBuild *build, size_t index)
@@ -249,17 +230,19 @@ static const char *aside_of(StageBuild *build, size_t index)
 bool build_prepare_transfer(StageBuild *build, Error *error)
 {
     Rows rows = {0};
-    bool ok =
-        query_run(build->endpoint, "template1",
-                  (const char *[]){"CHECKPOINT",
-                                   "SELECT oid, current_setting('block_size') FROM pg_tablespace"
-                                   " WHERE spcname <> 'pg_global'",
-                                   NULL},
-                  &rows, error);
+    bool ok = query_run(
+        build->endpoint, "template1",
+        (const char *[]){
+            "CHECKPOINT",
+            "SELECT t.oid, current_setting('block_size'), rolpassword IS NOT NULL"
+            " FROM pg_tablespace t, pg_authid a WHERE spcname <> 'pg_global' AND a.oid = '10'",
+            NULL},
+        &rows, error);
 
     build->page_size = rows_number(&rows, 0, 1);
+    build->manifest.has_password = text_is(rows_text(&rows, 0, 2), "t");
     for (size_t i = 0; i < rows.count; i++)
-        args_add(&build->tablespaces, rows_text(&rows, i, 0));
+        vec_push(&build->manifest.tablespaces, (uint32_t)rows_number(&rows, i, 0));
     rows_free(&rows);
     for (size_t i = 0; ok && i < build->built.count; i++) {
         Buf omitted = {0};
@@ -274,19 +257,22 @@ bool build_prepare_transfer(StageBuild *build, Error *error)
     return ok;
 }
 
-typedef bool Visitor(StageBuild *build, const char *database, const char *tablespace,
+typedef bool Visitor(StageBuild *build, const char *database, uint32_t tablespace,
                      const char *directory, Error *error);
 
 static bool each_directory(StageBuild *build, Visitor *visitor, Error *error)
 {
     vec_each (database, &build->built) {
-        vec_each (tablespace, &build->tablespaces) {
-            const char *directory = datadir_of_database(
-                &build->manifest.arena, build->datadir, (uint32_t)strtoul(*tablespace, NULL, 10),
-                (uint32_t)strtoul(database->name, NULL, 10));
+        uint32_t oid = (uint32_t)strtoul(database->name, NULL, 10);
+
+        vec_each (each, &build->manifest.tablespaces) {
+            uint32_t tablespace =
+                oid == CENSUS_SHARED && *each == DEFAULT_TABLESPACE ? GLOBAL_TABLESPACE : *each;
+            const char *directory =
+                datadir_of_database(&build->manifest.arena, build->datadir, tablespace, oid);
 
             if (file_exists(directory) &&
-                !visitor(build, database->name, *tablespace, directory, error))
+                !visitor(build, database->name, tablespace, directory, error))
                 return false;
         }
     }
@@ -294,7 +280,7 @@ static bool each_directory(StageBuild *build, Visitor *visitor, Error *error)
 }
 
 /* The relation map stays as it is.  The cache init file would describe rows that then change. */
-static bool detach_directory(StageBuild *build, const char *database, const char *tablespace,
+static bool detach_directory(StageBuild *build, const char *database, uint32_t tablespace,
                              const char *directory, Error *error)
 {
     Arena arena = {0};
@@ -304,27 +290,26 @@ static bool detach_directory(StageBuild *build, const char *database, const char
 
     if (!ok)
         error_file(error, "read directory", directory);
-    vec_each (name, &names) {
-        const char *first_segment =
-            arena_format(&arena, "%s/%.*s", database, (int)strcspn(*name, "."), *name);
-
+    vec_each (name, &names)
         if (ok && **name >= '0' && **name <= '9')
             ok = pages_detach(path_join(&arena, directory, *name), build->page_size,
-                              map_get(&build->catalog_heaps, span_of(first_segment)) != MAP_NONE,
-                              error);
-    }
+                              strchr(*name, '_') == NULL, error);
     args_free(&names);
     arena_free(&arena);
     return ok;
 }
 
-static bool keep_directory(StageBuild *build, const char *database, const char *tablespace,
+/* Without a control file, no server can be started on the stage. */
+static bool keep_directory(StageBuild *build, const char *database, uint32_t tablespace,
                            const char *directory, Error *error)
 {
+    Arena *arena = &build->manifest.arena;
     const char *target =
-        arena_format(&build->manifest.arena, "%s/%s/%s", build->directory, database, tablespace);
+        arena_format(arena, "%s/%s/%" PRIu32, build->directory, database, tablespace);
 
-    return rename(directory, target) == 0 || error_file(error, "move files to", target);
+    return (tree_remove(path_join(arena, directory, path_name(CONTROL_FILE))) &&
+            rename(directory, target) == 0) ||
+           error_file(error, "move files to", target);
 }
 
 /* Turning checksums off and on again has PostgreSQL's own program compute them all. */
@@ -342,20 +327,36 @@ static bool recompute_checksums(StageBuild *build, Error *error)
     return ok;
 }
 
-bool build_detach(StageBuild *build, Error *error)
+bool build_detach(StageBuild *build, const Cluster *scratch, const char *private_directory,
+                  Error *error)
 {
+    Control control = {0};
+
     for (size_t i = 0; i < build->built.count; i++)
         if (!transferred_undo(build->datadir, &build->transferred.items[i], aside_of(build, i),
                               error))
             return false;
-    return each_directory(build, detach_directory, error) &&
-           (!build->data_checksums || build->built.count == 0 || recompute_checksums(build, error));
+
+    bool ok = freezing_run(scratch, private_directory, error) &&
+              control_read(&control, build->bindir, build->datadir, error) &&
+              each_directory(build, detach_directory, error) &&
+              (!build->data_checksums || recompute_checksums(build, error));
+    if (ok)
+        build->manifest.next_xid = control_counters(&control).next_xid;
+    control_free(&control);
+    return ok;
 }
 
-bool build_finish(StageBuild *build, Error *error)
+bool build_finish(StageBuild *build, const char *working_directory, Error *error)
 {
     Manifest *manifest = &build->manifest;
+    const char *updates = path_join(&manifest->arena, working_directory, STAGE_EXTENSION_UPDATES);
+    const char *shared =
+        stage_database_directory(&manifest->arena, build->directory, CENSUS_SHARED);
 
+    if (rename(updates, path_join(&manifest->arena, shared, STAGE_EXTENSION_UPDATES)) != 0 &&
+        errno != ENOENT)
+        return error_file(error, "move file", updates);
     if (!each_directory(build, keep_directory, error))
         return false;
     vec_each (database, &build->built) {
@@ -375,7 +376,5 @@ void build_free(StageBuild *build)
     vec_each (files, &build->transferred)
         rows_free(files);
     free(build->transferred.items);
-    args_free(&build->tablespaces);
-    map_free(&build->catalog_heaps);
     map_free(&build->libraries);
 }

@@ -86,10 +86,13 @@ static const char transient_objects[] =
     " (SELECT classid, objid FROM pg_depend WHERE refclassid = class AND refobjid = object OFFSET 0) d),"
     " transient AS MATERIALIZED (SELECT " OBJECT_ID("class", "object") " FROM temporary_objects)";
 
-/* A minor update may deparse equal catalogs differently, and money is dumped as it prints. */
+/*
+ * A minor update may deparse equal catalogs differently, and money is dumped as it prints.  An xmin
+ * stands for a row only within one cluster's history.
+ */
 static const char environment[] =
-    "SELECT hashtextextended(concat(version(), reset_val) COLLATE \"C\", 0) AS contents"
-    " FROM pg_settings WHERE name = 'lc_monetary'";
+    "SELECT hashtextextended(concat_ws(' ', version(), reset_val, system_identifier, timeline_id) COLLATE \"C\", 0) AS contents"
+    " FROM pg_settings, pg_control_system(), pg_control_checkpoint() WHERE name = 'lc_monetary'";
 
 bool digest_is_possible(Major old_major)
 {
@@ -191,4 +194,35 @@ bool digest_read(DigestLayout *layout, const Endpoint *endpoint, Major old_major
     bool ok = query_copy(endpoint, database, sql.data, on_digest, digest, error);
     buf_free(&sql);
     return ok;
+}
+
+bool digest_read_shared(const Endpoint *endpoint, Buf *digest, Error *error)
+{
+    Rows sql = {0};
+    bool ok =
+        query_one(
+            endpoint, "template1",
+            "SELECT concat('COPY (SELECT sum(hashtext(r COLLATE \"C\")) FROM (', string_agg(format("
+            "$$SELECT concat(pg_relation_filenode(%L), to_jsonb(c) - 'datfrozenxid'"
+            " - 'datminmxid' - 'datconnlimit') FROM %1$s c$$, oid::regclass), ' UNION ALL '),"
+            " ') s (r)) TO STDOUT') FROM pg_class WHERE relisshared AND relkind = 'r'"
+            " AND relname <> 'pg_shdepend'",
+            &sql, error) &&
+        query_copy(endpoint, "template1", rows_text(&sql, 0, 0), on_digest, digest, error);
+
+    rows_free(&sql);
+    return ok;
+}
+
+bool digest_read_traffic(const Endpoint *endpoint, const char *database, Buf *digest, Error *error)
+{
+    return query_copy(
+        endpoint, database,
+        "COPY (SELECT (SELECT sum(hashtext(concat_ws(' ', oid, CASE relfilenode WHEN 0"
+        " THEN pg_relation_filenode(oid) ELSE relfilenode END, CASE WHEN oid >= " SQL_FIRST_USER_OID
+        " THEN concat_ws(' ', relfrozenxid, relminmxid, relpages, reltuples, relallvisible) END)"
+        " COLLATE \"C\")) FROM pg_class WHERE relpersistence <> 't'),"
+        " (SELECT sum(" XMIN ") FROM pg_statistic WHERE starelid >= " SQL_FIRST_USER_OID "),"
+        " (SELECT sum(" XMIN " + oid::int8) FROM pg_largeobject_metadata)) TO STDOUT",
+        on_digest, digest, error);
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -37,52 +38,58 @@ static bool move_directory(const char *from, const char *to, bool copied, Arena 
  * pg_upgrade uses the old file number on both sides and never transfers an init fork, so every
  * fork that the stage has must move.  One relation's new number may be another's staged one.
  */
-static bool renumber(const char *directory, const Renumberings *renumberings, Arena *arena,
-                     Error *error)
+bool install_renumber(const char *directory, const Renumberings *renumberings, Error *error)
 {
     static const char *const forks[] = {"", "_init"};
+    Arena arena = {0};
+    bool ok = true;
 
     for (int pass = 0; pass < 2; pass++) {
         vec_each (each, renumberings) {
-            for (size_t i = 0; i < lengthof(forks); i++) {
+            for (size_t i = 0; ok && i < lengthof(forks); i++) {
                 const char *aside =
-                    arena_format(arena, "%s/%" PRIu32 "%s.new", directory, each->real, forks[i]);
-                const char *plain = arena_format(arena, "%s/%" PRIu32 "%s", directory,
+                    arena_format(&arena, "%s/%" PRIu32 "%s.new", directory, each->real, forks[i]);
+                const char *plain = arena_format(&arena, "%s/%" PRIu32 "%s", directory,
                                                  pass == 0 ? each->staged : each->real, forks[i]);
 
                 if ((pass == 0 ? rename(plain, aside) : rename(aside, plain)) != 0 &&
                     errno != ENOENT)
-                    return error_file(error, "rename file", plain);
+                    ok = error_file(error, "rename file", plain);
             }
         }
     }
-    return true;
+    arena_free(&arena);
+    return ok;
 }
 
-/* A cluster that its group may read has that permission on every file. */
-static bool match_permissions(const char *datadir, const char *directory, Arena *arena,
-                              Error *error)
+bool install_match_permissions(const char *datadir, const char *directory, Error *error)
 {
-    struct stat status;
+    Arena arena = {0};
     Args names = {0};
 
-    if (stat(datadir, &status) != 0 || !(status.st_mode & S_IRGRP))
+    if (!(file_mode(datadir) & S_IRGRP))
         return true;
 
     bool ok = chmod(directory, 0750) == 0 && file_list(directory, &names);
     vec_each (name, &names)
-        ok = ok && chmod(path_join(arena, directory, *name), 0640) == 0;
+        ok = ok && chmod(path_join(&arena, directory, *name), 0640) == 0;
+    ok = ok || error_file(error, "set the permissions in", directory);
     args_free(&names);
-    return ok || error_file(error, "set the permissions in", directory);
+    arena_free(&arena);
+    return ok;
 }
 
-static bool mark_used(const Stage *stage, Error *error)
+bool install_mark_used(const Stage *stage, Error *error)
 {
-    return stage->copied || manifest_is_used(stage->directory) ||
-           file_replace_in(
-               stage->directory, STAGE_USED_MARK,
-               span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
-               0600, error);
+    char *path = mem_format("%s/" STAGE_USED_MARK, stage->directory);
+    bool ok =
+        stage->copied || file_exists(path) ||
+        file_replace_durably(
+            path, span_of("An upgrade has taken files from this stage. It cannot be used again.\n"),
+            0600, error);
+
+    free(path);
+    return ok;
 }
 
 /* A scratch cluster gets all omitted files, since it becomes a stage again. */
@@ -93,7 +100,7 @@ bool install_database(const Stage *stage, const Reuse *reuse, Error *error)
     Buf omitted = {0};
     const char *staged = stage_database_directory(&arena, stage->directory, reuse->oid);
     bool needs_files = stage->copied || reuse->patch.tables.count > 0;
-    bool ok = mark_used(stage, error) &&
+    bool ok = install_mark_used(stage, error) &&
               ((file_list(staged, &names) &&
                 (!needs_files || file_read_in(staged, STAGE_OMITTED, &omitted))) ||
                error_file(error, "read directory", staged));
@@ -110,8 +117,8 @@ bool install_database(const Stage *stage, const Reuse *reuse, Error *error)
             move_directory(path_join(&arena, staged, *name), place, stage->copied, &arena, error) &&
             transferred_bring_back(place, *name, buf_span(&omitted),
                                    stage->copied ? NULL : &reuse->patch.tables, error) &&
-            renumber(place, &reuse->renumberings, &arena, error) &&
-            match_permissions(stage->new_datadir, place, &arena, error);
+            install_renumber(place, &reuse->renumberings, error) &&
+            install_match_permissions(stage->new_datadir, place, error);
     }
     buf_free(&omitted);
     args_free(&names);

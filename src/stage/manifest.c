@@ -11,11 +11,14 @@
 #include "stage/checksum.h"
 
 #define SIGNATURE "pg_hoist stage\t"
-#define FORMAT "2"
+#define FORMAT "3"
 #define LAST_KEY "checksum\t"
 
 #define DIGEST(row, catalog)                                                                       \
     "(SELECT md5(string_agg(concat(" row "), ',' ORDER BY oid)) FROM " catalog " c), "
+
+#define ROWS(row, catalog)                                                                         \
+    "(SELECT string_agg(r, ',' ORDER BY r COLLATE \"C\") FROM " catalog " c, concat(" row ") r), "
 
 /* The settings change what a dump's expressions mean. */
 /* clang-format off */
@@ -29,6 +32,18 @@ const char manifest_template_query[] =
     DIGEST("(oid, extversion)", "pg_extension")
     "current_setting('array_nulls'), current_setting('lc_monetary'),"
     " current_setting('transform_null_equals')))";
+
+/* The libraries' present versions show an update that came after initdb. */
+const char manifest_shared_query[] =
+    "SELECT md5(concat_ws(';',"
+    ROWS("to_jsonb(c) - 'rolpassword'", "pg_authid")
+    ROWS("to_jsonb(c) - '{datfrozenxid,datminmxid}'::text[]", "pg_database")
+    ROWS("c", "pg_auth_members") ROWS("c", "pg_db_role_setting") ROWS("c", "pg_parameter_acl")
+    ROWS("c", "pg_replication_origin") ROWS("c", "pg_shdepend") ROWS("c", "pg_shdescription")
+    ROWS("c", "pg_shseclabel") ROWS("c", "pg_tablespace")
+    "pg_database_collation_actual_version('1'), (SELECT pg_collation_actual_version(oid)"
+    " FROM pg_collation WHERE collname = 'und-x-icu'))),"
+    " (SELECT rolpassword IS NOT NULL FROM pg_authid WHERE oid = '10')";
 /* clang-format on */
 
 /* Names are in no particular encoding, so they are compared as bytes. */
@@ -37,16 +52,29 @@ const char manifest_principals_query[] =
     " UNION ALL SELECT concat('tablespace ', oid, ' ', encode(namesend(spcname), 'hex')), oid"
     " FROM pg_tablespace";
 
+static void add_flag(Buf *text, const char *key, bool value)
+{
+    lines_add(text, key, value ? "on" : "off");
+}
+
 bool manifest_write(const Manifest *manifest, const char *directory, Error *error)
 {
     Buf text = {0};
 
     buf_add_text(&text, SIGNATURE FORMAT "\n");
     lines_add(&text, "bindir", manifest->bindir);
-    buf_format(&text, "template\t%s\ndata_checksums\t%s\n", manifest->template,
-               manifest->data_checksums ? "on" : "off");
-    buf_format(&text, "checked\t%s\ndowntime\t%.3f\nstaged_downtime\t%.3f\n",
-               manifest->checked ? "yes" : "no", manifest->downtime, manifest->staged_downtime);
+    lines_add(&text, "template", manifest->template);
+    lines_add(&text, "shared", manifest->shared);
+    lines_add(&text, "superuser", manifest->superuser);
+    add_flag(&text, "has_password", manifest->has_password);
+    add_flag(&text, "data_checksums", manifest->data_checksums);
+    add_flag(&text, "statistics", manifest->statistics);
+    add_flag(&text, "verified", manifest->verified);
+    buf_format(&text, "next_xid\t%" PRIu64 "\n", manifest->next_xid);
+    buf_format(&text, "downtime\t%.3f\nstaged_downtime\t%.3f\nchanged_downtime\t%.3f\n",
+               manifest->downtime, manifest->staged_downtime, manifest->changed_downtime);
+    vec_each (tablespace, &manifest->tablespaces)
+        buf_format(&text, "tablespace\t%" PRIu32 "\n", *tablespace);
     vec_each (program, &manifest->programs) {
         buf_format(&text, "program\t%" PRIu32 "\t", program->checksum);
         copy_text_encode(&text, program->name);
@@ -100,14 +128,24 @@ static void read_lines(Manifest *manifest, Span lines)
 {
     manifest->bindir = lines_text(&manifest->arena, lines, "bindir");
     manifest->template = lines_text(&manifest->arena, lines, "template");
+    manifest->shared = lines_text(&manifest->arena, lines, "shared");
+    manifest->superuser = lines_text(&manifest->arena, lines, "superuser");
+    manifest->has_password = span_is(lines_find(lines, "has_password"), "on");
     manifest->data_checksums = span_is(lines_find(lines, "data_checksums"), "on");
-    manifest->checked = span_is(lines_find(lines, "checked"), "yes");
+    manifest->statistics = span_is(lines_find(lines, "statistics"), "on");
+    manifest->verified = span_is(lines_find(lines, "verified"), "on");
+    (void)!span_to_uint(lines_find(lines, "next_xid"), UINT64_MAX, &manifest->next_xid);
+    manifest->changed_downtime = read_seconds(lines, "changed_downtime");
     manifest->downtime = read_seconds(lines, "downtime");
     manifest->staged_downtime = read_seconds(lines, "staged_downtime");
     for (Span key, value; lines_next(&lines, &key, &value);) {
         FileChecksum file;
 
-        if (!lines_take_number(&value, &file.checksum) || value.start == NULL)
+        if (!lines_take_number(&value, &file.checksum))
+            continue;
+        if (span_is(key, "tablespace"))
+            vec_push(&manifest->tablespaces, file.checksum);
+        if (value.start == NULL)
             continue;
         file.name = copy_text_value(&manifest->arena, value);
         if (span_is(key, "program"))
@@ -151,6 +189,7 @@ bool manifest_read(Manifest *manifest, const char *directory, Error *error)
 
 void manifest_free(Manifest *manifest)
 {
+    free(manifest->tablespaces.items);
     free(manifest->programs.items);
     free(manifest->databases.items);
     arena_free(&manifest->arena);

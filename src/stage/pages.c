@@ -2,44 +2,31 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/page.h"
-
-#define XMIN_FROZEN 0x0300
-#define FIRST_NORMAL_XID 3
-
-typedef struct TupleHeader {
-    uint32_t xmin;
-    uint32_t xmax;
-    uint32_t command;
-    uint16_t tid[3];
-    uint16_t infomask2;
-    uint16_t infomask;
-} TupleHeader;
 
 static bool is_frozen(const char *page, size_t page_size)
 {
     for (size_t i = 0; i < page_line_count(page, page_size); i++) {
         LinePointer line = page_line(page, i);
-        TupleHeader tuple;
 
         if (line.state == LINE_DEAD)
             return false;
         if (line.state != LINE_NORMAL)
             continue;
-        if (line.offset + sizeof(tuple) > page_size)
+        if ((size_t)line.offset + ROW_HEADER_BYTES > page_size)
             return false;
-        memcpy(&tuple, page + line.offset, sizeof(tuple));
-        if (tuple.xmax != 0 || ((tuple.infomask & XMIN_FROZEN) != XMIN_FROZEN &&
-                                (tuple.xmin == 0 || tuple.xmin >= FIRST_NORMAL_XID)))
+
+        RowHeader row = page_row_header(page + line.offset);
+        if (row.xmax != 0 || ((row.infomask & ROW_XMIN_FROZEN) != ROW_XMIN_FROZEN &&
+                              (row.xmin == 0 || row.xmin >= FIRST_NORMAL_XID)))
             return false;
     }
     return true;
 }
 
-bool pages_detach(const char *path, size_t page_size, bool is_catalog_heap, Error *error)
+bool pages_detach(const char *path, size_t page_size, bool is_main_fork, Error *error)
 {
     int fd = open(path, O_RDWR | O_CLOEXEC);
     char *page = mem_alloc(page_size, 1);
@@ -55,7 +42,7 @@ bool pages_detach(const char *path, size_t page_size, bool is_catalog_heap, Erro
             ok = error_file(error, "read a whole page of file", path);
         } else if (header.upper == 0) {
             /* A page that was never used must stay all zeroes. */
-        } else if (is_catalog_heap && !is_frozen(page, page_size)) {
+        } else if (is_main_fork && header.special == page_size && !is_frozen(page, page_size)) {
             ok = error_set(error, "a row in block %lld of \"%s\" could not be frozen",
                            (long long)offset / (long long)page_size, path);
         } else {

@@ -9,6 +9,13 @@
 
 #define ROWS_BYTES ((size_t)32 * 1024)
 
+static const char strip[] =
+    "DELETE FROM pg_catalog.pg_largeobject_metadata;"
+    "DELETE FROM pg_catalog.pg_description WHERE classoid = '2613';"
+    "DELETE FROM pg_catalog.pg_seclabel WHERE classoid = '2613';"
+    "DELETE FROM pg_catalog.pg_statistic WHERE starelid >= " SQL_FIRST_USER_OID ";"
+    "DELETE FROM pg_catalog.pg_statistic_ext_data;\n";
+
 typedef struct Reduction {
     const Archive *archive;
     Archive *out;
@@ -20,15 +27,22 @@ typedef struct Reduction {
  * The staged catalogs hold only frozen rows, so any XID is true of them.  The scratch cluster's
  * own would lie in the future here, which no dump shows and the next VACUUM reports as corruption.
  */
-void refresh_catalogs(const Renumberings *renumberings, uint32_t next_xid, uint32_t next_multixact,
-                      Archive *out)
+void refresh_catalogs(const Stage *stage, const Renumberings *renumberings, Archive *out)
 {
     Buf sql = {0};
 
     buf_format(&sql,
                "UPDATE pg_catalog.pg_class SET relfrozenxid = '%" PRIu32 "', relminmxid = '%" PRIu32
                "' WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 'm', 't');\n",
-               next_xid, next_multixact);
+               stage->next_xid, stage->next_multixact);
+    buf_add_text(&sql, strip);
+    if (stage->manifest.statistics && !stage->keeps_statistics)
+        buf_format(&sql,
+                   "UPDATE pg_catalog.pg_class SET relpages = 0, relallvisible = 0%s,"
+                   " reltuples = CASE WHEN relkind IN ('i', 'I') THEN 0 ELSE -1 END"
+                   " WHERE oid >= " SQL_FIRST_USER_OID
+                   " AND relkind IN ('r', 'p', 'm', 'f', 'i', 'I');\n",
+                   major_has(stage->major, FEATURE_ALL_FROZEN_COUNT) ? ", relallfrozen = 0" : "");
     vec_each (each, renumberings)
         buf_format(&sql, "%s('%" PRIu32 "'::oid, '%" PRIu32 "'::oid)",
                    each > renumberings->items

@@ -39,11 +39,14 @@ static bool read_staged(Staged *staged, Reuse *reuse, const Stage *stage, Buf *r
 {
     uint32_t oid = reuse->oid;
     ArchiveReader reader = {0};
+    Buf obstacle = {0};
     Arena arena = {0};
     const char *directory = stage_database_directory(&arena, stage->directory, oid);
 
     if (manifest_find(&stage->manifest, oid) == NULL)
         refuse(reason, "it is not in the stage");
+    else if (stage_read_file(stage, oid, STAGE_OBSTACLE, &obstacle))
+        refuse(reason, buf_text(&obstacle));
     else if (!stage_is_intact(stage, oid) ||
              reader_read_file(&reader, path_join(&arena, directory, STAGE_ARCHIVE)) != READ_DONE ||
              !stage_read_file(stage, oid, STAGE_SHDEPEND, &staged->shared_dependencies) ||
@@ -55,6 +58,7 @@ static bool read_staged(Staged *staged, Reuse *reuse, const Stage *stage, Buf *r
     else
         staged->archive = reader_take(&reader);
     reader_free(&reader);
+    buf_free(&obstacle);
     arena_free(&arena);
     return staged->archive != NULL;
 }
@@ -100,7 +104,7 @@ static bool plan_from_drift(Reuse *reuse, const Stage *stage, const Staged *stag
 
     reuse->changes = archive_derive(drift->real);
     reuse->values = archive_derive(drift->real);
-    refresh_catalogs(&drift->renumberings, stage->next_xid, stage->next_multixact, reuse->changes);
+    refresh_catalogs(stage, &drift->renumberings, reuse->changes);
     archive_add_own(patching ? reuse->changes : reuse->values, "STAGED VALUES",
                     buf_text(&staged->shared_dependencies));
     if (!stage_has_principals(stage, reuse->oid, patching, reason) ||
@@ -152,8 +156,7 @@ bool reuse_plan_unchanged(Reuse *reuse, const Stage *stage, uint32_t oid, Span v
         archive_add_own(reuse->values, "STAGED VALUES", buf_text(&staged.shared_dependencies));
         values_apply(buf_span(&staged.values), values, &reuse->renumberings, reuse->values);
         refresh_database(reuse->staged, reuse->values);
-        refresh_catalogs(&reuse->renumberings, stage->next_xid, stage->next_multixact,
-                         reuse->changes);
+        refresh_catalogs(stage, &reuse->renumberings, reuse->changes);
         archive_index(reuse->changes);
         archive_index(reuse->values);
     }

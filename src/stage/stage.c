@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/lines.h"
 #include "base/path.h"
+#include "base/signals.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
@@ -213,6 +214,40 @@ void stage_compare_template0(Stage *stage, const Cluster *new)
         error_set(&stage->problem, OTHER_TEMPLATE);
     rows_free(&rows);
     buf_free(&sql);
+}
+
+/* The old superuser's password replaces the new one's, but the lack of one does not. */
+bool stage_can_replace(Stage *stage, const Cluster *new, Error *error)
+{
+    const Manifest *manifest = &stage->manifest;
+    char *sql = mem_format("SELECT (%s), * FROM (%s) s (hash, password)", manifest_template_query,
+                           manifest_shared_query);
+    Rows rows = {0};
+
+    stage_compare_template0(stage, new);
+    if (!error_is_set(&stage->problem) &&
+        cluster_query(new, "template1", sql, &rows, &stage->problem) &&
+        !text_is(rows_text(&rows, 0, 0), manifest->template))
+        error_set(&stage->problem, OTHER_TEMPLATE);
+    if (error_is_set(&stage->problem))
+        error_set(error, "the stage cannot be used: %s", stage->problem.message.data);
+    else if (!text_is(rows_text(&rows, 0, 1), manifest->shared))
+        error_set(error, "the new cluster's roles, databases or locales are not as initdb has made "
+                         "them for the stage");
+    else if (text_is(rows_text(&rows, 0, 2), "t") && !manifest->has_password)
+        error_set(error, "the new cluster's superuser has a password, and the old one's has none");
+    rows_free(&rows);
+    free(sql);
+    return !error_is_set(error);
+}
+
+bool stage_is_whole(const Stage *stage, Error *error)
+{
+    vec_each (database, &stage->manifest.databases)
+        if (!signals_check(error) ||
+            !stage_is_intact(stage, (uint32_t)strtoul(database->name, NULL, 10)))
+            return error_set(error, "some files of the stage are damaged");
+    return true;
 }
 
 static struct StageCheck *find_check(const Stage *stage, uint32_t oid)

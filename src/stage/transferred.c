@@ -14,17 +14,7 @@
 #include "base/path.h"
 #include "base/sql.h"
 
-/* The conditions must be pg_upgrade's own: a file that neither side brings is missing for good. */
-#define TRANSFERRED(catalogs)                                                                                 \
-    "WITH tables AS (SELECT c.oid, reltoastrelid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace" \
-    " WHERE relkind IN ('r', 'm') AND (c.oid IN (" catalogs ") OR c.oid >= " SQL_FIRST_USER_OID               \
-    " AND nspname !~ '^pg_(toast_)?temp_'"                                                                    \
-    " AND nspname NOT IN ('pg_catalog', 'information_schema', 'binary_upgrade', 'pg_toast'))),"               \
-    " heaps AS (SELECT oid AS main, oid FROM tables UNION ALL SELECT oid, reltoastrelid FROM tables"          \
-    " WHERE reltoastrelid <> 0),"                                                                             \
-    " files AS (TABLE heaps UNION ALL SELECT main, indexrelid FROM pg_index JOIN heaps ON indrelid = oid)"
-
-static const char transferred_files[] = TRANSFERRED(
+static const char transferred_files[] = SQL_TRANSFERRED_FILES(
     "2613, 2995") " SELECT main, coalesce(nullif(reltablespace, 0), dattablespace), pg_relation_filepath(c.oid)"
                   " FROM files JOIN pg_class c USING (oid) JOIN pg_database ON datname = current_database()";
 
@@ -51,7 +41,7 @@ void transferred_classify(Major old_major, Major new_major, Buf *out)
 {
     buf_format(
         out,
-        "COPY (" TRANSFERRED(
+        "COPY (" SQL_TRANSFERRED_FILES(
             "%s") " SELECT main IS NOT NULL, coalesce(nullif(reltablespace, 0), dattablespace),"
                   " d.oid, CASE relfilenode WHEN 0 THEN pg_relation_filenode(c.oid) ELSE relfilenode END"
                   " FROM pg_class c LEFT JOIN files USING (oid) JOIN pg_database d ON datname = current_database()"

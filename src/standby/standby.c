@@ -12,7 +12,6 @@
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "cluster/sync.h"
-#include "io/capture.h"
 #include "kit/takeover.h"
 #include "report/report_file.h"
 #include "report/summary.h"
@@ -182,19 +181,6 @@ static bool make_directories(Standby *standby)
              (symlink(waldir, wal) == 0 || error_file(error, "create symbolic link", wal))));
 }
 
-static bool sync_new(Standby *standby)
-{
-    Buf output = {0};
-    bool ok = sync_cluster(standby->new) ||
-              capture_program(
-                  (char *[]){path_join(&standby->arena, standby->spec->new.bindir, "initdb"),
-                             "--sync-only", arena_strdup(&standby->arena, standby->new), NULL},
-                  NULL, &output, &standby->error);
-
-    buf_free(&output);
-    return ok;
-}
-
 static bool build(Standby *standby)
 {
     const StandbySpec *spec = standby->spec;
@@ -207,7 +193,7 @@ static bool build(Standby *standby)
                                error) &&
            takeover_run(&standby->kit, standby->old, standby->new, spec->transfer == TRANSFER_LINK,
                         error) &&
-           sync_new(standby) &&
+           sync_whole_cluster(spec->new.bindir, standby->new, error) &&
 
            /* Somebody may have started it meanwhile. */
            standby_proof_of_files(&spec->old, &standby->kit.manifest, error);

@@ -103,11 +103,12 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
                   Arena *arena, Error *error)
 {
     const char *path = path_join(arena, new_datadir, RECORD_FILE);
+    bool unfinished = file_exists_in(new_datadir, CONTROL_FILE_UNFINISHED);
     struct stat previous;
     Buf text = {0};
 
     /* pg_upgrade's last start has fsync off, and comes after its sync and the previous step. */
-    if (step == RECORD_UPGRADED && !record->standby &&
+    if (step == RECORD_UPGRADED && !unfinished &&
         !sync_server_writes(new_datadir, stat(path, &previous) == 0 ? previous.st_mtime : 0, error))
         return false;
     /* Until the upgrade has finished, this file is the proof that the cluster has never run. */
@@ -118,8 +119,8 @@ bool record_write(Record *record, RecordStep step, const char *old_datadir, cons
     if (step == RECORD_RESTORED)
         record->old_control = record_control(arena, old_datadir, CONTROL_FILE);
     if (step == RECORD_UPGRADED)
-        record->new_control = record_control(
-            arena, new_datadir, record->standby ? CONTROL_FILE_UNFINISHED : CONTROL_FILE);
+        record->new_control =
+            record_control(arena, new_datadir, unfinished ? CONTROL_FILE_UNFINISHED : CONTROL_FILE);
     buf_format(&text, FIRST_LINE "\nstep\t%s\ntransfer\t%s\nstandby\t%s\npaused\t%s\n", steps[step],
                transfers[record->transfer], record->standby ? "yes" : "no",
                record->paused ? "yes" : "no");

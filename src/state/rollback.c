@@ -13,6 +13,7 @@
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 #include "server/postmaster.h"
+#include "switch/assembly.h"
 
 /* What the guardian of a killed run may take to stop the servers. */
 #define LOCK_SECONDS 20.0
@@ -221,6 +222,7 @@ int rollback_run(const Cluster *old, const Cluster *new, Error *error)
              error_hint(error, "\"pg_hoist status\" with the same options says what may be done.");
     }
     if (ok) {
+        assembly_remove(old->datadir, new->datadir);
         ok = rollback_set_aside(&situation, error) ||
              error_detail(error, "The old cluster can be started all the same.");
     }

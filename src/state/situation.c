@@ -80,7 +80,7 @@ static NewState judge_recorded(Situation *situation)
     /* A later upgrade of the new cluster has disabled it in turn. */
     if (file_exists_in(datadir, CONTROL_FILE_DISABLED))
         return NEW_HAS_RUN;
-    if (control == NULL && record->standby)
+    if (control == NULL && (record->standby || file_exists_in(datadir, CONTROL_FILE_UNFINISHED)))
         return NEW_IS_UNFINISHED;
     if (situation->new_running)
         return NEW_HAS_RUN;

@@ -23,6 +23,7 @@ typedef struct UpgradeCommand {
     UpgradeRequest request;
     Report report;
     Upgrade upgrade;
+    Switch to_stage;
     ReplicationSteps replication;
     Error error;
 } UpgradeCommand;
@@ -104,6 +105,13 @@ static RunResult run(UpgradeCommand *command)
         return pg_upgrade_run_untouched(options, &command->report, &command->error);
     if (command->request.check_only)
         return check_run(options, (CheckRequest){0}, &command->report, &command->error);
+    if (options->settings.stage != NULL) {
+        command->to_stage = (Switch){
+            .options = options, .report = &command->report, .record = &command->upgrade.record};
+        command->upgrade.to_stage = &command->to_stage;
+        if (!switch_open(&command->to_stage, &command->error))
+            return (RunResult){.status = EXIT_FAILURE};
+    }
     return upgrade_run(&command->upgrade,
                        (OldServerReader){replication_steps_write, &command->replication},
                        &command->error);
@@ -143,6 +151,9 @@ static int take_steps(UpgradeCommand *command)
         advise(command, &attempt, result);
     else if (result.status == 0 && !command->request.untouched && !command->request.check_only)
         upgrade_finish(&command->upgrade);
+    if (command->report.switched)
+        command->options.transfer = command->upgrade.record.transfer;
+    switch_close(&command->to_stage);
     advice_free_attempt(&attempt);
     return result.status;
 }

@@ -430,6 +430,7 @@ static void prepare_stage(Coordinator *coordinator)
 
     stage->next_xid = control_next_xid(&coordinator->control);
     stage->next_multixact = control_next_multixact(&coordinator->control);
+    stage->keeps_statistics = upgrade_options_keep_statistics(coordinator->context->options);
     stage_read_principals(stage, &coordinator->engine.new_server);
     if (error_is_set(&stage->problem))
         log_line(

@@ -1,5 +1,10 @@
 #include "upgrade/upgrade.h"
 
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/signals.h"
 #include "kit/pack.h"
 #include "preflight/preflight.h"
 #include "server/postmaster.h"
@@ -73,7 +78,7 @@ static void explain_failure(RunContext *context, const Coordinator *coordinator)
             context->error);
 }
 
-RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
+static RunResult run_pg_upgrade(Upgrade *upgrade, OldServerReader reader, Error *error)
 {
     RunContext context = {.options = upgrade->options,
                           .report = upgrade->report,
@@ -101,6 +106,33 @@ RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
     return run_context_close(&context);
 }
 
+static RunResult end_switch(Upgrade *upgrade, SwitchResult result, Error *error)
+{
+    int number = result == SWITCH_FAILED ? signals_take() : 0;
+
+    if (result == SWITCH_DONE && upgrade_check_old_stayed_down(upgrade->options, error))
+        return (RunResult){.started = true};
+    if (number != 0)
+        error_set(error, "the upgrade was stopped by signal %d: %s", number, strsignal(number));
+    return (RunResult){
+        .status = number ? 128 + number : EXIT_FAILURE, .signal_number = number, .started = true};
+}
+
+RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
+{
+    Switch *plan = upgrade->to_stage;
+    Report *report = upgrade->report;
+    SwitchResult result = plan ? switch_run(plan, reader, &upgrade->files, error) : SWITCH_DECLINED;
+
+    if (result != SWITCH_DECLINED)
+        return end_switch(upgrade, result, error);
+    if (plan != NULL) {
+        report->switch_reason = arena_strdup(&report->arena, buf_text(&plan->obstacle.message));
+        log_line("pg_upgrade has to run, because %s", report->switch_reason);
+    }
+    return run_pg_upgrade(upgrade, reader, error);
+}
+
 /* The cluster is upgraded whatever happens here.  Only a server of this run may have touched it. */
 void upgrade_finish(Upgrade *upgrade)
 {
@@ -113,8 +145,9 @@ void upgrade_finish(Upgrade *upgrade)
 
     if (!untouched)
         error_set(&trouble, "the new server has been started meanwhile");
-    if (!untouched || !record_write(&upgrade->record, RECORD_UPGRADED, options->old.datadir,
-                                    options->new.datadir, &report->arena, &trouble)) {
+    if (!untouched ||
+        (!report->switched && !record_write(&upgrade->record, RECORD_UPGRADED, options->old.datadir,
+                                            options->new.datadir, &report->arena, &trouble))) {
         error_prefix(&trouble, "could not record the end of the upgrade: ");
         report_warn(report, NULL, &trouble);
     }

@@ -1,0 +1,21 @@
+/* Has the new version's pg_resetwal give the new cluster the old one's counters. */
+#ifndef SWITCH_RESET_H
+#define SWITCH_RESET_H
+
+#include "cluster/cluster.h"
+#include "cluster/control.h"
+
+typedef struct Reset {
+    Counters counters;       /* the old cluster's, with the offset that pg_multixact now has */
+    uint64_t stage_next_xid; /* with its epoch */
+    size_t page_size;
+    char first_segment[32]; /* of the new WAL */
+} Reset;
+
+/* Asks the old version's pg_resetwal, which changes nothing.  No pid file may be in the way. */
+bool reset_find_first_segment(Reset *reset, const Cluster *old, Error *error) MUST_CHECK;
+
+/* The new cluster must have the old one's pg_xact by now.  All that this writes is synced. */
+bool reset_counters(const Reset *reset, const Cluster *new, Error *error) MUST_CHECK;
+
+#endif
