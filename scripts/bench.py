@@ -4,6 +4,7 @@
 import argparse
 import dataclasses
 import datetime
+import functools
 import json
 import os
 import re
@@ -12,10 +13,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness import majors, released
-from harness.bench_cases import LARGEST, PUBLISHED, TARGETS, VARIANTS, Case
+from harness.bench_cases import LARGEST, OUTAGES, PUBLISHED, TARGETS, VARIANTS, Case
 from harness.bench_tables import Results, print_tables
 from harness.cluster import discard
-from harness.cutover import measure_by_hand, measure_cutover, measure_standbys
+from harness.cutover import LOADS, measure_by_hand, measure_cutover, measure_standbys
 from harness.figures import describe_machine, note
 from harness.health import verify
 from harness.measure import Measurement, measure
@@ -76,6 +77,10 @@ class Bench:
         for side, locks in self.locks.items():
             if tool == "stock" and locks != DEFAULT_LOCKS:
                 args += [side, f"-c max_locks_per_transaction={locks}"]
+        if variant == "yardstick":
+            return Upgrade(self.store.empty(self.old).copy(root / "old"),
+                           self.store.empty(self.new).copy(root / "new"), root, tool,
+                           args=["--link"], jobs=self.options.jobs, sync=True)
         upgrade = self.store.prepare(self.quarter if variant == "quarter" else self.source,
                                      self.old, self.new, root, tool, args, self.options.jobs,
                                      sync=True)
@@ -99,7 +104,9 @@ class Bench:
     def method(self, variant: str) -> Callable[[Upgrade], Measurement]:
         if variant == "stock" and "cutover" in self.variants() and not self.options.verify:
             return measure_by_hand
-        return {"cutover": measure_cutover, "stage-kit": measure_standbys}.get(variant, measure)
+        if variant in LOADS:
+            return functools.partial(measure_cutover, load=LOADS[variant])
+        return measure_standbys if variant == "stage-kit" else measure
 
     def run_once(self, variant: str, compare: bool) -> Measurement:
         while True:
@@ -124,7 +131,7 @@ class Bench:
                      *[f"outage {result.outage:.1f} s"] * (result.outage > 0),
                      *(f"{name} {value:.1f} s" for name, value in estimates.items()))
                 # Writes make a cluster differ from stock's.
-                if compare and not re.search("stage|swap|cutover|quarter", variant):
+                if compare and not re.search("stage|swap|cutover|quarter|yardstick", variant):
                     self.compare(upgrade)
                 return result
             finally:
@@ -136,6 +143,8 @@ class Bench:
     def variants(self) -> list[str]:
         usual = PUBLISHED.get(self.case, "").split() or [
             "stock", "hoist", *(variant for variant, _ in TARGETS.get(self.case, {}))]
+        if self.case in OUTAGES:
+            usual += ["yardstick", *OUTAGES[self.case]]
         return [variant for variant in VARIANTS if variant in (self.options.variants or usual)]
 
     def order(self, number: int) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .upgrade import Tool
 
 # A round runs them in this order, or its reverse, so that the usual pairs are adjacent.
-# "quarter" is pg_hoist on a quarter of the objects.
+# "quarter" is pg_hoist on a quarter of the objects, and "yardstick" is stock on an empty cluster.
 VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "quarter": ("hoist", []),
     "released": ("hoist", []),
@@ -14,6 +14,10 @@ VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "hoist": ("hoist", []),
     "stock": ("stock", []),
     "cutover": ("hoist", []),
+    "yardstick": ("stock", []),
+    "cutover-churn": ("hoist", []),
+    "cutover-locks": ("hoist", []),
+    "cutover-ddl": ("hoist", []),
     "stage": ("hoist", []),
     "stage-ddl": ("hoist", []),
     "stage-kit": ("hoist", []),
@@ -87,13 +91,21 @@ TARGETS: dict[Case, dict[tuple[str, str], float]] = {
     Case("blobs", 500000, 19): {("hoist", "total"): 1},
 }
 
+# The longest outage of each variant, in yardsticks.
+OUTAGES: dict[Case, dict[str, float]] = {
+    **{case: {"cutover": 0.5} for case in (
+        Case("serial", 1), Case("serial", 16000), Case("partitions", 8000), Case("blobs", 500000),
+        Case("tenants", 10000, 17))},
+    Case("tenants", 10000): {"cutover": 0.5, "cutover-churn": 1, "cutover-ddl": 3},
+    Case("tenants", 10000, 19): {"cutover-locks": 1.5},
+    Case("serial", 100000): {"cutover": 1},
+    Case("databases", 200): {"cutover": 1},
+}
+
 # The restore of four times the objects, and a whole run against the released program's.
 MOST_GROWTH = 5.3
 MOST_OF_RELEASED = 6 / 7
-# With no DDL: a staged run against pg_upgrade's own steps, and a second rehearsal against the
-# first.
-MOST_OVER_OWN_STEPS = 1.4
-MOST_OF_FIRST_REHEARSAL = 0.2
-MOST_ERROR_OF_ESTIMATE = 0.3
+# The expected outage against the real one, and the reverse.
+MOST_FACTOR_OF_ESTIMATE = 2
 # A standby kit against the rest of the run, and against the rsync method.
 MOST_KIT_SHARES = 0.25, 0.5

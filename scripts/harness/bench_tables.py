@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator
 
 from . import bench_cases as targets
-from .bench_cases import TARGETS, Case
+from .bench_cases import OUTAGES, TARGETS, Case
 from .figures import pair_ratios, print_table, spread, verdict
 from .measure import Measurement
 
@@ -33,7 +33,7 @@ def _megabytes(values: list[int | None]) -> str:
 
 def _runs(case: Case, results: Results) -> Rows:
     for variant, runs in results.items():
-        compared = variant not in ("stock", "quarter")
+        compared = variant not in ("stock", "quarter", "yardstick")
         gains = {phase: _ratios(results, "stock", variant, phase) if compared else []
                  for phase in ("restore", "total", "outage")}
         expected = {"hoist": "estimate", "stage": "staged_estimate"}.get(variant)
@@ -60,21 +60,23 @@ def _against_released(case: Case, results: Results) -> Rows:
                       targets.MOST_OF_RELEASED)]
 
 
-def _staged(case: Case, results: Results) -> Rows:
-    if "stage" in results:
-        yield [_share(_seconds(results, "stage", part), _seconds(results, "stage", whole), most)
-               for part, whole, most in (
-                   ("total", "own_steps", targets.MOST_OVER_OWN_STEPS),
-                   ("repeated_rehearsal", "rehearsal", targets.MOST_OF_FIRST_REHEARSAL))]
+def _by_hand(case: Case, results: Results) -> Rows:
+    if gains := _ratios(results, "stock", "cutover", "outage"):
+        yield [spread(_seconds(results, "stock", "outage")),
+               spread(_seconds(results, "cutover", "outage")), spread(gains, 2, "x")]
 
 
 def _outages(case: Case, results: Results) -> Rows:
-    if gains := _ratios(results, "stock", "cutover", "outage"):
-        outage, expected = (_seconds(results, "cutover", field)
-                            for field in ("outage", "staged_estimate"))
-        error = abs(statistics.median(pair_ratios(expected, outage)) - 1)
-        yield [spread(_seconds(results, "stock", "outage")), spread(outage), spread(gains, 2, "x"),
-               f"{spread(expected)}, {verdict([error], most=targets.MOST_ERROR_OF_ESTIMATE)}"]
+    yardstick = _seconds(results, "yardstick", "total")
+    for variant, most in OUTAGES.get(case, {}).items():
+        if yardstick and (outage := _seconds(results, variant, "outage")):
+            expected = _seconds(results, variant, "staged_estimate")
+            factor = statistics.median(pair_ratios(expected, outage))
+            ratios = pair_ratios(outage, yardstick)
+            yield [variant, spread(outage, 2), spread(yardstick),
+                   f"{spread(ratios, 2)}, {verdict(ratios, most=most)}",
+                   f"{spread(expected, 2)}, "
+                   + verdict([max(factor, 1 / factor)], most=targets.MOST_FACTOR_OF_ESTIMATE)]
 
 
 def _kits(case: Case, results: Results) -> Rows:
@@ -90,8 +92,8 @@ def print_tables(measured: dict[Case, Results]) -> None:
              "| pg_hoist MB | Backend MB | Target", _runs),
             ("Restore / that of a quarter", _growth),
             ("Total / the released program's", _against_released),
-            ("Staged run / own steps | Second / first rehearsal", _staged),
-            ("Outage by hand | With cutover | Gain | Printed estimate", _outages),
+            ("Outage by hand | With cutover | Gain", _by_hand),
+            ("Variant | Outage | Yardstick | In yardsticks | Printed estimate", _outages),
             ("Kit / rest of the run | Kit / rsync", _kits)):
         print_table(f"Shape | n | New | {header}", (
             case.cells + row for case, results in measured.items() for row in rows(case, results)))

@@ -13,11 +13,35 @@ from dataclasses import dataclass, field
 from .cluster import PORT, SUPERUSER, Cluster, Settings
 from .measure import Measurement, measure
 from .process import Command, HarnessError, copy_tree, make_dir
+from .sources import DATABASE
 from .upgrade import Upgrade
 
 _PACE_SECONDS = 0.01
 # As in production.
-_SERVING: Settings = {"fsync": "on"}
+_SERVING: Settings = {"fsync": "on", "autovacuum": "on"}
+
+
+@dataclass(frozen=True)
+class Load:
+    """What a client does besides its INSERT. Neither statement may print anything."""
+
+    setup: str = ""
+    each: str = ""  # in the same transaction
+    each_second: str = ""  # with {} for a number
+
+
+LOADS = {
+    "cutover": Load(),
+    "cutover-churn": Load("CREATE TABLE emptied (id int PRIMARY KEY, note text)", """
+        CREATE TEMPORARY TABLE passing (id int PRIMARY KEY, note text) ON COMMIT DROP;
+        TRUNCATE emptied;
+        DO 'BEGIN PERFORM lo_from_bytea(0, ''new''); END';"""),
+    "cutover-locks": Load("CREATE TABLE shared AS SELECT 0 AS n", """
+        DO 'BEGIN PERFORM FROM shared FOR SHARE; END';
+        SAVEPOINT s;
+        UPDATE shared SET n = n + 1;"""),
+    "cutover-ddl": Load(each_second="CREATE TABLE late_{} (id serial PRIMARY KEY, note text);"),
+}
 
 
 class Cutover(Upgrade):
@@ -38,9 +62,19 @@ class Writer:
     """Commits numbers to whichever server is at the cluster's address, and keeps reconnecting."""
 
     cluster: Cluster
+    database: str = "postgres"
+    load: Load = Load()
     acknowledged: dict[int, float] = field(default_factory=dict)
     held: bool = False
     _over: threading.Event = field(default_factory=threading.Event)
+    _second: int = 0
+
+    def _transaction(self, number: int) -> bytes:
+        second, before = int(time.monotonic()), self._second
+        self._second = second
+        return (f"{self.load.each_second.format(number) if second > before else ''} BEGIN;"
+                f"{self.load.each} INSERT INTO commits VALUES ({number}); COMMIT;\n"
+                "\\echo ok\n").encode()
 
     def _write(self) -> None:
         numbers = itertools.count()
@@ -48,12 +82,13 @@ class Writer:
         while not self._over.wait(_PACE_SECONDS):
             if self.held or not socket.exists():
                 continue
-            with contextlib.suppress(BrokenPipeError), self.cluster.psql_command().spawn(
-                    subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL) as psql:
+            with contextlib.suppress(BrokenPipeError), self.cluster.psql_command(
+                    database=self.database).spawn(
+                        subprocess.PIPE, subprocess.PIPE, subprocess.DEVNULL) as psql:
                 assert psql.stdin and psql.stdout
                 while not self._over.wait(_PACE_SECONDS):
                     number = next(numbers)
-                    psql.stdin.write(b"INSERT INTO commits VALUES (%d);\n\\echo ok\n" % number)
+                    psql.stdin.write(self._transaction(number))
                     psql.stdin.flush()
                     if not psql.stdout.readline():
                         break
@@ -69,7 +104,8 @@ class Writer:
     @contextlib.contextmanager
     def writing(self) -> Iterator["Writer"]:
         """At the end a server must take commits again, and have every one that was acknowledged."""
-        self.cluster.psql("CREATE TABLE IF NOT EXISTS commits (number int); TRUNCATE commits")
+        self.cluster.psql("CREATE TABLE IF NOT EXISTS commits (number int); TRUNCATE commits;"
+                          + self.load.setup, self.database)
         thread = threading.Thread(target=self._write)
         thread.start()
         try:
@@ -79,7 +115,7 @@ class Writer:
         finally:
             self._over.set()
             thread.join()
-        found = set(map(int, self.cluster.psql("TABLE commits").split()))
+        found = set(map(int, self.cluster.psql("TABLE commits", self.database).split()))
         if lost := self.acknowledged.keys() - found:
             raise HarnessError(f"{len(lost)} acknowledged commits are lost")
 
@@ -99,11 +135,11 @@ def _stop_new(upgrade: Upgrade) -> None:
         upgrade.new.stop()
 
 
-def measure_cutover(upgrade: Upgrade) -> Measurement:
+def measure_cutover(upgrade: Upgrade, load: Load = Load()) -> Measurement:
     """Its `total` is that of the upgrade within it."""
     upgrade.old.start(_SERVING)
     try:
-        with Writer(upgrade.old).writing() as writer:
+        with Writer(upgrade.old, DATABASE, load).writing() as writer:
             report = Cutover.like(upgrade).run(timeout=None).report
     finally:
         _stop_new(upgrade)
@@ -118,7 +154,7 @@ def measure_by_hand(upgrade: Upgrade) -> Measurement:
     old, new = upgrade.old, upgrade.new
     old.start(_SERVING)
     try:
-        with Writer(old).writing() as writer:
+        with Writer(old, DATABASE).writing() as writer:
             old.psql("CHECKPOINT")
             old.stop()
             writer.held = True

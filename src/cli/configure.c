@@ -100,7 +100,8 @@ static bool parse_seconds(const char *text, double *value)
     char *end;
 
     *value = strtod(text, &end);
-    return text[strspn(text, "0123456789.")] == '\0' && end > text && *end == '\0' && *value > 0;
+    return text[0] == '\0' ||
+           (text[strspn(text, "0123456789.")] == '\0' && *end == '\0' && *value > 0);
 }
 
 /* Returns NULL, or the hint for an invalid value.  Relative paths start at "directory", if given.
