@@ -98,7 +98,8 @@ bool census_read_control(Census *census, const Cluster *cluster, Error *error) M
 bool census_read_database(const Census *census, CensusDatabase *database, const char *datadir,
                           Error *error) MUST_CHECK;
 
-/* The row with that OID, or NULL. */
+/* The one with that OID, or NULL. */
+const CensusRelation *census_find_relation(const CensusDatabase *database, uint32_t oid);
 const CensusRow *census_find_row(const CensusRows *rows, uint32_t oid);
 
 /* The file is in this machine's byte order, like the rest of a stage. */

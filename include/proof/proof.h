@@ -8,6 +8,8 @@
 typedef struct Proof {
     Census then;
     Census now;
+    uint32_t
+        changed; /* the database whose rows have failed the last comparison, or CENSUS_SHARED */
 } Proof;
 
 /* Fails if the census is of another cluster, timeline or minor release. */

@@ -58,6 +58,7 @@ typedef struct Manifest {
     bool statistics;   /* the planner's have been imported */
     bool verified;     /* --verify=warn has let no difference pass */
     uint64_t next_xid; /* with its epoch */
+    uint32_t next_multixact;
     IndexVec tablespaces;
 
     /* Seconds, as expected without the stage, with it, and with it after a schema change. */

@@ -11,6 +11,12 @@
 #include "server/cluster_query.h"
 #include "stage/manifest.h"
 
+/* What a switch that was given up has just found out.  All zeroes is nothing. */
+typedef struct StageFindings {
+    bool intact;
+    uint32_t changed; /* a database whose digest need not be taken, since it has to be dumped */
+} StageFindings;
+
 typedef struct Stage {
     const char *directory;
     const char *new_datadir;
@@ -23,6 +29,7 @@ typedef struct Stage {
     uint32_t next_xid;
     uint32_t next_multixact;
     bool keeps_statistics;
+    StageFindings findings;
 
     Manifest manifest;
     struct StageCheck *checks; /* one for each database of the manifest */
@@ -59,7 +66,7 @@ void stage_compare_template0(Stage *stage, const Cluster *new);
  */
 bool stage_can_replace(Stage *stage, const Cluster *new, Error *error) MUST_CHECK;
 
-/* Verifies the checksums of all its parts. */
+/* Verifies the checksums of all its parts, and that it was made by the same pg_dump. */
 bool stage_is_whole(const Stage *stage, Error *error) MUST_CHECK;
 
 /* Whether the verification of this database's checksum has ended. */

@@ -80,6 +80,9 @@ bool assembly_install_whole(Assembly *assembly, Error *error) MUST_CHECK;
 /* Appends the rows of transferred_classify(), for a standby kit. */
 void assembly_classify(const Assembly *assembly, const Census *now, Buf *out);
 
+/* Frees the disk space of one that is given up.  Links take none, and take long to remove. */
+void assembly_remove_copies(Assembly *assembly);
+
 void assembly_free(Assembly *assembly);
 
 /* Removes the directories of any assembly for these clusters.  No cluster's own file is in them. */

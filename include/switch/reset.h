@@ -15,7 +15,10 @@ typedef struct Reset {
 /* Asks the old version's pg_resetwal, which changes nothing.  No pid file may be in the way. */
 bool reset_find_first_segment(Reset *reset, const Cluster *old, Error *error) MUST_CHECK;
 
-/* The new cluster must have the old one's pg_xact by now.  All that this writes is synced. */
+/* These two sync all that they write. */
 bool reset_counters(const Reset *reset, const Cluster *new, Error *error) MUST_CHECK;
+
+/* Once the new cluster has the old one's pg_xact: extends that to the next XID. */
+bool reset_extend_status(const Reset *reset, const char *datadir, Error *error) MUST_CHECK;
 
 #endif

@@ -53,6 +53,7 @@ typedef struct Coordinator {
     OldServerReader reader;
     Buf *files;                      /* gets those of all databases, for a standby kit */
     const RehearsalHooks *rehearsal; /* or NULL */
+    StageFindings findings;
 
     /* For the caller to read. */
     bool restored; /* the last restore has been answered */

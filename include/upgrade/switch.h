@@ -26,6 +26,8 @@ typedef struct Switch {
     /* For the caller to read. */
     Error obstacle; /* why pg_upgrade must run instead */
     Proof proof;
+    bool intact;      /* the stage has passed its checksums */
+    uint32_t changed; /* after SWITCH_DECLINED: the proof's */
 
     Stage stage;
     Assembly assembly;
@@ -45,7 +47,8 @@ bool switch_open(Switch *plan, Error *error) MUST_CHECK;
  */
 bool switch_examine(Switch *plan);
 
-/* After that, while the old server serves: does all that can be done ahead, or sets the obstacle.
+/* If that has succeeded, and while the old server serves: does all that can be done ahead, or sets
+ * the obstacle.
  */
 void switch_work_ahead(Switch *plan);
 

@@ -137,6 +137,9 @@ bool outage_run_ready_command(Cutover *cutover)
 {
     Error failure = {0};
 
+    /* A backup that the command takes would copy the data once more through links that are left. */
+    if (!cutover->report.switched)
+        switch_close(&cutover->to_stage);
     signals_catch();
     if (!service_ready(&cutover->service, &failure)) {
         if (signals_take() != 0)

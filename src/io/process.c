@@ -267,14 +267,16 @@ uint64_t process_private_memory(int pid)
     return bytes;
 }
 
+/* The command line would not do to tell a zombie, since it is also empty during an exec. */
 bool process_is_alive(int pid)
 {
-    char *path = mem_format("/proc/%d/cmdline", pid);
-    Buf command = {0};
+    char *path = mem_format("/proc/%d/stat", pid);
+    Buf status = {0};
+    bool alive = file_read(path, &status)
+                     ? !span_starts_with_any(span_after_last(buf_span(&status), ") "), "ZX")
+                     : kill(pid, 0) == 0;
 
-    /* A zombie, which nobody may be reaping, has an empty command line. */
-    bool alive = file_read(path, &command) ? command.length > 0 : kill(pid, 0) == 0;
-    buf_free(&command);
+    buf_free(&status);
     free(path);
     return alive;
 }

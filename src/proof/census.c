@@ -292,10 +292,11 @@ static void on_row(void *context, HeapRow row)
         row.columns, row.length, XXH3_64bits_withSeed(row.nulls.start, row.nulls.length, row.oid));
 }
 
-static int compare_rows(const void *a, const void *b)
+/* For structures that begin with an OID. */
+static int compare_oids(const void *a, const void *b)
 {
-    uint32_t left = ((const CensusRow *)a)->oid;
-    uint32_t right = ((const CensusRow *)b)->oid;
+    uint32_t left = *(const uint32_t *)a;
+    uint32_t right = *(const uint32_t *)b;
 
     return (left > right) - (left < right);
 }
@@ -307,14 +308,22 @@ static void sort_rows(CensusRows *rows)
     while (sorted < rows->count && rows->items[sorted - 1].oid < rows->items[sorted].oid)
         sorted++;
     if (sorted < rows->count)
-        qsort(rows->items, rows->count, sizeof(CensusRow), compare_rows);
+        qsort(rows->items, rows->count, sizeof(CensusRow), compare_oids);
+}
+
+const CensusRelation *census_find_relation(const CensusDatabase *database, uint32_t oid)
+{
+    return database->relations.count == 0
+               ? NULL
+               : bsearch(&oid, database->relations.items, database->relations.count,
+                         sizeof(CensusRelation), compare_oids);
 }
 
 const CensusRow *census_find_row(const CensusRows *rows, uint32_t oid)
 {
-    return rows->count == 0 ? NULL
-                            : bsearch(&(CensusRow){.oid = oid}, rows->items, rows->count,
-                                      sizeof(CensusRow), compare_rows);
+    return rows->count == 0
+               ? NULL
+               : bsearch(&oid, rows->items, rows->count, sizeof(CensusRow), compare_oids);
 }
 
 /* The stamp is taken first, so that a write during the scan makes it outdated. */
@@ -326,6 +335,10 @@ static bool read_catalog(const Census *census, CensusDatabase *database, CensusC
 
     if (stamp != 0 && stamp == catalog->stamp)
         return true;
+    if (!file_exists(path))
+        return error_set(
+            error, "the catalog in \"%s\" has been rewritten or dropped since the stage was made",
+            path);
     if (catalog->oid == CLASS_OID || catalog->oid == DATABASE_OID)
         reading.rows = &database->rows;
     else if (catalog->oid == OBJECT_METADATA_OID)

@@ -27,7 +27,9 @@ static bool is_same_cluster(const Proof *proof, Error *error)
         return error_set(error, "the stage was made on timeline %" PRIu32, then->timeline);
     if (!text_is(proof->now.head.version, proof->then.head.version))
         return error_set(error, "the stage was made from PostgreSQL %s", proof->then.head.version);
-    return span < LONGEST_XID_SPAN || error_set(error, "the stage is too many transactions behind");
+    return (span < LONGEST_XID_SPAN &&
+            now->next_multixact - then->oldest_multixact < LONGEST_XID_SPAN) ||
+           error_set(error, "the stage is too many transactions behind");
 }
 
 bool proof_open(Proof *proof, const char *census_path, const Cluster *old, Error *error)
@@ -72,6 +74,7 @@ bool proof_compare(Proof *proof, size_t database, const char *datadir, bool runn
     const CensusDatabase *then = &proof->then.databases.items[database];
     CensusDatabase *now = &proof->now.databases.items[database];
 
+    proof->changed = CENSUS_SHARED;
     if (!census_read_database(&proof->now, now, datadir, error))
         return false;
     if (now->head.map != then->head.map)
@@ -80,8 +83,10 @@ bool proof_compare(Proof *proof, size_t database, const char *datadir, bool runn
         uint32_t oid = now->catalogs.items[i].oid;
 
         if (now->catalogs.items[i].sum != then->catalogs.items[i].sum &&
-            !(running && oid == SHARED_DEPENDENCIES_OID))
+            !(running && oid == SHARED_DEPENDENCIES_OID)) {
+            proof->changed = now->head.oid;
             return tell_change(now, oid, error);
+        }
     }
 
     /* The connection limit is a listed value, but this one means that DROP DATABASE has begun. */
@@ -130,18 +135,30 @@ static bool has_ended_all_transactions(const Proof *proof, const char *datadir, 
     return ok;
 }
 
+/* Rows could then be older than the control file says, and a switch relies on that. */
+static bool has_true_limits(const Proof *proof, Error *error)
+{
+    const Counters *counters = &proof->now.head.counters;
+
+    vec_each (row, &proof->now.databases.items[0].rows)
+        if ((int32_t)(row->frozen_xid - counters->oldest_xid) < 0 ||
+            (int32_t)(row->min_multixact - counters->oldest_multixact) < 0)
+            return error_set(error,
+                             "the database with OID %" PRIu32 " has an older XID or multixact "
+                             "than the old control file allows for",
+                             row->oid);
+    return true;
+}
+
 bool proof_conclude(Proof *proof, const Cluster *old, Error *error)
 {
-    const Counters *now = &proof->now.head.counters;
     bool ok = census_read_control(&proof->now, old, error) && is_same_cluster(proof, error) &&
-              has_ended_all_transactions(proof, old->datadir, error) &&
-              ((int32_t)(now->next_multixact - proof->then.head.counters.next_multixact) >= 0 ||
-               error_set(error, "the stage is ahead of the old cluster's multixacts"));
+              has_ended_all_transactions(proof, old->datadir, error);
 
     for (size_t i = 0; ok && i < proof->now.databases.count; i++)
         ok = proof_compare(proof, i, old->datadir, false, error) &&
              loses_no_rows(&proof->now.databases.items[i], old->datadir, error);
-    return ok;
+    return ok && has_true_limits(proof, error);
 }
 
 bool proof_has_origins(const Proof *proof)

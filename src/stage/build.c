@@ -341,8 +341,10 @@ bool build_detach(StageBuild *build, const Cluster *scratch, const char *private
               control_read(&control, build->bindir, build->datadir, error) &&
               each_directory(build, detach_directory, error) &&
               (!build->data_checksums || recompute_checksums(build, error));
-    if (ok)
+    if (ok) {
         build->manifest.next_xid = control_counters(&control).next_xid;
+        build->manifest.next_multixact = control_next_multixact(&control);
+    }
     control_free(&control);
     return ok;
 }

@@ -71,6 +71,7 @@ bool manifest_write(const Manifest *manifest, const char *directory, Error *erro
     add_flag(&text, "statistics", manifest->statistics);
     add_flag(&text, "verified", manifest->verified);
     buf_format(&text, "next_xid\t%" PRIu64 "\n", manifest->next_xid);
+    buf_format(&text, "next_multixact\t%" PRIu32 "\n", manifest->next_multixact);
     buf_format(&text, "downtime\t%.3f\nstaged_downtime\t%.3f\nchanged_downtime\t%.3f\n",
                manifest->downtime, manifest->staged_downtime, manifest->changed_downtime);
     vec_each (tablespace, &manifest->tablespaces)
@@ -145,6 +146,8 @@ static void read_lines(Manifest *manifest, Span lines)
             continue;
         if (span_is(key, "tablespace"))
             vec_push(&manifest->tablespaces, file.checksum);
+        if (span_is(key, "next_multixact"))
+            manifest->next_multixact = file.checksum;
         if (value.start == NULL)
             continue;
         file.name = copy_text_value(&manifest->arena, value);

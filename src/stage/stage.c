@@ -128,7 +128,8 @@ void stage_begin_checks(Stage *stage, uv_loop_t *loop, void (*checked)(void *con
     for (size_t i = 0; i < stage->manifest.databases.count; i++) {
         struct StageCheck *check = &stage->checks[i];
 
-        if (!check->begun)
+        check->intact |= stage->findings.intact;
+        if (!check->begun && !check->intact)
             check->queued = uv_queue_work(loop, &check->work, check_in_thread, on_checked) == 0;
         check->begun = true;
     }
@@ -191,10 +192,13 @@ void stage_compare_template0(Stage *stage, const Cluster *new)
                                            "language",
                                            "largeobject_metadata",
                                            "namespace",
+                                           "operator",
                                            "proc",
                                            "publication",
                                            "seclabel",
+                                           "ts_config",
                                            "ts_config_map",
+                                           "ts_dict",
                                            "type"};
     Rows rows = {0};
     Buf sql = {0};
@@ -243,11 +247,17 @@ bool stage_can_replace(Stage *stage, const Cluster *new, Error *error)
 
 bool stage_is_whole(const Stage *stage, Error *error)
 {
+    Buf digest = {0};
+
     vec_each (database, &stage->manifest.databases)
         if (!signals_check(error) ||
             !stage_is_intact(stage, (uint32_t)strtoul(database->name, NULL, 10)))
             return error_set(error, "some files of the stage are damaged");
-    return true;
+
+    bool ok = stage_read_digest(stage, 0, &digest) ||
+              error_set(error, "pg_dump has changed since the stage was made");
+    buf_free(&digest);
+    return ok;
 }
 
 static struct StageCheck *find_check(const Stage *stage, uint32_t oid)
@@ -290,7 +300,8 @@ bool stage_read_file(const Stage *stage, uint32_t oid, const char *name, Buf *ou
 bool stage_read_digest(const Stage *stage, uint32_t oid, Buf *digest)
 {
     Buf text = {0};
-    bool ok = !error_is_set(&stage->problem) && stage_read_file(stage, oid, STAGE_DIGEST, &text);
+    bool ok = !error_is_set(&stage->problem) && (oid == 0 || oid != stage->findings.changed) &&
+              stage_read_file(stage, oid, STAGE_DIGEST, &text);
     Span rest = span_without_newlines(buf_span(&text));
     uint32_t dumper;
 

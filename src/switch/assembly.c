@@ -20,6 +20,9 @@
 #define CATALOGS "catalogs"
 #define WHOLE "whole"
 
+/* For the directories, and for what production writes meanwhile. */
+#define SPARE_BYTES ((uint64_t)100 * 1000 * 1000)
+
 static const char *const status_directories[] = {"pg_xact", "pg_multixact/offsets",
                                                  "pg_multixact/members"};
 
@@ -240,6 +243,22 @@ static bool add_shared(Assembly *assembly, Error *error)
     return ok;
 }
 
+/* The file system may be production's, whose server panics when it is full. */
+static bool has_room(Assembly *assembly, Error *error)
+{
+    const char *new = assembly->new->datadir;
+    uint64_t needed = SPARE_BYTES;
+
+    for (size_t i = 0; i < lengthof(status_directories); i++)
+        needed += tree_size(arena_format(&assembly->arena, "%s/%s/.", assembly->old->datadir,
+                                         status_directories[i]));
+    if (!is_on_one_file_system(assembly->stage->directory, new))
+        needed += tree_size(assembly->stage->directory);
+    return file_free_space(new) >= needed ||
+           error_set(error, "the switch needs %" PRIu64 " MB of free space in \"%s\"",
+                     needed / 1000000, new);
+}
+
 bool assembly_create(Assembly *assembly, Error *error)
 {
     static const char *const replaced[] = {"base", "global", "pg_xact", "pg_multixact"};
@@ -254,7 +273,8 @@ bool assembly_create(Assembly *assembly, Error *error)
     assembly_remove(assembly->old->datadir, new->datadir);
     for (size_t i = 0; i < lengthof(replaced); i++)
         ok = ok && is_plain_directory(new->datadir, replaced[i], arena, error);
-    ok = ok && add_tablespace(assembly, DEFAULT_TABLESPACE, version, error) &&
+    ok = ok && has_room(assembly, error) &&
+         add_tablespace(assembly, DEFAULT_TABLESPACE, version, error) &&
          add_shared(assembly, error);
     vec_each (oid, &assembly->stage->manifest.tablespaces)
         ok = ok && (*oid == DEFAULT_TABLESPACE || add_tablespace(assembly, *oid, version, error));
@@ -398,12 +418,20 @@ static bool renumber(Assembly *assembly, const AssemblyPlace *place, const Censu
     if (place->database >= now->databases.count)
         return true;
 
+    const CensusDatabase *database = &now->databases.items[place->database];
     const CensusRows *earlier = &assembly->staged->databases.items[place->database].rows;
-    const CensusRows *rows = &now->databases.items[place->database].rows;
-    for (size_t i = 0; i < MIN_OF(rows->count, earlier->count); i++)
-        if (rows->items[i].file != earlier->items[i].file)
-            vec_push(&changes, ((Renumbering){rows->items[i].oid, earlier->items[i].file,
-                                              rows->items[i].file}));
+    for (size_t i = 0; i < MIN_OF(database->rows.count, earlier->count); i++) {
+        const CensusRow *row = &database->rows.items[i];
+
+        if (row->file == earlier->items[i].file)
+            continue;
+
+        /* A file number is unique only within a tablespace. */
+        const CensusRelation *relation = census_find_relation(database, row->oid);
+        if (relation == NULL ||
+            relation->tablespace == assembly->tablespaces.items[place->tablespace].oid)
+            vec_push(&changes, ((Renumbering){row->oid, earlier->items[i].file, row->file}));
+    }
 
     bool ok = install_renumber(catalogs_of(assembly, place), &changes, error);
     free(changes.items);
@@ -462,6 +490,17 @@ void assembly_classify(const Assembly *assembly, const Census *now, Buf *out)
         }
         map_free(&selection.passages);
     }
+}
+
+void assembly_remove_copies(Assembly *assembly)
+{
+    if (assembly->stage == NULL)
+        return;
+    if (assembly->transfer != TRANSFER_LINK)
+        assembly_remove(assembly->old->datadir, assembly->new->datadir);
+    for (size_t i = 0; i < lengthof(assembly->status); i++)
+        if (assembly->status[i].directory != NULL)
+            tree_remove(assembly->status[i].directory);
 }
 
 void assembly_free(Assembly *assembly)

@@ -16,17 +16,6 @@ static bool precedes(uint32_t a, uint32_t b)
     return a != 0 && b != 0 && (int32_t)(a - b) < 0;
 }
 
-static bool is_transferred(const CensusDatabase *database, uint32_t relation)
-{
-    if (relation >= FIRST_USER_OID)
-        return true;
-    for (size_t i = 0;
-         i < database->relations.count && database->relations.items[i].oid <= relation; i++)
-        if (database->relations.items[i].oid == relation)
-            return true;
-    return false;
-}
-
 /* The sums are equal, so both have the same rows. */
 static void write_relations(const CensusDatabase *then, const CensusDatabase *now, Buf *sql)
 {
@@ -38,7 +27,7 @@ static void write_relations(const CensusDatabase *then, const CensusDatabase *no
 
         if ((row->file == staged->file && !precedes(row->frozen_xid, staged->frozen_xid) &&
              !precedes(row->min_multixact, staged->min_multixact)) ||
-            !is_transferred(now, row->oid))
+            (row->oid < FIRST_USER_OID && census_find_relation(now, row->oid) == NULL))
             continue;
         buf_format(
             sql, "%s('%" PRIu32 "'::oid,'%" PRIu32 "'::oid,'%" PRIu32 "'::xid,'%" PRIu32 "'::xid)",
@@ -118,14 +107,14 @@ static bool write_oldest(CensusRow *database, const Counters *now, Buf *sql)
         database->frozen_xid = now->oldest_xid;
         buf_format(sql,
                    "UPDATE pg_class SET relfrozenxid = x FROM (SELECT '%" PRIu32 "'::xid) v (x)"
-                   " WHERE relkind IN ('r', 'm', 't') AND age(relfrozenxid) > age(x);",
+                   " WHERE relfrozenxid <> '0'::xid AND age(relfrozenxid) > age(x);",
                    now->oldest_xid);
     }
     if (multixact) {
         database->min_multixact = now->oldest_multixact;
         buf_format(sql,
                    "UPDATE pg_class SET relminmxid = x FROM (SELECT '%" PRIu32 "'::xid) v (x)"
-                   " WHERE relkind IN ('r', 'm', 't') AND mxid_age(relminmxid) > mxid_age(x);",
+                   " WHERE relminmxid <> '0'::xid AND mxid_age(relminmxid) > mxid_age(x);",
                    now->oldest_multixact);
     }
     return xid || multixact;

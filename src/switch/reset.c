@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -42,6 +43,12 @@ bool reset_find_first_segment(Reset *reset, const Cluster *old, Error *error)
     return ok;
 }
 
+/* The stage may have used more XIDs than an idle old server, and its frozen XIDs must be past. */
+static uint64_t next_xid_of(const Reset *reset)
+{
+    return MAX_OF(reset->counters.next_xid, reset->stage_next_xid);
+}
+
 static bool extend_file(const char *path, off_t size, unsigned mode, Error *error)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -57,8 +64,9 @@ static bool extend_file(const char *path, off_t size, unsigned mode, Error *erro
 
 /* The server adds a page only for the first XID on it, and reads that of the next XID at its start.
  */
-static bool extend_status(const Reset *reset, uint64_t next_xid, const char *datadir, Error *error)
+bool reset_extend_status(const Reset *reset, const char *datadir, Error *error)
 {
+    uint64_t next_xid = next_xid_of(reset);
     uint64_t per_page = reset->page_size * SLRU_XIDS_PER_BYTE;
     uint64_t pages_per_epoch = ((uint64_t)UINT32_MAX + 1) / per_page;
     Arena arena = {0};
@@ -79,14 +87,11 @@ static bool extend_status(const Reset *reset, uint64_t next_xid, const char *dat
     return ok;
 }
 
-/*
- * The stage may have used more XIDs than an idle old server, and its catalogs' frozen XIDs must not
- * lie in the future.  Without -c, rows would show commit timestamps that are not theirs.
- */
+/* Without -c, rows would show commit timestamps that are not theirs. */
 bool reset_counters(const Reset *reset, const Cluster *new, Error *error)
 {
     const Counters *old = &reset->counters;
-    uint64_t next_xid = MAX_OF(old->next_xid, reset->stage_next_xid);
+    uint64_t next_xid = next_xid_of(reset);
     uint32_t xid = (uint32_t)next_xid;
     Args command = {0};
     Buf output = {0};
@@ -105,8 +110,9 @@ bool reset_counters(const Reset *reset, const Cluster *new, Error *error)
         args_format(&command, "--char-signedness=%s", old->unsigned_char ? "unsigned" : "signed");
     args_add(&command, new->datadir);
 
-    bool ok = extend_status(reset, next_xid, new->datadir, error) &&
-              capture_detached(command.items, false, &output, error);
+    char *wal = mem_format("%s/pg_wal", new->datadir);
+    bool ok = capture_detached(command.items, false, &output, error) && file_sync(wal, error);
+    free(wal);
     args_free(&command);
     buf_free(&output);
     return ok;

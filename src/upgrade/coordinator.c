@@ -534,6 +534,7 @@ bool coordinator_open(Coordinator *coordinator, uv_loop_t *loop, CoordinatorFail
         coordinator->engine.stage = &coordinator->stage;
         stage_open(&coordinator->stage, coordinator->settings->stage, context->options->new.bindir,
                    context->options->new.datadir);
+        coordinator->stage.findings = coordinator->findings;
         if (context->record->step == RECORD_BEGUN)
             stage_compare_template0(&coordinator->stage, &context->options->new);
     }

@@ -91,6 +91,16 @@ static bool fits_control(Switch *plan, Error *obstacle)
     return ok;
 }
 
+/* pg_upgrade keeps the new cluster's own "postgres" if the old one has none, and no stage has that.
+ */
+static bool replaces_all_databases(const Switch *plan, Error *obstacle)
+{
+    vec_each (database, &plan->proof.then.databases)
+        if (text_is(database->head.name, "postgres"))
+            return true;
+    return error_set(obstacle, "the old cluster has no database \"postgres\"");
+}
+
 static bool fits_stage(Switch *plan, Error *obstacle)
 {
     const UpgradeOptions *options = plan->options;
@@ -102,19 +112,21 @@ static bool fits_stage(Switch *plan, Error *obstacle)
         return error_prefix(obstacle, "the stage cannot be used: ");
     }
     return fits_options(plan, obstacle) && fits_control(plan, obstacle) &&
-           stage_is_whole(stage, obstacle) &&
+           (plan->intact = stage_is_whole(stage, obstacle)) &&
            proof_open(
                &plan->proof,
                path_join(&plan->arena,
                          stage_database_directory(&plan->arena, stage->directory, CENSUS_SHARED),
                          STAGE_CENSUS),
                &options->old, obstacle) &&
+           replaces_all_databases(plan, obstacle) &&
            stage_can_replace(stage, &options->new, obstacle);
 }
 
 bool switch_examine(Switch *plan)
 {
     error_clear(&plan->obstacle);
+    plan->intact = false;
     if (!fits_stage(plan, &plan->obstacle))
         return false;
     plan->new_control = record_control(&plan->arena, plan->options->new.datadir, CONTROL_FILE);
@@ -136,8 +148,8 @@ static bool create_assembly(Switch *plan)
 
 void switch_work_ahead(Switch *plan)
 {
-    if (!error_is_set(&plan->obstacle) && create_assembly(plan))
-        (void)!assembly_work_ahead(&plan->assembly, &plan->obstacle);
+    if (!create_assembly(plan) || !assembly_work_ahead(&plan->assembly, &plan->obstacle))
+        assembly_remove(plan->options->old.datadir, plan->options->new.datadir);
 }
 
 void switch_release(Switch *plan)
@@ -219,6 +231,9 @@ static bool prove(Run *run, OldServerReader reader, Error *obstacle)
     run->old_control = control_of(run, &run->old);
     if (!proof_conclude(&plan->proof, &run->old, obstacle))
         return false;
+    if ((int32_t)(plan->proof.now.head.counters.next_multixact -
+                  plan->stage.manifest.next_multixact) < 0)
+        return error_set(obstacle, "the stage is ahead of the old cluster's multixacts");
     run->reset = (Reset){.counters = plan->proof.now.head.counters,
                          .stage_next_xid = plan->stage.manifest.next_xid,
                          .page_size = plan->proof.now.head.page_size};
@@ -322,6 +337,7 @@ static bool hand_over(Run *run)
            rename_control(run, &run->new, CONTROL_FILE_UNFINISHED, CONTROL_FILE);
 }
 
+/* The counters come first, since they show that the new cluster is no longer as initdb made it. */
 static bool install(Run *run)
 {
     Switch *plan = run->plan;
@@ -329,8 +345,9 @@ static bool install(Run *run)
     plan->record->transfer = plan->assembly.transfer;
     return mark_new_cluster(run) && record(run, RECORD_ACCEPTED) &&
            install_mark_used(&plan->stage, run->error) &&
-           assembly_install_shared(&plan->assembly, run->error) &&
            reset_counters(&run->reset, &run->new, run->error) &&
+           assembly_install_shared(&plan->assembly, run->error) &&
+           reset_extend_status(&run->reset, run->new.datadir, run->error) &&
            (!needs_server(run) || run_statements(run)) && disable_new(run) &&
            assembly_install_whole(&plan->assembly, run->error) && sync_relations(run) &&
            hand_over(run);
@@ -357,6 +374,8 @@ static SwitchResult take_steps(Run *run, OldServerReader reader, Buf *files)
     if (error_is_set(&plan->obstacle) || (plan->new_control == NULL && !switch_examine(plan)))
         return SWITCH_DECLINED;
     run->old.endpoint.user = run->new.endpoint.user = plan->stage.manifest.superuser;
+    if (plan->record->step == RECORD_NONE && !record(run, RECORD_BEGUN))
+        return SWITCH_FAILED;
     if (!prove(run, reader, &plan->obstacle))
         return SWITCH_DECLINED;
     report_enter_phase(plan->report, "transfer");
@@ -386,8 +405,8 @@ SwitchResult switch_run(Switch *plan, OldServerReader reader, Buf *files, Error 
     /* pg_upgrade has a transfer of its own, and the copies may be needed as free space for that. */
     if (result == SWITCH_DECLINED) {
         plan->report->phases.count = MIN_OF(plan->report->phases.count, phases + 1);
-        if (plan->options->transfer < TRANSFER_LINK)
-            assembly_remove(run.old.datadir, run.new.datadir);
+        plan->changed = plan->proof.changed;
+        assembly_remove_copies(&plan->assembly);
         switch_release(plan);
     }
     if (lock >= 0)

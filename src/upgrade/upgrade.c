@@ -88,6 +88,13 @@ static RunResult run_pg_upgrade(Upgrade *upgrade, OldServerReader reader, Error 
                                .reader = reader,
                                .files = &upgrade->files,
                                .rehearsal = upgrade->rehearsal};
+
+    if (upgrade->to_stage != NULL)
+        coordinator.findings =
+            (StageFindings){upgrade->to_stage->intact, upgrade->to_stage->changed};
+    else if (upgrade->rehearsal == NULL)
+        assembly_remove(upgrade->options->old.datadir, upgrade->options->new.datadir);
+
     bool ok = run_context_open(&context) &&
               (!situation_is_unused(&upgrade->options->new) ||
                run_context_record(&context, RECORD_BEGUN, error)) &&
