@@ -27,6 +27,10 @@ void schema_map_free(SchemaMap *map);
  */
 Relation *schema_map_home(const SchemaMap *map, const ArchiveEntry *entry);
 
+/* Whether the entry is a routine or an operator, among which the server chooses by argument types.
+ */
+bool schema_map_is_overloadable(const ArchiveEntry *entry);
+
 /* For a partition's index or trigger that follows one of its parent: that one.  Otherwise NULL. */
 const ArchiveEntry *schema_map_parent_part(const SchemaMap *map, const ArchiveEntry *entry);
 

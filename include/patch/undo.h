@@ -9,6 +9,9 @@
 
 #include "archive/archive.h"
 
+/* This looks at raw text, so it may be true of an entry that only quotes such a command. */
+bool undo_is_in_extension(const ArchiveEntry *entry);
+
 /* Drops the object.  False if it has no DROP that is known to leave no trace. */
 bool undo_drop(const Archive *archive, const ArchiveEntry *entry, Buf *out);
 
@@ -18,7 +21,8 @@ bool undo_leaves_trace(const ArchiveEntry *entry);
 /* Removes a comment or a security label. */
 bool undo_remark(const Archive *archive, const ArchiveEntry *entry, Buf *out);
 
-/* Gives an object, and its columns, the privileges that it had when it was created. */
+/* Gives an object, and its columns, the privileges that it had when it was created, and no initial
+ * ones. */
 bool undo_privileges(const Archive *archive, const ArchiveEntry *subject, Buf *out);
 
 /* initdb makes schema "public", so its entries only change its owner and its privileges. */

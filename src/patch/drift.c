@@ -135,6 +135,10 @@ static uint32_t *slot_for(Map *map, const ArchiveEntry *entry, Buf *key, bool (*
     buf_truncate(key, 0);
     buf_format(key, "%s%c%s%c%s", entry->desc, 0, entry->schema ? entry->schema : "", 0,
                entry->tag);
+
+    /* Their tags lack the types of the operands, or the access method. */
+    if (text_starts_with(entry->desc, "OPERATOR") && entry->drop != NULL)
+        buf_format(key, "%c%s", 0, entry->drop);
     while (taken(*(slot = map_slot(map, buf_span(key)))))
         buf_add_char(key, '\0');
     return slot;

@@ -281,6 +281,31 @@ static bool keeps_database(const Drift *drift, Buf *reason)
     return true;
 }
 
+static bool needs_replayed_type(const Writer *writer, const ArchiveEntry *entry)
+{
+    for (uint32_t i = 0; i < entry->dependency_count; i++) {
+        const ArchiveEntry *needed = archive_dependency(writer->real, entry, i);
+
+        if (needed != NULL && (kind_of(needed)->flags & KIND_MAKES_TYPE) &&
+            rework_replays(&writer->rework, needed))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * No kept definition uses a type that is replayed, and rework.c finds the callers of a namesake.
+ * But no dependency leads to those of a built-in one.
+ */
+static bool may_change_meanings(const Writer *writer, const ArchiveEntry *replayed)
+{
+    if (text_is(replayed->desc, "CAST"))
+        return !undo_is_in_extension(replayed) || !needs_replayed_type(writer, replayed);
+    if (text_is(replayed->desc, "OPERATOR") && !undo_is_in_extension(replayed))
+        return true;
+    return schema_map_is_overloadable(replayed) && text_is(replayed->schema, "pg_catalog");
+}
+
 /* Stock parses every expression again, and these would change what a kept one's text means. */
 static bool keeps_meanings(const Writer *writer, Buf *reason)
 {
@@ -294,8 +319,7 @@ static bool keeps_meanings(const Writer *writer, Buf *reason)
     vec_each (entry, &writer->real->entries) {
         bool replayed = rework_replays(&writer->rework, entry);
 
-        if ((text_is(entry->desc, "CAST") || text_is(entry->desc, "OPERATOR")) && replayed &&
-            strstr(entry->defn, "\nALTER EXTENSION ") == NULL)
+        if (replayed && may_change_meanings(writer, entry))
             return refuse(entry, " may change what other definitions mean", reason);
 
         /* The server records no dependency for the OIDs in such a constant. */

@@ -14,6 +14,7 @@
 typedef struct Node {
     uint32_t first;  /* index + 1 into Search.edges, or 0 */
     uint32_t latest; /* of a group of competitors: the staged place of the one that came last */
+    uint32_t later;  /* of a group of overloads: the group of those seen so far, or 0 */
     bool redone;
 } Node;
 
@@ -35,6 +36,7 @@ typedef enum Group {
     GROUP_ARRAY_NAME = 'a',
     GROUP_DERIVED_NAMES = 'd',
     GROUP_LATE_CHECKS = 'c',
+    GROUP_LATER_OVERLOADS = 'l',
     GROUP_MEMBERS = 'm',
     GROUP_MERGED_KEYS = 'k',
     GROUP_NOT_NULL_NAME = 'n',
@@ -179,6 +181,27 @@ static bool is_clone_state(const ArchiveEntry *trigger)
     return text_starts_with(trigger->defn + strspn(trigger->defn, "\n"), "ALTER ");
 }
 
+/* DROP TABLE takes a table off the EXCEPT list, and the archive has no dependency for that. */
+static void link_excepted_tables(Search *search, const ArchiveEntry *publication)
+{
+    Script script = {0};
+    Span name;
+
+    script_parse(&script, publication->defn, search->map->archive->standard_strings);
+    vec_each (statement, &script.statements) {
+        for (Cursor cursor = statement->tokens; cursor.at < cursor.end; cursor.at++) {
+            Cursor here = cursor;
+            const Relation *table = sql_take(&here, "%q", &name)
+                                        ? relations_named(&search->map->relations, name)
+                                        : NULL;
+
+            if (table != NULL)
+                imply(search, node_of(search, table->entry), node_of(search, publication));
+        }
+    }
+    script_free(&script);
+}
+
 static void link_entry(Search *search, const ArchiveEntry *entry)
 {
     const ArchiveEntry *subject = plan_subject(search->map->archive, entry);
@@ -204,6 +227,8 @@ static void link_entry(Search *search, const ArchiveEntry *entry)
     } else if (text_is(entry->desc, "TABLE ATTACH") && home != NULL) {
         imply(search, node_of(search, entry), node_of(search, home->entry));
         imply(search, node_of(search, entry), group_of(search, GROUP_MEMBERS, top_of(home)));
+    } else if (text_is(entry->desc, "PUBLICATION")) {
+        link_excepted_tables(search, entry);
     } else if (is_late_check(entry) && home != NULL && home->reach > 1) {
         /* It is merged into the children that have it, and created in the others. */
         join(search, group_of(search, GROUP_LATE_CHECKS, top_of(home)), entry);
@@ -295,12 +320,6 @@ static void redo_privileges(Search *search, const ArchiveEntry *staged, const Ar
     redo(search, group_of(search, GROUP_PRIVILEGES, real));
 }
 
-static bool is_routine(const ArchiveEntry *entry)
-{
-    return text_is(entry->desc, "FUNCTION") || text_is(entry->desc, "PROCEDURE") ||
-           text_is(entry->desc, "AGGREGATE");
-}
-
 static uint32_t overloads_of(Search *search, const ArchiveEntry *routine)
 {
     char *name =
@@ -311,17 +330,68 @@ static uint32_t overloads_of(Search *search, const ArchiveEntry *routine)
     return group;
 }
 
-/* Stock parses every call again, and may then prefer a new routine of the same name. */
+/* Whether the entry names what it needs in a way that only the exact argument types match. */
+static bool names_exactly(const ArchiveEntry *entry, const ArchiveEntry *needed)
+{
+    return kind_of(entry)->lane == LANE_REMARK || text_starts_with(entry->desc, "OPERATOR") ||
+           text_is(entry->desc, "CAST") ||
+           (text_is(entry->desc, "AGGREGATE") && text_is(needed->desc, "OPERATOR"));
+}
+
+/*
+ * A call of something polymorphic may fit a namesake better.  Stock does not see those that come
+ * later in the archive, so they must be gone while the call is parsed again.
+ */
+static void link_call(Search *search, const ArchiveEntry *caller, const ArchiveEntry *called)
+{
+    const Drift *drift = search->rework->drift;
+    uint32_t group = overloads_of(search, called);
+    uint32_t later = search->nodes.items[group].later;
+
+    imply(search, group, node_of(search, caller));
+    if (later == 0 || called->drop == NULL || strstr(called->drop, "\"any") == NULL)
+        return;
+    imply(search, node_of(search, caller), later);
+    if (drift->changes[archive_position(drift->real, caller)] & DRIFT_DEFINITION)
+        redo(search, later);
+}
+
+static void add_later_namesake(Search *search, const ArchiveEntry *entry)
+{
+    uint32_t group = overloads_of(search, entry);
+    uint32_t onwards = group_of(search, GROUP_LATER_OVERLOADS, entry);
+
+    imply(search, onwards, node_of(search, entry));
+    if (search->nodes.items[group].later != 0)
+        imply(search, onwards, search->nodes.items[group].later);
+    search->nodes.items[group].later = onwards;
+}
+
+/*
+ * Stock parses every call again, and may then prefer a new routine or operator of the same name.
+ * A namesake that cannot be dropped stays, and only its callers are redone.
+ */
 static void redo_overloaded(Search *search)
 {
     const Drift *drift = search->rework->drift;
 
     look_at(search, true);
-    vec_each (entry, &drift->real->entries) {
-        if (!is_routine(entry))
+    for (size_t position = drift->real->entries.count; position-- > 0;) {
+        const ArchiveEntry *entry = &drift->real->entries.items[position];
+
+        for (uint32_t i = 0; i < entry->dependency_count && !drift_is_refreshed(entry); i++) {
+            const ArchiveEntry *needed = archive_dependency(drift->real, entry, i);
+
+            if (needed != NULL && schema_map_is_overloadable(needed) &&
+                !names_exactly(entry, needed))
+                link_call(search, entry, needed);
+        }
+        if (!schema_map_is_overloadable(entry))
             continue;
-        imply(search, overloads_of(search, entry), node_of(search, entry));
-        if (drift->staged_of[archive_position(drift->real, entry)] == ARCHIVE_NO_ENTRY)
+        add_later_namesake(search, entry);
+        if (!text_is(entry->desc, "OPERATOR") && !undo_is_in_extension(entry))
+            imply(search, overloads_of(search, entry), node_of(search, entry));
+        if (drift->staged_of[position] == ARCHIVE_NO_ENTRY)
             redo(search, overloads_of(search, entry));
     }
 }

@@ -79,6 +79,12 @@ Relation *schema_map_home(const SchemaMap *map, const ArchiveEntry *entry)
     return map->homes[archive_position(map->archive, entry)];
 }
 
+bool schema_map_is_overloadable(const ArchiveEntry *entry)
+{
+    return text_is(entry->desc, "FUNCTION") || text_is(entry->desc, "PROCEDURE") ||
+           text_is(entry->desc, "AGGREGATE") || text_is(entry->desc, "OPERATOR");
+}
+
 const ArchiveEntry *schema_map_parent_part(const SchemaMap *map, const ArchiveEntry *entry)
 {
     const Relation *home = schema_map_home(map, entry);

@@ -32,8 +32,7 @@ const char undo_stale_flags[] =
     LOWER_FLAG("relhasrules", "pg_rewrite", "ev_class");
 /* clang-format on */
 
-/* This looks at raw text, where a false match only costs the ordinary path. */
-static bool is_in_extension(const ArchiveEntry *entry)
+bool undo_is_in_extension(const ArchiveEntry *entry)
 {
     return strstr(entry->defn, "\nALTER EXTENSION ") != NULL;
 }
@@ -70,12 +69,10 @@ static bool is_droppable(const ArchiveEntry *entry, const Script *definition)
                                         "SCHEMA",
                                         "PUBLICATION",
                                         "SEQUENCE",
-                                        "PUBLICATION TABLE",
                                         "TABLE",
                                         "STATISTICS",
                                         "TRIGGER",
                                         "USER MAPPING",
-                                        "PUBLICATION TABLES IN SCHEMA",
                                         "VIEW"};
     Cursor cursor;
 
@@ -87,11 +84,35 @@ static bool is_droppable(const ArchiveEntry *entry, const Script *definition)
             find_statement(definition, "CREATE TYPE %q AS (", &cursor, NULL));
 }
 
-bool undo_drop(const Archive *archive, const ArchiveEntry *entry, Buf *out)
+/* pg_dump writes no DROP for these.  Ours must not repeat the column list or the row filter. */
+static bool drop_from_publication(const Archive *archive, const ArchiveEntry *entry, Buf *out)
 {
     Script script = {0};
     Cursor cursor;
-    bool ok = !text_is_empty(entry->drop) && !is_in_extension(entry) &&
+    Span names[2];
+    bool is_table = text_is(entry->desc, "PUBLICATION TABLE");
+    bool ok = script_parse(&script, entry->defn, archive->standard_strings) &&
+              script.statements.count == 1 &&
+              find_statement(&script,
+                             is_table ? "ALTER PUBLICATION %i ADD TABLE ONLY %q"
+                                      : "ALTER PUBLICATION %i ADD TABLES IN SCHEMA %i %e",
+                             &cursor, names);
+
+    if (ok)
+        buf_format(out, "ALTER PUBLICATION %.*s DROP %s %.*s;\n", SPAN_ARGS(names[0]),
+                   is_table ? "TABLE ONLY" : "TABLES IN SCHEMA", SPAN_ARGS(names[1]));
+    script_free(&script);
+    return ok;
+}
+
+bool undo_drop(const Archive *archive, const ArchiveEntry *entry, Buf *out)
+{
+    if (text_starts_with(entry->desc, "PUBLICATION TABLE"))
+        return drop_from_publication(archive, entry, out);
+
+    Script script = {0};
+    Cursor cursor;
+    bool ok = !text_is_empty(entry->drop) && !undo_is_in_extension(entry) &&
               script_parse(&script, entry->defn, archive->standard_strings) &&
               is_droppable(entry, &script) &&
               script_parse(&script, entry->drop, archive->standard_strings) &&
@@ -159,7 +180,8 @@ static bool add_routine(const Archive *archive, const ArchiveEntry *entry, Buf *
         const char *arguments = entry->tag + text.length;
 
         buf_truncate(&text, 0);
-        buf_format(&text, "%.*s.%.*s%s", SPAN_ARGS(parts[1]), SPAN_ARGS(parts[2]), arguments);
+        buf_format(&text, "%.*s.%.*s%s", SPAN_ARGS(parts[1]), SPAN_ARGS(parts[2]),
+                   text_is(arguments, "(*)") ? "()" : arguments);
         quote_literal(out, buf_span(&text));
         buf_add_text(out, "::regprocedure");
     }
@@ -168,37 +190,62 @@ static bool add_routine(const Archive *archive, const ArchiveEntry *entry, Buf *
     return ok;
 }
 
+typedef struct PrivilegeList {
+    const char *desc;
+    const char *catalog;
+    const char *column;
+    const char *name_column; /* if the name alone identifies the object */
+} PrivilegeList;
+
+static const PrivilegeList *find_privilege_list(const ArchiveEntry *subject)
+{
+    static const PrivilegeList lists[] = {
+        {"TABLE", "pg_class", "relacl", NULL},
+        {"TYPE", "pg_type", "typacl", NULL},
+        {"DOMAIN", "pg_type", "typacl", NULL},
+        {"FUNCTION", "pg_proc", "proacl", NULL},
+        {"PROCEDURE", "pg_proc", "proacl", NULL},
+        {"AGGREGATE", "pg_proc", "proacl", NULL},
+        {"SCHEMA", "pg_namespace", "nspacl", "nspname"},
+        {"SERVER", "pg_foreign_server", "srvacl", "srvname"},
+        {"FOREIGN DATA WRAPPER", "pg_foreign_data_wrapper", "fdwacl", "fdwname"}};
+    const char *desc = kind_of(subject)->lane == LANE_RELATION ? "TABLE" : subject->desc;
+
+    for (size_t i = 0; i < lengthof(lists); i++)
+        if (text_is(desc, lists[i].desc))
+            return &lists[i];
+    return NULL;
+}
+
+/* An extension's member has no initial privileges until its ACL entries record them. */
 bool undo_privileges(const Archive *archive, const ArchiveEntry *subject, Buf *out)
 {
-    const char *catalog = NULL;
-    const char *column = NULL;
-    bool is_relation = kind_of(subject)->lane == LANE_RELATION;
+    const PrivilegeList *list = find_privilege_list(subject);
     Buf oid = {0};
+    bool ok = true;
 
-    if (is_relation || text_is(subject->desc, "TYPE") || text_is(subject->desc, "DOMAIN")) {
-        catalog = is_relation ? "pg_class" : "pg_type";
-        column = is_relation ? "relacl" : "typacl";
-        buf_format(&oid, "'%" PRIu32 "'::oid", subject->oid);
-    } else if (text_is(subject->desc, "SCHEMA")) {
-        catalog = "pg_namespace";
-        column = "nspacl";
-        buf_add_text(&oid, "(SELECT oid FROM pg_namespace WHERE nspname = ");
+    if (list == NULL)
+        return false;
+    if (list->name_column != NULL) {
+        buf_format(&oid, "(SELECT oid FROM %s WHERE %s = ", list->catalog, list->name_column);
         quote_literal(&oid, span_of(subject->tag));
         buf_add_char(&oid, ')');
-    } else if ((text_is(subject->desc, "FUNCTION") || text_is(subject->desc, "PROCEDURE")) &&
-               add_routine(archive, subject, &oid)) {
-        catalog = "pg_proc";
-        column = "proacl";
+    } else if (text_is(list->catalog, "pg_proc")) {
+        ok = add_routine(archive, subject, &oid);
+    } else {
+        buf_format(&oid, "'%" PRIu32 "'::oid", subject->oid);
     }
-
-    /* An extension's members have initial privileges of their own. */
-    bool ok = catalog != NULL && !is_in_extension(subject);
-    if (ok)
+    if (ok) {
         buf_format(out,
                    "UPDATE %s SET %s = NULL WHERE oid = %s;" FORGET_ROLES
-                   " AND classid = '%s'::regclass AND objid = %s AND deptype = 'a';\n",
-                   catalog, column, oid.data, catalog, oid.data);
-    if (ok && is_relation)
+                   " AND classid = '%s'::regclass AND objid = %s AND deptype IN ('a', 'i');\n",
+                   list->catalog, list->column, oid.data, list->catalog, oid.data);
+        buf_format(
+            out,
+            "DELETE FROM pg_init_privs WHERE objoid = %s AND classoid = '%s'::regclass AND privtype = 'e';\n",
+            oid.data, list->catalog);
+    }
+    if (kind_of(subject)->lane == LANE_RELATION)
         buf_format(
             out,
             "UPDATE pg_attribute SET attacl = NULL WHERE attrelid = %s AND attacl IS NOT NULL;\n",
@@ -281,8 +328,8 @@ bool undo_replace(const Archive *archive, const ArchiveEntry *staged, const Arch
     bool is_routine = text_is(real->desc, "FUNCTION") || text_is(real->desc, "PROCEDURE");
     Script then = {0};
     Script now = {0};
-    bool ok = (is_routine || text_is(real->desc, "TYPE")) && !is_in_extension(staged) &&
-              !is_in_extension(real) &&
+    bool ok = (is_routine || text_is(real->desc, "TYPE")) && !undo_is_in_extension(staged) &&
+              !undo_is_in_extension(real) &&
               script_parse(&then, staged->defn, archive->standard_strings) &&
               script_parse(&now, real->defn, archive->standard_strings) &&
               (is_routine ? replace_routine(&then, &now, out)
