@@ -15,7 +15,6 @@ typedef struct Cutover {
      * --link.
      */
     UpgradeOptions options;
-    bool owns_stage;
 
     Report report;
     Service service;

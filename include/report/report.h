@@ -78,6 +78,7 @@ typedef struct RehearsalReport {
     double downtime;
     double staged_downtime;  /* 0 without a stage */
     double changed_downtime; /* likewise; if the schema changes after the stage was made */
+    uint64_t relations;      /* whose files a switch transfers */
     uint64_t lock_capacity;
     uint64_t backend_memory;
     uint64_t disk;

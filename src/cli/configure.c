@@ -100,8 +100,7 @@ static bool parse_seconds(const char *text, double *value)
     char *end;
 
     *value = strtod(text, &end);
-    return text[0] == '\0' ||
-           (text[strspn(text, "0123456789.")] == '\0' && *end == '\0' && *value > 0);
+    return text[strspn(text, "0123456789.")] == '\0' && *end == '\0' && *value > 0;
 }
 
 /* Returns NULL, or the hint for an invalid value.  Relative paths start at "directory", if given.
@@ -131,7 +130,11 @@ static const char *store(const Configuration *configuration, const Key *key, con
         return parse_count(text, INT32_MAX, field) ? NULL
                                                    : "Use a positive number, without a unit.";
     case KEY_SECONDS:
-        return parse_seconds(text, field) ? NULL : "Use a number such as 5 or 1.5, without a unit.";
+        /* Only a file may say "none".  An option that is empty comes from a variable that is unset.
+         */
+        return parse_seconds(text, field) || (text[0] == '\0' && directory != NULL)
+                   ? NULL
+                   : "Use a positive number such as 5 or 1.5, without a unit.";
     case KEY_SWITCH:
         if ((index = find_word(text, switches)) < 0)
             return "Use \"on\" or \"off\".";

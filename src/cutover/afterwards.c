@@ -1,6 +1,7 @@
 #include "cutover/afterwards.h"
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/signals.h"
@@ -159,6 +160,9 @@ void afterwards_list_tasks(const Cutover *cutover)
                 ? "to do: drop slot \"%s\" as soon as the standbys follow again, or it will fill the disk"
                 : "to do: drop slot \"%s\" if its standby will not return, or it will fill the disk",
             *slot);
+    if (report->settings->stage != NULL && file_exists(report->settings->stage))
+        log_line("to do: remove the stage in \"%s\", which holds the roles' passwords",
+                 report->settings->stage);
     log_line("to do: take a new base backup, since the old ones cannot replay the new WAL");
     tell_of_old_cluster(followers->old->datadir, cutover->options.new.datadir,
                         cutover->options.transfer);

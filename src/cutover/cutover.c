@@ -129,8 +129,7 @@ static int cut_over(Cutover *cutover, CutoverRequest request)
     signals_catch();
     afterwards_end_outage(cutover);
     switch_close(&cutover->to_stage);
-    if (cutover->owns_stage)
-        tree_remove(cutover->options.settings.stage);
+    tree_remove(path_join(&cutover->arena, cutover->options.new.datadir, OWN_STAGE));
     afterwards_analyze(cutover);
     afterwards_check_health(cutover);
     summary_print_times(&cutover->report);
@@ -147,7 +146,7 @@ static void init(Cutover *cutover, const UpgradeOptions *given, CutoverRequest r
 
     *cutover = (Cutover){
         .options = *given,
-        .owns_stage = request.rehearse && given->settings.stage == NULL,
+
         .service = {.settings = &options->settings, .old = old, .new = new},
         .upgrade = {.options = options, .report = report},
         .to_stage = {.options = options, .report = report, .record = &cutover->upgrade.record},
@@ -157,7 +156,7 @@ static void init(Cutover *cutover, const UpgradeOptions *given, CutoverRequest r
                       .seconds = given->settings.timeout},
         .indexes = {.old = old, .new = new, .report = report},
         .health = {.report = report}};
-    if (cutover->owns_stage)
+    if (request.rehearse && given->settings.stage == NULL)
         options->settings.stage = path_join(&cutover->arena, new->datadir, OWN_STAGE);
     report_init(report, &options->settings);
 }

@@ -128,7 +128,9 @@ bool forecast_check_limit(const Cutover *cutover, Error *error)
         error_detail(error, "It includes rebuilding indexes.");
     error_hint(error, error_is_set(&cutover->outdated)
                           ? "Hold back schema changes during the cutover, or raise --max-outage."
-                          : "Remove the cause, or raise --max-outage.");
+                      : error->detail.length > 0
+                          ? "Remove that cause, or raise --max-outage."
+                          : "No shorter outage can be expected here. Raise --max-outage.");
     buf_free(&duration);
     return false;
 }

@@ -38,8 +38,14 @@ bool outage_catch_up(Cutover *cutover)
 
 bool outage_check_length(Cutover *cutover)
 {
-    return cutover->options.settings.max_outage == 0 ||
-           (forecast_look(cutover) && forecast_check_limit(cutover, &cutover->error));
+    if (cutover->options.settings.max_outage == 0)
+        return true;
+    if (!forecast_look(cutover) || !forecast_check_limit(cutover, &cutover->error))
+        return false;
+    if (error_is_set(&cutover->outdated))
+        log_line("the expected outage is now %.1f s, because %s", cutover->report.expected_outage,
+                 cutover->outdated.message.data);
+    return true;
 }
 
 static void watch_shutdown(void *context)

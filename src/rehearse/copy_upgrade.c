@@ -90,8 +90,10 @@ static bool take_census(CopyUpgrade *upgrade, Census *census, Error *error)
     for (size_t i = 0; ok && i < commands.count; i += 2)
         (void)!cluster_execute(&alone, commands.items[i], commands.items[i + 1], &ignored);
     ok = ok && census_read_control(census, &copy->cluster, error);
-    vec_each (database, &census->databases)
+    vec_each (database, &census->databases) {
         ok = ok && census_read_database(census, database, copy->cluster.datadir, error);
+        upgrade->report->rehearsal.relations += database->relations.count;
+    }
     error_clear(&ignored);
     args_free(&commands);
     return ok;

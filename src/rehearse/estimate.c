@@ -8,8 +8,10 @@
 
 #define MEGABYTE 1e6
 
-/* For pg_resetwal, and three brief starts of the new cluster. */
+/* A rehearsal has no step like a switch.  These were measured on two cores with a local disk. */
 #define SWITCH_SECONDS 0.4
+#define SWITCH_SECONDS_PER_DATABASE 0.03
+#define SWITCH_SECONDS_PER_RELATION 25e-6
 
 static int compare_starts(const void *a, const void *b)
 {
@@ -55,7 +57,8 @@ void estimate_downtime(Report *report, bool staged, bool switches)
 
     /* Without a cutover to work ahead, a switch reads all catalogs and links all files itself. */
     report->rehearsal.staged_downtime =
-        switches ? SWITCH_SECONDS + report_phase_seconds(report, "census") / 2 + transfer
+        switches ? SWITCH_SECONDS + SWITCH_SECONDS_PER_DATABASE * (double)report->databases.count +
+                       SWITCH_SECONDS_PER_RELATION * (double)report->rehearsal.relations
                  : report->rehearsal.changed_downtime;
 }
 

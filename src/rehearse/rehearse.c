@@ -90,6 +90,10 @@ static bool examine_live_server(Rehearsal *rehearsal)
             stage_compare_template0(&rehearsal->earlier, &options->new);
         if (!rehearsal->request.outdated)
             live_find_unchanged(live, &rehearsal->earlier, &rehearsal->unchanged);
+        if (rehearsal->request.leaves_stage && digest_is_possible(live->major) &&
+            !(is_all_unchanged(rehearsal) && live_is_staged(live, &rehearsal->earlier, false)))
+            rehearsal->report->switch_reason =
+                "a schema, a role or a database has changed since the stage was made";
         rehearsal->current =
             builds_stage(rehearsal) && is_all_unchanged(rehearsal) &&
             rehearsal->earlier.manifest.statistics == rehearsal->build.statistics &&

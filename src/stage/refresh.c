@@ -35,7 +35,6 @@ void refresh_catalogs(const Stage *stage, const Renumberings *renumberings, Arch
                "UPDATE pg_catalog.pg_class SET relfrozenxid = '%" PRIu32 "', relminmxid = '%" PRIu32
                "' WHERE oid < " SQL_FIRST_USER_OID " AND relkind IN ('r', 'm', 't');\n",
                stage->next_xid, stage->next_multixact);
-    buf_add_text(&sql, strip);
     if (stage->manifest.statistics && !stage->keeps_statistics)
         buf_format(&sql,
                    "UPDATE pg_catalog.pg_class SET relpages = 0, relallvisible = 0%s,"
@@ -51,6 +50,9 @@ void refresh_catalogs(const Stage *stage, const Renumberings *renumberings, Arch
                    each->relation, each->real);
     if (renumberings->count > 0)
         buf_add_text(&sql, ") v WHERE oid = column1;\n");
+
+    /* The files have their new numbers already, so this must follow that. */
+    buf_add_text(&sql, strip);
     archive_add_own(out, "STAGED CATALOGS", sql.data);
     buf_free(&sql);
 }

@@ -12,6 +12,7 @@
 #include "report/report_file.h"
 #include "report/summary.h"
 #include "state/advice.h"
+#include "state/situation.h"
 #include "upgrade/check.h"
 #include "upgrade/new_cluster.h"
 #include "upgrade/pg_upgrade.h"
@@ -65,6 +66,9 @@ static void tell_next_steps(const UpgradeOptions *options, const Report *report)
         : options->transfer == TRANSFER_LINK
             ? "once the new cluster has been started, the old one must not be: they share files"
             : "the old cluster is unchanged; remove it when you are satisfied with the new one");
+    if (options->settings.stage != NULL && manifest_is_used(options->settings.stage))
+        log_line("remove the stage in \"%s\", which holds the roles' passwords",
+                 options->settings.stage);
     buf_free(&analyze);
     arena_free(&arena);
 }
@@ -130,7 +134,8 @@ static void advise(UpgradeCommand *command, const Attempt *attempt, RunResult re
         advice_after_failure(attempt, &command->upgrade.record, error);
     }
     if (result.started && options->settings.stage != NULL &&
-        manifest_is_used(options->settings.stage))
+        manifest_is_used(options->settings.stage) && attempt->new_was_unused &&
+        situation_of_old(&options->old) != OLD_IS_DISABLED)
         error_hint(error, "The stage has already been used. Rehearse again, or leave out --stage.");
 }
 

@@ -63,7 +63,10 @@ static bool fits_options(const Switch *plan, Error *obstacle)
         return error_set(obstacle, "the old cluster is of PostgreSQL %s",
                          major_name(old_major).text);
     if (!options->settings.shortcuts || !options->settings.pipeline || options->signedness_given)
-        return error_set(obstacle, "the options ask for it");
+        return error_set(obstacle, "%s is in effect",
+                         options->signedness_given     ? "--set-char-signedness"
+                         : options->settings.shortcuts ? "--no-pipeline"
+                                                       : "--no-shortcuts");
     if (manifest->statistics != upgrade_options_keep_statistics(options))
         return error_set(obstacle, "the stage was made %s planner statistics",
                          manifest->statistics ? "with" : "without");

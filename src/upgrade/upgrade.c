@@ -135,7 +135,10 @@ RunResult upgrade_run(Upgrade *upgrade, OldServerReader reader, Error *error)
         return end_switch(upgrade, result, error);
     if (plan != NULL) {
         report->switch_reason = arena_strdup(&report->arena, buf_text(&plan->obstacle.message));
-        log_line("pg_upgrade has to run, because %s", report->switch_reason);
+
+        /* Otherwise pg_upgrade is about to refuse the cluster, and says why. */
+        if (situation_of_old(&upgrade->options->old) == OLD_IS_STOPPED)
+            log_line("pg_upgrade has to run, because %s", report->switch_reason);
     }
     return run_pg_upgrade(upgrade, reader, error);
 }
