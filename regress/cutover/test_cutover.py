@@ -14,7 +14,7 @@ from harness.cutover import Writer
 from harness.process import CHECKOUT, Command, make_dir
 from harness.upgrade import Outcome
 from rig import WITH_TABLESPACES, MakeRig, Rig, configure, last_lines, needs_major, slow, wait_until
-from staging import UNQUALIFIED_CALL, assert_staged, check_stage
+from staging import UNQUALIFIED_CALL, assert_staged, assert_switched, check_stage
 
 
 def note_commands(rig: Rig) -> Callable[[], list[str]]:
@@ -46,7 +46,7 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
         assert (rig.old.postmaster_pid(), notes()) == (process, [])
         outcome = rig.run()
     print(outcome.output)
-    assert_staged(outcome)
+    assert_switched(outcome, old >= 10)
     assert (serving(rig), notes()) == (rig.new.data, ["pause old", "resume new"])
     assert rig.old.psql("SHOW work_mem; SHOW temp_buffers; SHOW cluster_name;"
                         "SELECT slot_name FROM pg_replication_slots WHERE restart_lsn IS NOT NULL;"

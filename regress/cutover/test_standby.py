@@ -19,7 +19,7 @@ from harness.process import Word, hand_over, make_dir
 from harness.sources import Source
 from replicating import address
 from rig import SAMPLE, MakeRig, Rig, configure, slow, wait_until
-from staging import assert_staged, listing
+from staging import assert_switched, listing
 
 CONTENTS = r"""
     \set near :tablespace_dir/near
@@ -108,7 +108,7 @@ def test_standby_follows_after_a_cutover(make_rig: MakeRig, old: int, new: int, 
     outcome = rig.run()
     assert "has not received" not in outcome.output
     if staged:
-        assert_staged(outcome)
+        assert_switched(outcome)
     kit = rig.root / "kit"
     assert outcome.report["standby_kit"] == str(kit) and kit.stat().st_mode & 0o777 == 0o600
     with tarfile.open(kit) as tar:

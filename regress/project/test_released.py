@@ -12,11 +12,12 @@ from cutting import on_clusters, rollback, shown, status
 from following import stopped_standby
 from harness.cluster import Cluster, discard
 from harness.process import Command, hand_over, make_dir
-from harness.released import RELEASED, built_tree, obstacle
+from harness.released import BASELINE, RELEASED, built_tree, obstacle
 from harness.sources import Source
 from harness.store import Store
-from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows, configure, own_lines
-from staging import ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_staged, staged, use_stage
+from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows, configure, own_lines, slow
+from staging import (ANY_TRAFFIC, UNQUALIFIED_CALL, Rehearsal, assert_switched, dumped, staged,
+                     use_stage)
 
 
 @pytest.fixture
@@ -32,34 +33,26 @@ def released(sources: Path) -> Path:
     return sources / "pg_hoist"
 
 
-def staged_by(store: Store, released: Path) -> Source:
-    source = staged(store, Source("released", SAMPLE.script), ANY_TRAFFIC)
-    return dataclasses.replace(source, pg_hoist=released)
-
-
-def test_its_stage_is_reused(store: Store, make_rig: MakeRig, released: Path) -> None:
-    rig = make_rig(staged_by(store, released), ["--link"])
-    use_stage(rig)
-    assert_staged(rig.run())
-    rig.assert_equals_stock()
-
-
-def test_a_stage_of_another_format_is_a_lost_cache(store: Store, make_rig: MakeRig,
-                                                   released: Path) -> None:
+@pytest.mark.parametrize("commit, number", [(RELEASED, 2), slow(BASELINE, 1)], ids=["2", "1"])
+def test_a_stage_of_an_earlier_format_is_a_lost_cache(store: Store, make_rig: MakeRig, commit: str,
+                                                      number: int) -> None:
     """An upgrade says so and goes on without it, and a rehearsal builds it again."""
-    rig = make_rig(staged_by(store, released), ["--link"])
+    if reason := obstacle(commit):
+        pytest.skip(reason)
+    source = dataclasses.replace(staged(store, Source("released", SAMPLE.script), ANY_TRAFFIC),
+                                 pg_hoist=built_tree(store, "-O0", commit) / "pg_hoist")
+    rig = make_rig(source, ["--link"])
     stage = use_stage(rig)
-    manifest = stage / "manifest"
-    manifest.write_text("pg_hoist stage\t1\n" + manifest.read_text().partition("\n")[2])
+    assert (stage / "manifest").read_text().startswith(f"pg_hoist stage\t{number}\n")
     outcome = rig.run()
     assert_replayed(outcome)
     assert re.search("stage.*format", own_lines(outcome.output))
 
-    again = make_rig(rig.source, ["--link", "--stage", str(stage)], root="again")
+    again = make_rig(source, ["--link", "--stage", str(stage)], root="again")
     with again.old.running():
-        Rehearsal(again.upgrade, "--stage", stage).run()
-    assert_staged(again.run())
-    assert_rows(again.new)
+        assert len(dumped(Rehearsal(again.upgrade, "--stage", stage).run())) == 4
+    assert_switched(again.run())
+    again.assert_equals_stock()
 
 
 def test_its_record_and_its_kit_are_read(make_rig: MakeRig, released: Path) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bindir import Bindir, quote
-from cutting import cutover_rig
+from cutting import PSQL, cutover_rig
 from harness import majors
 from harness.cluster import Cluster
 from harness.process import Command, make_dir
@@ -20,7 +20,7 @@ from harness.sources import Source
 from replicating import follow
 from rig import (WITH_TABLESPACES, MakeRig, Rig, assert_rows, processes_in, slow,
                  unshare, wait_until)
-from staging import Rehearsal, assert_staged, check_stage, listing
+from staging import LATE_ROLE, Rehearsal, assert_reused, assert_staged, check_stage, listing
 
 MINIMAL = {"wal_level": "minimal", "max_wal_senders": 0}
 
@@ -224,13 +224,14 @@ def test_further_segments_stay_out_of_the_stage(make_rig: MakeRig, workdir: Path
 
 
 def test_priority_is_low_only_while_the_old_server_serves(make_rig: MakeRig) -> None:
-    rig = cutover_rig(make_rig, "--link")
+    """The late role has pg_upgrade run in the outage."""
+    rig = cutover_rig(make_rig, "--link", "--pause-command", f"{PSQL} -c '{LATE_ROLE}'")
     notes = rig.root / "priorities"
     rig.bin.before("pg_dumpall", f"echo $(nice) $(ionice) >> {quote(notes)}")
     rig.run()
     own = os.nice(0)
-    rehearsal, outage = notes.read_text().splitlines()
-    assert rehearsal == f"{min(own + 10, 19)} best-effort: prio 7"
+    *rehearsals, outage = notes.read_text().splitlines()
+    assert set(rehearsals) == {f"{min(own + 10, 19)} best-effort: prio 7"}
     assert outage.startswith(f"{own} ") and "prio 7" not in outage
 
 
@@ -297,7 +298,7 @@ def test_kill_during_the_copy(make_rig: MakeRig, program: str) -> None:
     rig.assert_nothing_left()
 
 
-def test_repeated_rehearsal_copies_only_what_has_changed(make_rig: MakeRig, workdir: Path) -> None:
+def test_repeated_rehearsal_dumps_only_what_has_changed(make_rig: MakeRig, workdir: Path) -> None:
     def phases() -> set[str]:
         rehearse(rig)
         report = json.loads((rig.root / "rehearsal.json").read_text())
@@ -308,12 +309,15 @@ def test_repeated_rehearsal_copies_only_what_has_changed(make_rig: MakeRig, work
     rig = staging_rig(make_rig, workdir)
     with rig.old.running():
         assert {"copy", "transfer", "app", "other"} <= phases()
-        rig.old.psql("INSERT INTO hook VALUES (1); SELECT nextval('items_id_seq'); ANALYZE", "app")
+        rig.old.psql("INSERT INTO hook VALUES (1); SELECT nextval('items_id_seq')", "app")
         assert "copy" not in phases()
+        rig.old.psql("ANALYZE", "app")
+        assert {"copy", "app", "other", "postgres"} & phases() == {"copy"}
         rig.old.psql("ALTER TABLE items ADD price int", "app")
         assert {"copy", "app", "other", "postgres"} & phases() == {"copy", "app"}
+        rig.old.psql(LATE_ROLE)
     outcome = rig.run()
-    assert_staged(outcome)
+    assert_reused(outcome)
     assert not any(each["dump"]["start"] for each in outcome.report["databases"])
 
 

@@ -13,8 +13,8 @@ from harness.random_schema import random_schema
 from harness.store import Store
 from replicating import address
 from rig import SAMPLE, MakeRig, Rig, slow
-from staging import (NO_OBSTACLES, Rehearsal, assert_staged, database_report, dumped, staged,
-                     use_stage)
+from staging import (LATE_ROLE, NO_OBSTACLES, Rehearsal, assert_reused, database_report, dumped,
+                     staged, use_stage)
 
 _OBJECTS = """
     CREATE ROLE "Zoë"; CREATE ROLE reader;
@@ -44,7 +44,7 @@ def test_values_without_a_dump(store: Store, make_rig: MakeRig, old: int, new: i
     rig = make_rig(staged(store, SAMPLE, _VALUES, _OBJECTS, pair[1]), ["--retain"], pair=pair)
     use_stage(rig)
     outcome = rig.run()
-    assert_staged(outcome)
+    assert_reused(outcome)
     assert dumped(outcome) == set()
     assert ("databases: 4 taken from the stage, 0 more with schema changes, 0 restored"
             in outcome.output)
@@ -60,7 +60,7 @@ def test_unusual_privileges_are_left_to_pg_dump(store: Store, make_rig: MakeRig)
                           "REVOKE UPDATE ON LARGE OBJECT 7000 FROM postgres"))
     use_stage(rig)
     outcome = rig.run()
-    assert_staged(outcome)
+    assert_reused(outcome)
     assert dumped(outcome) == {"app"}
     rig.assert_equals_stock()
 
@@ -74,9 +74,10 @@ def test_another_pg_dump_voids_the_digests(make_rig: MakeRig) -> None:
     rig = make_rig()
     with rig.old.running():
         stage_with_own_programs(rig)
+        rig.old.psql(LATE_ROLE)
     rig.bin.before("pg_dump", ":")
     outcome = rig.run()
-    assert_staged(outcome)
+    assert_reused(outcome)
     assert len(dumped(outcome)) == 4
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_rows, slow
-from staging import (UNQUALIFIED_CALL, Rehearsal, assert_staged, check_stage, database_report,
-                     dumped, reasons, staged, use_stage)
+from staging import (UNQUALIFIED_CALL, Rehearsal, assert_switched, check_stage, database_folders,
+                     database_report, dumped, reasons, staged, use_stage)
 
 
 @pytest.fixture
@@ -47,12 +47,9 @@ def test_only_what_changed_is_done(rig: Rig) -> None:
     assert database_report(outcome)["mended_entries"] == 1
     assert ("Databases: 3 taken from the stage, 1 more with schema changes, 1 restored."
             in outcome.output)
-    touched = {path.parts[0] for path, _ in contents(stage).items() - before.items()}
-    assert len(touched - {"manifest"}) == 2
+    assert len(database_folders(stage)) == 5
 
-    upgraded = rig.run()
-    assert_staged(upgraded)
-    assert dumped(upgraded) == set()
+    assert_switched(rig.run())
     assert_rows(rig.new)
 
 
@@ -73,16 +70,16 @@ def test_used_stage_is_made_anew(rig: Rig) -> None:
     with rig.old.running():
         rig.old.psql("DROP DATABASE other")
         assert len(dumped(rehearse(rig).run())) == 3
-    assert len(list(stage.glob("[0-9]*"))) == 3
-    assert_staged(rig.run())
+    assert len(database_folders(stage)) == 3
+    assert_switched(rig.run())
 
 
 def test_stage_of_another_format_is_built_again(rig: Rig) -> None:
     manifest = rig.root / "stage" / "manifest"
-    manifest.write_text(manifest.read_text().replace("\t2\n", "\t9\n", 1))
+    manifest.write_text(manifest.read_text().replace("\t3\n", "\t9\n", 1))
     with rig.old.running():
         assert len(dumped(rehearse(rig).run())) == 4
-    assert_staged(rig.run())
+    assert_switched(rig.run())
 
 
 @pytest.mark.parametrize("edit, question", [

@@ -16,7 +16,7 @@ from harness.store import Store
 from harness.upgrade import Outcome
 from replicating import assert_cannot_apply, follow, subscribe
 from rig import WITH_TABLESPACES, MakeRig, Rig, Server, assert_replayed, slow, wait_until
-from staging import UNQUALIFIED_CALL, Rehearsal, assert_staged, listing
+from staging import UNQUALIFIED_CALL, Rehearsal, assert_staged, assert_switched, listing
 
 PROMPTLY = 15
 OTHER_SESSIONS = ("SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
@@ -249,7 +249,7 @@ def test_new_stage_replaces_a_stale_one(make_rig: MakeRig) -> None:
         rehearsal.run()
     assert len(list(folder.glob("*/archive"))) == 3
     rig.add("--stage", folder)
-    assert_staged(rig.run())
+    assert_switched(rig.run())
 
 
 @pytest.mark.slow

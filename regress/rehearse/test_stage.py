@@ -1,4 +1,4 @@
-"""A reused database equals stock's and stays healthy; a bad stage costs time and nothing else."""
+"""What comes from a stage equals stock's and stays healthy; a bad stage costs only time."""
 
 import fcntl
 import os
@@ -19,8 +19,9 @@ from harness.upgrade import Upgrade
 from replicating import follow
 from rig import (SAMPLE, MakeRig, Rig, assert_rows, configure, needs_major, own_lines, slow,
                  wait_until)
-from staging import (ANY_TRAFFIC, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged, assert_staged,
-                     check_stage, dumped, listing, reasons, stage_of, staged, use_stage)
+from staging import (ANY_TRAFFIC, LATE_ROLE, NO_OBSTACLES, UNQUALIFIED_CALL, Rehearsal, Staged,
+                     assert_reused, assert_switched, check_stage, database_folders, dumped, listing,
+                     reasons, stage_of, staged, use_stage)
 
 SHOP = Source("shop", r"""
     \set location :tablespace_dir
@@ -60,7 +61,8 @@ SHOP = Source("shop", r"""
     COMMENT ON DATABASE app IS 'early';
 """)
 
-TRAFFIC = r"""
+# A switch to the stage survives these.
+WRITES = r"""
     TRUNCATE emptied RESTART IDENTITY;
     DELETE FROM pg_statistic WHERE starelid = 'emptied'::regclass;
     DELETE FROM compacted WHERE id % 2 = 0;
@@ -82,20 +84,27 @@ TRAFFIC = r"""
     UPDATE clustered SET note = 'late' WHERE id = 1;
     COMMIT;
 
-    SELECT lo_unlink(9001), lo_from_bytea(9005, 'late');
-    REVOKE SELECT ON LARGE OBJECT 9002 FROM auditor;
-    COMMENT ON LARGE OBJECT 9002 IS 'changed';
+    SELECT lo_unlink(9004), lo_from_bytea(9005, 'late');
     ALTER LARGE OBJECT 9003 OWNER TO clerk;
     VACUUM FULL pg_largeobject;
-    CREATE ROLE newcomer;
-    GRANT SELECT ON LARGE OBJECT 9005 TO newcomer;
-    GRANT CREATE ON DATABASE app TO newcomer;
-    COMMENT ON DATABASE app IS 'late';
     ALTER DATABASE app CONNECTION LIMIT 0;
 
     -- The schemas of a temporary table outlive it, and shift the ids of all later dump entries.
     CREATE TEMPORARY TABLE passing (note text);
 """
+
+# After these pg_upgrade has to run, but it can reuse every staged database.
+TRAFFIC = WRITES + """
+    SELECT lo_unlink(9001);
+    REVOKE SELECT ON LARGE OBJECT 9002 FROM auditor;
+    COMMENT ON LARGE OBJECT 9002 IS 'changed';
+    CREATE ROLE newcomer;
+    GRANT SELECT ON LARGE OBJECT 9005 TO newcomer;
+    GRANT CREATE ON DATABASE app TO newcomer;
+    COMMENT ON DATABASE app IS 'late';
+"""
+
+SLOW_PATHS = pytest.mark.parametrize("switches", [slow(False), slow(True)], ids=["reuse", "switch"])
 
 PAGE = 8192
 PG_PROC_TOAST = 2836
@@ -111,20 +120,19 @@ def sample(store: Store) -> Staged:
     return staged(store, SAMPLE)
 
 
-def reuse(rig: Rig, *stock_args: str) -> None:
+def busy_shop(store: Store, switches: bool, new: majors.Major | None = None) -> Staged:
+    return staged(store, SHOP, WRITES if switches else TRAFFIC, new=new)
+
+
+def upgrade_and_compare(rig: Rig, switches: bool) -> None:
     use_stage(rig)
-    assert_staged(rig.run())
-    rig.assert_equals_stock(*stock_args)
+    assert_switched(rig.run(), switches)
+    rig.assert_equals_stock(leeway="earlier")
 
 
 def next_xid(cluster: Cluster) -> tuple[int, int]:
     epoch, xid = cluster.controldata()["Latest checkpoint's NextXID"].split(":")
     return int(epoch), int(xid)
-
-
-def database_folders(stage: Path) -> list[Path]:
-    """Those of template1, postgres, app and whatever was created later."""
-    return sorted(stage.glob("[0-9]*"), key=lambda folder: int(folder.name))
 
 
 def pages(file: Path) -> list[bytes]:
@@ -152,20 +160,23 @@ def test_staged_files_owe_nothing_to_the_scratch_cluster(store: Store, shop: Sta
     """
     stage = stage_of(store, shop)
     app = database_folders(stage)[2]
-    files = list(app.glob("*/[0-9]*"))
+    files = list(stage.glob("*/*/[0-9]*"))
+    assert {"0", "4", app.name} <= {file.parent.parent.name for file in files}
     assert {page[:8] for file in files for page in pages(file)} <= {bytes(8),
                                                                     struct.pack("II", 0, 1)}
     assert any(file.name.endswith("_init") and file.stat().st_size for file in files)
     assert all(int(file.name.partition("_")[0]) < 16384
                for file in files if file.name.endswith(("_vm", "_fsm")))
-    assert not list(stage.rglob("pg_internal.init"))
-    for catalog in (1247, 1249, 1255, 1259, 2608, PG_PROC_TOAST):
-        rows = list(row_headers(app / "1663" / str(catalog)))
+    assert not list(stage.rglob("pg_internal.init")) and not list(stage.rglob("pg_control*"))
+    for catalog in (*(app / "1663" / str(number)
+                      for number in (1247, 1249, 1255, 1259, 2608, PG_PROC_TOAST)),
+                    *(stage / "0/1664" / str(number) for number in (1214, 1260, 1262))):
+        rows = list(row_headers(catalog))
         assert any(xmin > 2 for xmin, _, _ in rows)
         assert all(xmax == 0 and (mask & 0x300 == 0x300 or xmin in (1, 2))
                    for xmin, xmax, mask in rows)
     manifest = (stage / "manifest").read_text()
-    assert manifest.startswith("pg_hoist stage\t2\n")
+    assert manifest.startswith("pg_hoist stage\t3\n")
     assert re.findall(r"^program\t\d+\t.*/(.*)", manifest, re.M) == ["postgres", "hstore.so"]
     assert stage.stat().st_mode & 0o077 == 0
 
@@ -183,7 +194,7 @@ def test_reused_after_traffic(make_rig: MakeRig, shop: Staged, option: str, sinc
     rig = make_rig(shop, [option])
     stage = use_stage(rig)
     outcome = rig.run()
-    assert_staged(outcome)
+    assert_reused(outcome)
     assert not re.search("ordinary way|warning", own_lines(outcome.output))
     assert (stage / "SPENT").exists()
     assert all(database["verify"]["end"] for database in outcome.report["databases"])
@@ -192,16 +203,32 @@ def test_reused_after_traffic(make_rig: MakeRig, shop: Staged, option: str, sinc
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("option, since, switches", [
+    ("--swap", 18, True), ("--copy", 16, True), ("--no-statistics", 18, False),
+    ("--no-shortcuts", 15, False), ("--no-pipeline", 15, False)])
+def test_options_that_allow_a_switch(store: Store, make_rig: MakeRig, option: str, since: int,
+                                     switches: bool) -> None:
+    needs_major(since, option)
+    rig = make_rig(busy_shop(store, True), [option])
+    stage = use_stage(rig)
+    assert_switched(rig.run(), switches)
+    assert (stage / "SPENT").exists()
+    rig.new.command("pg_checksums", "--check", rig.new.data).run()
+    rig.assert_equals_stock(*[option] * (option == "--no-statistics"), leeway="earlier")
+
+
+@SLOW_PATHS
 @pytest.mark.parametrize("mode, since", [("--clone", 15), ("--copy-file-range", 17)])
-def test_modes_that_need_the_file_system(make_rig: MakeRig, shop: Staged, mode: str,
-                                         since: int) -> None:
+def test_modes_that_need_the_file_system(store: Store, make_rig: MakeRig, mode: str, since: int,
+                                         switches: bool) -> None:
     needs_major(since, mode)
+    shop = busy_shop(store, switches)
     probe = make_rig(shop, [mode, "--check"], tool="stock", root="probe").run(check=False)
     if probe.status != 0:
         refusal = re.search(r".*(clone|cloning|copy.file.range).*", probe.output)
         assert refusal, probe.output
         pytest.skip(f"stock pg_upgrade refuses {mode} here: {refusal[0]}")
-    reuse(make_rig(shop, [mode]))
+    upgrade_and_compare(make_rig(shop, [mode]), switches)
 
 
 def assert_healthy(cluster: Cluster) -> None:
@@ -257,23 +284,25 @@ def live_on(store: Store, rig: Rig) -> None:
 
 
 @pytest.mark.sanitize
-def test_life_after_reuse(store: Store, make_rig: MakeRig, shop: Staged) -> None:
+@pytest.mark.parametrize("switches", [False, slow(True)], ids=["reuse", "switch"])
+def test_life_afterwards(store: Store, make_rig: MakeRig, switches: bool) -> None:
     """Recovery skips a page whose LSN is ahead, and finds an init fork by the new file number."""
-    rig = make_rig(shop, ["--link"])
+    rig = make_rig(busy_shop(store, switches), ["--link"])
     use_stage(rig)
-    assert_staged(rig.run())
+    assert_switched(rig.run(), switches)
     live_on(store, rig)
 
 
-@pytest.mark.parametrize("old, new", [slow(13, 15), slow(14, 16), slow(15, 17), slow(17, 18)])
-def test_across_majors(store: Store, make_rig: MakeRig, old: int, new: int) -> None:
+@SLOW_PATHS
+@pytest.mark.parametrize("old, new", [(13, 15), (14, 16), (15, 17), (17, 18)])
+def test_across_majors(store: Store, make_rig: MakeRig, old: int, new: int, switches: bool) -> None:
     """Before 18 a database is copied through the buffers, unless the reuse says otherwise."""
     pair = majors.find(old), majors.find(new)
-    source = staged(store, SHOP, TRAFFIC, new=pair[1])
-    reuse(make_rig(source, pair=pair, root="compared"))
+    source = busy_shop(store, switches, pair[1])
+    upgrade_and_compare(make_rig(source, pair=pair, root="compared"), switches)
     rig = make_rig(source, ["--link"], pair=pair)
     use_stage(rig)
-    assert_staged(rig.run())
+    assert_switched(rig.run(), switches)
     if old >= 15:
         live_on(store, rig)
     else:
@@ -286,20 +315,22 @@ PAST_THE_WRAP = """
 """
 
 
+@pytest.mark.parametrize("switches", [False, slow(True)], ids=["reuse", "switch"])
 @pytest.mark.parametrize("first_xid, prelude, epoch", [
     pytest.param((1 << 32) - 3000, PAST_THE_WRAP, 1, id="wrapped"),
     pytest.param(3 << 30, "", 0, id="high", marks=pytest.mark.slow),
     pytest.param(3, "", 0, id="tiny", marks=pytest.mark.slow)])
-def test_xid_counter(store: Store, make_rig: MakeRig, first_xid: int, prelude: str,
-                     epoch: int) -> None:
+def test_xid_counter(store: Store, make_rig: MakeRig, first_xid: int, prelude: str, epoch: int,
+                     switches: bool) -> None:
     """The stage's XIDs lie in the cluster's future, or before its wrap. No dump shows that."""
-    rig = make_rig(staged(store, SHOP, prelude + TRAFFIC, first_xid=first_xid), ["--link"])
+    traffic = prelude + (WRITES if switches else TRAFFIC)
+    rig = make_rig(staged(store, SHOP, traffic, first_xid=first_xid), ["--link"])
     stage = use_stage(rig)
     newest = max(xmin for xmin, _, _ in row_headers(database_folders(stage)[2] / "1663/1255"))
     old_epoch, old_xid = next_xid(rig.old)
     assert old_epoch == epoch and newest > old_xid
-    assert_staged(rig.run())
-    rig.assert_equals_stock()
+    assert_switched(rig.run(), switches)
+    rig.assert_equals_stock(leeway="earlier")
     with rig.new.running():
         assert_healthy(rig.new)
 
@@ -312,10 +343,10 @@ class UncheckedStore(Store):
             f"empty-{major.label}", lambda root: Cluster.initdb(major, root, "LATIN1", False)))
 
 
-@pytest.mark.slow
-def test_without_checksums(store: Store, workdir: Path, shop: Staged) -> None:
-    rig = Rig(UncheckedStore(store.root / "unchecked"), workdir, shop)
-    reuse(rig)
+@SLOW_PATHS
+def test_without_checksums(store: Store, workdir: Path, switches: bool) -> None:
+    rig = Rig(UncheckedStore(store.root / "unchecked"), workdir, busy_shop(store, switches))
+    upgrade_and_compare(rig, switches)
     assert rig.new.controldata()["Data page checksum version"] == "0"
 
 
@@ -326,12 +357,24 @@ def test_without_checksums(store: Store, workdir: Path, shop: Staged) -> None:
     slow("hazards", 18, 19), slow("hostile", 15, 19)])
 def test_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
     pair = majors.find(old), majors.find(new)
-    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC, NO_OBSTACLES, pair[1])
+    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC + LATE_ROLE, NO_OBSTACLES, pair[1])
     rig = make_rig(source, pair=pair)
     use_stage(rig)
     found = reasons(rig.run())
     assert set(found) == ({"shift_jis"} if name == "hostile" else set()), found
     rig.assert_equals_stock()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, old, new", [
+    ("everything", 15, 18), ("hostile", 15, 18), ("hazards", 15, 18), ("everything", 10, 17),
+    ("hostile", 13, 15), ("hazards", 14, 16), ("everything", 16, 19), ("everything", 13, 19),
+    ("hazards", 18, 19)])
+def test_switch_to_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
+    """What would keep a database from being reused is no obstacle to a switch."""
+    pair = majors.find(old), majors.find(new)
+    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC, new=pair[1])
+    upgrade_and_compare(make_rig(source, pair=pair), True)
 
 
 @pytest.mark.slow
@@ -342,7 +385,7 @@ def test_index_expression_that_reads_a_table(store: Store, make_rig: MakeRig) ->
         CREATE FUNCTION setting(text) RETURNS int IMMUTABLE LANGUAGE sql
             AS 'SELECT value FROM public.settings WHERE name = $1';
         CREATE TABLE readings AS SELECT generate_series(1, 100) AS x;
-        CREATE INDEX ON readings ((x + coalesce(setting('offset'), 0)));""")))
+        CREATE INDEX ON readings ((x + coalesce(setting('offset'), 0)));"""), LATE_ROLE))
     use_stage(rig)
     assert set(reasons(rig.run())) <= {"app"}
     rig.assert_equals_stock()
@@ -469,6 +512,20 @@ def test_damaged_databases(make_rig: MakeRig, sample: Staged) -> None:
     assert_rows(rig.new)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["0/census", "0/1664/1260", "4/1663/1259"])
+def test_damage_to_what_only_a_switch_needs(make_rig: MakeRig, sample: Staged, file: str) -> None:
+    rig = make_rig(sample)
+    path = use_stage(rig) / file
+    content = bytearray(path.read_bytes())
+    content[-100] ^= 1
+    path.write_bytes(content)
+    outcome = rig.run()
+    assert_reused(outcome)
+    assert "damaged" in outcome.report["switch_reason"]
+    assert_rows(rig.new)
+
+
 def edit_manifest(stage: Path, old: str, new: str) -> None:
     (stage / "manifest").write_text((stage / "manifest").read_text().replace(old, new, 1))
 
@@ -490,7 +547,7 @@ UNUSABLE: dict[str, tuple[Callable[[Rig, Path], object], str]] = {
     "absent": (lambda rig, stage: discard(stage), "could not open directory"),
     "unfinished": (lambda rig, stage: (stage / "manifest").unlink(), "could not read file"),
     "edited": (lambda rig, stage: edit_manifest(stage, "database\t", "database\t1"), "is damaged"),
-    "later_format": (lambda rig, stage: edit_manifest(stage, "\t2\n", "\t9\n"), "format"),
+    "later_format": (lambda rig, stage: edit_manifest(stage, "\t3\n", "\t9\n"), "format"),
     "shared": (lambda rig, stage: stage.chmod(0o770), "can write to"),
     "read_only": (lambda rig, stage: stage.chmod(0o500), "writ"),
     "checksums": (drop_checksums, "it was made with data checksums on"),
@@ -505,7 +562,7 @@ def assert_unusable(rig: Rig, message: str) -> None:
     outcome = rig.run()
     found = reasons(outcome)
     assert len(found) == len(dumped(outcome)) == 4
-    assert all(message in reason for reason in found.values())
+    assert all(message in reason for reason in (*found.values(), outcome.report["switch_reason"]))
     assert own_lines(outcome.output).count("restored the ordinary way") == 1
     assert_rows(rig.new)
 
@@ -610,9 +667,10 @@ def test_reused_database_is_verified(make_rig: MakeRig) -> None:
     assert "ordinary way, because using its staged copy failed" in outcome.output
 
 
-@pytest.mark.slow
-def test_stage_on_another_file_system(store: Store, make_rig: MakeRig, shop: Staged) -> None:
+@SLOW_PATHS
+def test_stage_on_another_file_system(store: Store, make_rig: MakeRig, switches: bool) -> None:
     """The files are copied then. In a cluster that its group may read, they must allow that."""
+    shop = busy_shop(store, switches)
     rig = make_rig(shop)
     others = [parent for parent in map(Path, ("/tmp", "/var/tmp", "/dev/shm"))
               if parent.is_dir() and parent.stat().st_dev != rig.root.stat().st_dev]
@@ -623,8 +681,8 @@ def test_stage_on_another_file_system(store: Store, make_rig: MakeRig, shop: Sta
         copy_tree(stage_of(store, shop), elsewhere / "stage")
         rig.add("--stage", elsewhere / "stage")
         Command(["chmod", "-R", "g+rX", rig.new.data], rig.root).run()
-        assert_staged(rig.run())
+        assert_switched(rig.run(), switches)
     finally:
         shutil.rmtree(elsewhere)
     assert {path.stat().st_mode & 0o777 for path in rig.new.data.glob("base/*/*")} == {0o640}
-    rig.assert_equals_stock()
+    rig.assert_equals_stock(leeway="earlier")

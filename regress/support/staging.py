@@ -53,6 +53,9 @@ ANY_TRAFFIC = r"""
     SELECT lo_from_bytea(0, 'written after staging');
 """
 
+# This rules out a switch, so pg_upgrade runs, and it leaves every staged database fit for reuse.
+LATE_ROLE = "CREATE ROLE latecomer;"
+
 
 class Rehearsal(Upgrade):
     """Runs like the upgrade that it rehearses, and needs that one's old server running."""
@@ -160,6 +163,22 @@ def reasons(outcome: Outcome) -> dict[str, str]:
 
 def assert_staged(outcome: Outcome) -> None:
     assert reasons(outcome) == {}, reasons(outcome)
+
+
+def assert_switched(outcome: Outcome, switched: bool = True) -> None:
+    """Every database has come from the stage, by a switch or else under pg_upgrade."""
+    assert outcome.report["switched"] == switched, outcome.report["switch_reason"]
+    assert_staged(outcome)
+
+
+def assert_reused(outcome: Outcome) -> None:
+    assert_switched(outcome, False)
+
+
+def database_folders(stage: Path) -> list[Path]:
+    """Those of template1, postgres, app and whatever was created later."""
+    return sorted((folder for folder in stage.glob("[0-9]*") if folder.name not in ("0", "4")),
+                  key=lambda folder: int(folder.name))
 
 
 def database_report(outcome: Outcome, name: str = DATABASE) -> dict:

@@ -7,7 +7,7 @@ from harness.majors import Major
 from harness.sources import Source
 from harness.store import Store
 from rig import MakeRig, Rig, assert_replayed
-from staging import assert_staged, staged, use_stage
+from staging import assert_reused, staged, use_stage
 
 # With enough tables, keys and large objects for the shortcuts that wait for a number of them.
 VINTAGE = Source("vintage", r"""
@@ -82,7 +82,7 @@ def test_upgrade(make_rig: MakeRig, pair: tuple[Major, Major], tool: str) -> Non
 def test_staged_upgrade(store: Store, make_rig: MakeRig, pair: tuple[Major, Major]) -> None:
     rig = make_rig(staged(store, VINTAGE, TRAFFIC), ["--link"], pair=pair)
     use_stage(rig)
-    assert_staged(rig.run())
+    assert_reused(rig.run())
     rig.assert_equals_stock()
     assert ask(rig) == ["8|41|41", "3|3", "object 2"]
 

@@ -11,7 +11,7 @@ from harness.snapshot import take_snapshot
 from harness.sources import Source
 from harness.store import Store
 from rig import MakeRig, slow
-from staging import assert_staged, staged, use_stage
+from staging import LATE_ROLE, assert_reused, staged, use_stage
 
 VARIED = Source("varied", r"""
     CREATE EXTENSION citext;
@@ -75,11 +75,11 @@ def test_statistics_and_plans(make_rig: MakeRig, old: int, new: int) -> None:
 @pytest.mark.slow
 def test_into_a_reused_database(store: Store, make_rig: MakeRig) -> None:
     pair = majors.find(15), majors.find(17)
-    rig = make_rig(staged(store, VARIED, "UPDATE t SET n = n % 5; ANALYZE", new=pair[1]),
-                   ["--carry-statistics"], pair=pair)
+    source = staged(store, VARIED, LATE_ROLE + "UPDATE t SET n = n % 5; ANALYZE", new=pair[1])
+    rig = make_rig(source, ["--carry-statistics"], pair=pair)
     use_stage(rig)
     before = read(rig.old, True)
-    assert_staged(rig.run())
+    assert_reused(rig.run())
     assert read(rig.new, True) == before
 
 

@@ -11,7 +11,7 @@ from harness.cluster import PORT, Cluster, discard
 from harness.process import Command, hand_over, make_dir
 from harness.upgrade import Outcome
 from rig import MakeRig, Rig, assert_rows, configure, slow
-from staging import Rehearsal, assert_staged
+from staging import Rehearsal, assert_switched
 
 SECRET = "s3cret word"
 
@@ -208,7 +208,7 @@ def test_rehearsal_is_confined_and_its_stage_fits(make_rig: MakeRig) -> None:
     assert "has the old one's archive_command" in outcome.output
     assert seen.read_text() == "128MB\noff\n\n" and list(logs.iterdir()) == []
     rig.add("--stage", rig.root / "stage")
-    assert_staged(rig.run())
+    assert_switched(rig.run())
 
 
 @pytest.mark.parametrize("option", ["--copy-config", "--waldir=wal"])

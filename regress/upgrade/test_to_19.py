@@ -12,7 +12,7 @@ from harness.sources import DATABASE, Source
 from harness.store import Store
 from restoring import new_server
 from rig import MakeRig, assert_replayed, own_lines, slow
-from staging import assert_staged, staged, use_stage
+from staging import assert_switched, staged, use_stage
 
 STATISTICS = r"""
     CREATE TABLE t (a int, b text, c float8, d int[], e int4range);
@@ -126,16 +126,20 @@ def test_lost_multixacts_fail_the_upgrade(make_rig: MakeRig) -> None:
     assert "offsets/1FFFF\" is missing" in own_lines(outcome.output)
 
 
+@pytest.mark.parametrize("switches", [False, slow(True)], ids=["reuse", "switch"])
 @pytest.mark.parametrize("old", [15, 17])
-def test_large_objects_after_staging(store: Store, make_rig: MakeRig, old: int) -> None:
+def test_large_objects_after_staging(store: Store, make_rig: MakeRig, old: int,
+                                     switches: bool) -> None:
     """From 16 on their metadata comes as files, whose numbers VACUUM FULL changes."""
-    rig = make_rig(staged(store, OBJECTS, """
+    traffic = """
         SELECT lo_unlink(9001), lo_from_bytea(9005, 'late');
-        ALTER LARGE OBJECT 9005 OWNER TO reader; COMMENT ON LARGE OBJECT 9003 IS 'late';
-        VACUUM FULL pg_largeobject_metadata""", new=majors.find(19)), pair=to_19(old))
+        ALTER LARGE OBJECT 9005 OWNER TO reader;"""
+    if not switches:
+        traffic += "COMMENT ON LARGE OBJECT 9003 IS 'late'; VACUUM FULL pg_largeobject_metadata"
+    rig = make_rig(staged(store, OBJECTS, traffic, new=majors.find(19)), pair=to_19(old))
     use_stage(rig)
-    assert_staged(rig.run())
-    rig.assert_equals_stock()
+    assert_switched(rig.run(), switches)
+    rig.assert_equals_stock(leeway="earlier")
 
 
 @pytest.mark.parametrize("old", [15, slow(17)])

@@ -6,7 +6,7 @@ from harness.sources import Source
 from harness.store import Store
 from harness.upgrade import Tool
 from rig import MakeRig, Rig, assert_replayed, needs_major, own_lines, slow
-from staging import ANY_TRAFFIC, Rehearsal, assert_staged, staged, use_stage
+from staging import ANY_TRAFFIC, LATE_ROLE, Rehearsal, assert_switched, staged, use_stage
 
 # Something for each shortcut, each class of facts, and each kind of statistics.
 SCHEMA = r"""
@@ -68,7 +68,7 @@ def hostile(name: str) -> Source:
 def assert_right(rig: Rig, name: str) -> None:
     """The implicit casts break the queries of the comparison itself."""
     if name != "implicit":
-        rig.assert_equals_stock()
+        rig.assert_equals_stock(leeway="earlier")
         return
     found = []
     for cluster in rig.old, rig.new:
@@ -89,11 +89,12 @@ def test_upgrade(make_rig: MakeRig, name: str, tool: Tool) -> None:
     assert_right(rig, name)
 
 
+@pytest.mark.parametrize("switches", [False, slow(True)], ids=["reuse", "switch"])
 @pytest.mark.parametrize("name", ["failing", slow("implicit"), slow("settings")])
-def test_stage(make_rig: MakeRig, store: Store, name: str) -> None:
-    rig = make_rig(staged(store, hostile(name), "VACUUM FULL p1"))
+def test_stage(make_rig: MakeRig, store: Store, name: str, switches: bool) -> None:
+    rig = make_rig(staged(store, hostile(name), "VACUUM FULL p1;" + LATE_ROLE * (not switches)))
     use_stage(rig)
-    assert_staged(rig.run())
+    assert_switched(rig.run(), switches)
     assert_right(rig, name)
 
 
@@ -116,16 +117,16 @@ def test_escapes_in_a_name_pass_between_stand_ins(make_rig: MakeRig) -> None:
     rig.assert_equals_stock()
 
 
-@pytest.mark.parametrize("args", [[], slow(["--swap"])])
+@pytest.mark.parametrize("args, switches", [([], False), slow(["--swap"], False), slow([], True)])
 def test_staged_table_that_is_not_transferred_keeps_its_file(make_rig: MakeRig, store: Store,
-                                                             args: list[str]) -> None:
+                                                             args: list[str],
+                                                             switches: bool) -> None:
     """pg_upgrade leaves out a schema of this name, which is refused only if a table has rows."""
     if args:
         needs_major(18, "--swap")
     source = Source("left-out", "CREATE SCHEMA binary_upgrade; CREATE TABLE binary_upgrade.t"
                     " (a text PRIMARY KEY)")
-    rig = make_rig(staged(store, source, ANY_TRAFFIC), args)
+    rig = make_rig(staged(store, source, ANY_TRAFFIC + LATE_ROLE * (not switches)), args)
     use_stage(rig)
-    outcome = rig.run()
-    assert_staged(outcome)
-    rig.assert_equals_stock(*args)
+    assert_switched(rig.run(), switches)
+    rig.assert_equals_stock(*args, leeway="earlier")
