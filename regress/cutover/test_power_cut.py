@@ -68,10 +68,15 @@ class Recording:
         return seen
 
     def has_twins(self, image: Image) -> bool:
-        """Whether both clusters could be started on the same files."""
-        folders = self.old.data, self.new.data
-        return (all(image.exists(data / "global/pg_control") for data in folders)
-                and image.shared_files(*folders))
+        """Whether both clusters could be started on the same files.
+
+        No server opens the links that wait for a switch, as long as they have no control file.
+        """
+        old, new = self.old.data, self.new.data
+        assert not image.exists(new / "pg_hoist.switch/whole/global/pg_control")
+        return (all(image.exists(data / "global/pg_control") for data in (old, new))
+                and any(image.shared_files(old, new / name) for name in image.names(new)
+                        if name != "pg_hoist.switch"))
 
     def assert_serves(self, cluster: Cluster, image: Image) -> None:
         cluster.start()
