@@ -73,6 +73,25 @@ static bool is_left_out(const Rehearsal *rehearsal, size_t row)
            !text_is(rows_text(&rehearsal->live.databases, row, 1), "template1");
 }
 
+/* If pg_upgrade has to run, a database with an obstacle is restored although it is unchanged. */
+static void foresee_switch(Rehearsal *rehearsal)
+{
+    const Live *live = &rehearsal->live;
+    Buf obstacle = {0};
+
+    if (is_all_unchanged(rehearsal) && live_is_staged(live, &rehearsal->earlier, false))
+        return;
+    rehearsal->report->switch_reason =
+        "a schema, a role or a database has changed since the stage was made";
+    for (size_t i = 0; i < live->databases.count; i++) {
+        uint32_t oid = (uint32_t)rows_number(&live->databases, i, 0);
+
+        if (stage_read_file(&rehearsal->earlier, oid, STAGE_OBSTACLE, &obstacle))
+            *map_slot(&rehearsal->unchanged, map_key(&oid)) = MAP_NONE;
+    }
+    buf_free(&obstacle);
+}
+
 static bool examine_live_server(Rehearsal *rehearsal)
 {
     const UpgradeOptions *options = rehearsal->options;
@@ -90,10 +109,8 @@ static bool examine_live_server(Rehearsal *rehearsal)
             stage_compare_template0(&rehearsal->earlier, &options->new);
         if (!rehearsal->request.outdated)
             live_find_unchanged(live, &rehearsal->earlier, &rehearsal->unchanged);
-        if (rehearsal->request.leaves_stage && digest_is_possible(live->major) &&
-            !(is_all_unchanged(rehearsal) && live_is_staged(live, &rehearsal->earlier, false)))
-            rehearsal->report->switch_reason =
-                "a schema, a role or a database has changed since the stage was made";
+        if (rehearsal->request.leaves_stage && digest_is_possible(live->major))
+            foresee_switch(rehearsal);
         rehearsal->current =
             builds_stage(rehearsal) && is_all_unchanged(rehearsal) &&
             rehearsal->earlier.manifest.statistics == rehearsal->build.statistics &&
