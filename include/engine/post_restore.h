@@ -26,9 +26,10 @@ typedef struct PostRestore {
     Database *database;
     void (*progress)(struct PostRestore *post);                   /* after each job that succeeds */
     void (*failed)(struct PostRestore *post, const Error *error); /* after each other */
-    bool strict;  /* a difference fails it even under --verify=warn */
-    bool lenient; /* what would fail it is only reported */
-    Buf epilogue; /* the replay's, to run before the checks */
+    bool strict;            /* a difference fails it even under --verify=warn */
+    bool lenient;           /* what would fail it is only reported */
+    const Map *only_tables; /* by OID: those whose statistics are imported; NULL for all */
+    Buf epilogue;           /* the replay's, to run before the checks */
 
     PostPhase phase;
     size_t running;

@@ -8,6 +8,10 @@
 typedef struct Patch {
     size_t entries; /* that are taken back, replayed or changed, counting each name once */
     Map tables;     /* by OID: those whose files the commands may open */
+
+    /* By OID, and as a list: the relations of which it creates any part. */
+    Map redone;
+    IndexVec redone_list;
 } Patch;
 
 /*

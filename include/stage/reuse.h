@@ -10,8 +10,9 @@ typedef struct Reuse {
     uint32_t oid;
     Renumberings renumberings;
     Patch patch;
-    Buf first_change; /* a clause, if there is anything to patch */
-    Buf database_row; /* STAGE_DATABASE; empty if CREATE DATABASE must make it */
+    bool keeps_statistics; /* the staged ones stay, but for the relations that the patch redoes */
+    Buf first_change;      /* a clause, if there is anything to patch */
+    Buf database_row;      /* STAGE_DATABASE; empty if CREATE DATABASE must make it */
 
     /*
      * These are replayed in this order, once the files are installed.  "values" also has the entry

@@ -14,6 +14,7 @@
 /* What a switch that was given up has just found out.  All zeroes is nothing. */
 typedef struct StageFindings {
     bool intact;
+    bool recent; /* a cutover has just caught up, so its statistics need not be imported again */
     uint32_t changed; /* a database whose digest need not be taken, since it has to be dumped */
 } StageFindings;
 

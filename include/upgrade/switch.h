@@ -21,6 +21,7 @@ typedef struct Switch {
     /* A cutover sets these, at any time before switch_run(). */
     const ReplicationState *completion; /* also run in the new cluster, once the reader has been */
     bool asks_old;   /* the reader is called even if there is no logical replication */
+    bool recent;     /* the stage has just been brought up to date */
     bool old_synced; /* the old server syncs its files when it stops */
 
     /* For the caller to read. */

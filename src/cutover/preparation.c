@@ -197,6 +197,7 @@ static void examine_stage(Cutover *cutover)
     replication_state_free(&cutover->replication);
     indexes_invalidate(&cutover->indexes, &cutover->replication);
     plan->completion = &cutover->replication;
+    plan->recent = cutover->rehearsal.finished;
     plan->asks_old = cutover->indexes.count > 0;
     plan->old_synced = text_is(
         datadir_setting(&cutover->arena, old->bindir, old->directory, options, "fsync"), "on");

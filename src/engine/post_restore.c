@@ -166,6 +166,15 @@ static Span table_of(Span row)
     return (Span){row.start, end ? (size_t)(end - row.start) + 1 : row.length};
 }
 
+/* The sizes of relations cost little, and are always set. */
+static bool is_wanted(const PostRestore *post, Span row)
+{
+    uint32_t table = row.length > 2 ? (uint32_t)strtoul(row.start + 2, NULL, 10) : 0;
+
+    return post->only_tables == NULL || post->phase == POST_RELATION_STATISTICS ||
+           map_get(post->only_tables, map_key(&table)) != MAP_NONE;
+}
+
 /* An import locks the table, also for an index, so a table's rows stay in one job. */
 static void fill_import(PostRestore *post, PostJob *post_job)
 {
@@ -175,6 +184,9 @@ static void fill_import(PostRestore *post, PostJob *post_job)
 
     for (; cursor->row.start != NULL; survey_advance(cursor)) {
         Span table = table_of(cursor->row);
+
+        if (!is_wanted(post, cursor->row))
+            continue;
 
         if (rows.length >= IMPORT_BYTES &&
             strncmp(rows.data + last_row, table.start, table.length) != 0)
@@ -186,6 +198,8 @@ static void fill_import(PostRestore *post, PostJob *post_job)
     if (rows.length > 0)
         statistics_import(post->survey.scope.old_major, post->survey.scope.new_major,
                           sections[post->phase], buf_span(&rows), &post_job->job.sql);
+    else
+        buf_add_text(&post_job->job.sql, "SELECT");
 
     buf_free(&rows);
     post_job->job.activity = "statistics";

@@ -294,6 +294,7 @@ static void plan_creation(Restore *restore)
     creation->oid = restore->database->oid;
     create_database_plan(creation);
     session_for_restore(creation->archive, engine->major, &restore->session);
+    restore->post.only_tables = reuse->keeps_statistics ? &reuse->patch.redone : NULL;
     restore->post.strict = reuse->patch.entries > 0;
     restore->at = AT_CREATION;
 }

@@ -244,6 +244,9 @@ static void find_needed_files(Writer *writer)
 
         if (home == NULL || !rework_replays(&writer->rework, entry))
             continue;
+        uint32_t *seen = map_slot(&writer->patch->redone, map_key(&home->entry->oid));
+        if (*seen == MAP_NONE)
+            vec_push(&writer->patch->redone_list, *seen = home->entry->oid);
         if (home->first_child == NULL)
             need_tree(writer->patch, home);
         if (text_is(entry->desc, "TABLE ATTACH"))
@@ -354,5 +357,7 @@ bool patch_write(Patch *patch, const Drift *drift, Archive *out, Buf *reason)
 void patch_free(Patch *patch)
 {
     map_free(&patch->tables);
+    map_free(&patch->redone);
+    free(patch->redone_list.items);
     *patch = (Patch){0};
 }

@@ -9,12 +9,9 @@
 
 #define ROWS_BYTES ((size_t)32 * 1024)
 
-static const char strip[] =
-    "DELETE FROM pg_catalog.pg_largeobject_metadata;"
-    "DELETE FROM pg_catalog.pg_description WHERE classoid = '2613';"
-    "DELETE FROM pg_catalog.pg_seclabel WHERE classoid = '2613';"
-    "DELETE FROM pg_catalog.pg_statistic WHERE starelid >= " SQL_FIRST_USER_OID ";"
-    "DELETE FROM pg_catalog.pg_statistic_ext_data;\n";
+static const char strip[] = "DELETE FROM pg_catalog.pg_largeobject_metadata;"
+                            "DELETE FROM pg_catalog.pg_description WHERE classoid = '2613';"
+                            "DELETE FROM pg_catalog.pg_seclabel WHERE classoid = '2613';\n";
 
 typedef struct Reduction {
     const Archive *archive;
@@ -54,6 +51,31 @@ void refresh_catalogs(const Stage *stage, const Renumberings *renumberings, Arch
     /* The files have their new numbers already, so this must follow that. */
     buf_add_text(&sql, strip);
     archive_add_own(out, "STAGED CATALOGS", sql.data);
+    buf_free(&sql);
+}
+
+void refresh_strip_statistics(const IndexVec *tables, Archive *out)
+{
+    Buf chosen = {0};
+    Buf sql = {0};
+
+    if (tables == NULL) {
+        buf_add_text(&chosen, ">= " SQL_FIRST_USER_OID);
+    } else {
+        buf_add_text(&chosen, "= ANY ('{0");
+        vec_each (table, tables)
+            buf_format(&chosen, ",%" PRIu32, *table);
+        buf_add_text(&chosen, "}')");
+    }
+    buf_format(&sql,
+               "DELETE FROM pg_catalog.pg_statistic WHERE starelid %s;"
+               "DELETE FROM pg_catalog.pg_statistic USING pg_catalog.pg_index"
+               " WHERE starelid = indexrelid AND indrelid %s;"
+               "DELETE FROM pg_catalog.pg_statistic_ext_data USING pg_catalog.pg_statistic_ext s"
+               " WHERE stxoid = s.oid AND stxrelid %s;\n",
+               chosen.data, chosen.data, chosen.data);
+    archive_add_own(out, "STAGED CATALOGS", sql.data);
+    buf_free(&chosen);
     buf_free(&sql);
 }
 

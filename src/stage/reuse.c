@@ -96,6 +96,14 @@ static bool plan_patch(Reuse *reuse, const Stage *stage, const Staged *staged, c
     return ok;
 }
 
+static void strip_statistics(Reuse *reuse, const Stage *stage)
+{
+    reuse->keeps_statistics =
+        stage->findings.recent && stage->manifest.statistics && stage->keeps_statistics;
+    refresh_strip_statistics(reuse->keeps_statistics ? &reuse->patch.redone_list : NULL,
+                             reuse->changes);
+}
+
 /* A patch needs the rows of pg_shdepend.  Otherwise they are inserted beside the other values. */
 static bool plan_from_drift(Reuse *reuse, const Stage *stage, const Staged *staged, Drift *drift,
                             Buf *reason)
@@ -110,6 +118,7 @@ static bool plan_from_drift(Reuse *reuse, const Stage *stage, const Staged *stag
     if (!stage_has_principals(stage, reuse->oid, patching, reason) ||
         (patching && !plan_patch(reuse, stage, staged, drift, reason)))
         return false;
+    strip_statistics(reuse, stage);
     refresh_from_dump(drift->real, reuse->values);
     archive_index(reuse->changes);
     archive_index(reuse->values);
@@ -157,6 +166,7 @@ bool reuse_plan_unchanged(Reuse *reuse, const Stage *stage, uint32_t oid, Span v
         values_apply(buf_span(&staged.values), values, &reuse->renumberings, reuse->values);
         refresh_database(reuse->staged, reuse->values);
         refresh_catalogs(stage, &reuse->renumberings, reuse->changes);
+        strip_statistics(reuse, stage);
         archive_index(reuse->changes);
         archive_index(reuse->values);
     }

@@ -90,8 +90,9 @@ static RunResult run_pg_upgrade(Upgrade *upgrade, OldServerReader reader, Error 
                                .rehearsal = upgrade->rehearsal};
 
     if (upgrade->to_stage != NULL)
-        coordinator.findings =
-            (StageFindings){upgrade->to_stage->intact, upgrade->to_stage->changed};
+        coordinator.findings = (StageFindings){
+            upgrade->to_stage->intact, upgrade->to_stage->intact && upgrade->to_stage->recent,
+            upgrade->to_stage->changed};
     else if (upgrade->rehearsal == NULL)
         assembly_remove(upgrade->options->old.datadir, upgrade->options->new.datadir);
 
