@@ -86,8 +86,8 @@ static bool read_offset(Conversion *conversion, uint32_t multixact, uint32_t *of
 static bool choose_member(Conversion *conversion, uint32_t multixact, Member *chosen, bool *valid)
 {
     bool is_last = successor(multixact) == MAX_OF(conversion->counters->next_multixact, 1);
-    uint32_t offset;
-    uint32_t end;
+    uint32_t offset = 0;
+    uint32_t end = 0;
 
     if (!read_offset(conversion, multixact, &offset) ||
         !read_offset(conversion, successor(multixact), &end))
@@ -99,7 +99,7 @@ static bool choose_member(Conversion *conversion, uint32_t multixact, Member *ch
     for (; *valid && offset != end; offset++) {
         MemberPlace place = place_member(offset, conversion->page_size);
         Slru *members = &conversion->old_members;
-        Member member;
+        Member member = {0};
 
         if (!read_bytes(conversion, members, place.page, place.xid, &member.xid,
                         sizeof(member.xid)) ||
@@ -167,8 +167,8 @@ static bool convert(Conversion *conversion, uint64_t *next_offset)
     uint32_t multixact = MAX_OF(conversion->counters->oldest_multixact, 1);
 
     for (*next_offset = 1; multixact != next; multixact = successor(multixact)) {
-        Member member;
-        bool valid;
+        Member member = {0};
+        bool valid = false;
 
         if (!choose_member(conversion, multixact, &member, &valid) ||
             !write_offset(conversion, multixact, *next_offset) ||
