@@ -138,7 +138,8 @@ test-slow: all lint-deep
 
 # The tests of upgrades that use the default pair, with 19 as the new major.
 test-19: all
-	PG_HOIST_PAIR=15-19 $(PYTEST) regress/upgrade regress/wrap regress/rehearse regress/cutover
+	PG_HOIST_PAIR=15-19 $(PYTEST) regress/upgrade regress/wrap regress/rehearse regress/cutover \
+		regress/switch
 
 SEEDS ?= 1-200
 soak: all

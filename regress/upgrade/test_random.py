@@ -2,21 +2,26 @@
 
 import json
 import os
+import random
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
+from cutting import cutover_rig
 from harness import majors
 from harness.cluster import discard
 from harness.health import verify
-from harness.migrations import migration
+from harness.migrations import (changes, forgiving, last_moment_traffic, migration, role_changes,
+                                traffic)
 from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
 from rig import MakeRig, own_lines, slow
 from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_staged, database_report, reasons, staged,
                      use_stage)
+from switching import Session, cut_over
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
 # None stands for the default pair, which every machine has.
@@ -95,3 +100,72 @@ def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
         rig.assert_equals_stock()
     finally:
         discard(store.root / f"{source.key}-{old.label}")
+
+
+# Transactions that begin before the first copy. They hold no lock that anything else needs.
+SPANNING_ROWS = "SELECT lo_from_bytea(800000, 'spanning')"
+SPANNING_CHANGES = [
+    "CREATE TABLE spanning (id serial PRIMARY KEY, note text); INSERT INTO spanning DEFAULT VALUES",
+    "CREATE FUNCTION spanning() RETURNS int LANGUAGE sql AS 'SELECT 1'",
+    "CREATE ROLE spanning LOGIN PASSWORD 'spanning'",
+    "CREATE TYPE spanning AS ENUM ('a'); COMMENT ON TYPE spanning IS 'spanning'"]
+
+
+@pytest.mark.parametrize("seed", _seeds("0"))
+def test_random_cutover(store: Store, make_rig: MakeRig, seed: int) -> None:
+    """Changes come at random moments until the pause, and traffic until the stop.
+
+    Of five seeds, one also has a change in the last moment, and one commits a change then that was
+    written before the first copy. The others must switch. The seed does not decide which step of
+    the cutover a change meets.
+    """
+    chance = random.Random(seed)
+    pair = PAIRS[seed % len(PAIRS)]
+    old, new = map(majors.find, pair) if pair else majors.default_pair()
+    source = random_schema(seed, int(old.number))
+    try:
+        # With a limit that only a switch can keep, it catches up with all that precedes the pause.
+        rig = cutover_rig(make_rig, "--link", "--max-outage", "1", source=source, pair=(old, new))
+    finally:
+        discard(store.root / f"{source.key}-{old.label}")
+
+    meanwhile = (changes(seed, chance.choice([0, 3, 10])) + traffic(seed + 5000, 6)
+                 + role_changes(seed + 6000, chance.choice([0, 1, 3])))
+    chance.shuffle(meanwhile)
+    delays = [chance.uniform(0, 12 / len(meanwhile)) for _ in meanwhile]
+    late = last_moment_traffic(seed + 7000, 20)
+    if seed % 5 == 3:
+        late.insert(chance.randrange(len(late)),
+                    chance.choice(changes(seed + 8000, 3) + role_changes(seed + 9000, 1)))
+    rows = Session(rig.old, f"BEGIN; {SPANNING_ROWS}")
+    change = Session(rig.old, f"BEGIN; {chance.choice(SPANNING_CHANGES)}")
+    paused = threading.Event()
+
+    def apply(commands: list[str]) -> None:
+        rig.old.psql("SET lock_timeout = '5s';\n" + forgiving(commands), "app")
+
+    def work() -> None:
+        for delay, command in zip(delays, meanwhile):
+            paused.wait(delay)
+            apply([command])
+
+    def pause() -> None:
+        paused.set()
+        worker.join()
+
+    def last_moment() -> None:
+        rows.run("COMMIT")
+        change.run("COMMIT" if seed % 5 == 4 else "ROLLBACK")
+        apply(late)
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    try:
+        result = cut_over(rig, last_moment, pause)
+    finally:
+        pause()
+    if seed % 5 < 3:
+        result.assert_switched()
+    elif seed % 5 == 4:
+        result.assert_declined("has changed")
+    result.assert_equals_stock()

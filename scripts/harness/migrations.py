@@ -129,6 +129,36 @@ _TRAFFIC = {
         "CREATE TABLE %1$s.{w} (id serial PRIMARY KEY, note text); GRANT ALL ON {w} TO {role}"],
 }
 
+# The part of that which a switch to a stage must bear in its last moment. REINDEX would make an
+# invalid index valid, and a large object may take its comment with it.
+_LAST_MOMENT = {
+    _PLAIN: [change for change in _TRAFFIC[_PLAIN] if not change.startswith("REINDEX")] + [
+        "BEGIN; SELECT FROM %1$s FOR SHARE; SAVEPOINT s; UPDATE %1$s SET ref = 1; COMMIT",
+        "BEGIN; TRUNCATE %1$s CASCADE; ROLLBACK", "DELETE FROM %1$s WHERE id > 1",
+        "INSERT INTO %1$s (id) VALUES ({n})"],
+    _relations("relkind = 'i'"
+               " AND oid IN (SELECT indexrelid FROM pg_index WHERE indisvalid)"): [
+        "REINDEX INDEX %1$s"],
+    _relations("relkind = 'm' AND relispopulated"): ["REFRESH MATERIALIZED VIEW %1$s"],
+    _relations("relkind = 'S'"): _TRAFFIC[_relations("relkind = 'S'")],
+    "SELECT oid::text, NULL FROM pg_largeobject_metadata"
+    " WHERE lomacl IS NULL AND obj_description(oid, 'pg_largeobject') IS NULL": [
+        "SELECT lo_unlink(%1$s)", "ALTER LARGE OBJECT %1$s OWNER TO {role}",
+        "SELECT lo_put(%1$s, 3000, ''{w}'')"],
+    "SELECT 'pg_temp', NULL": [change for change in _TRAFFIC["SELECT 'pg_temp', NULL"]
+                               if " ROLE " not in change],
+}
+
+_ROLE_CHANGES = {
+    "SELECT quote_ident(rolname), quote_ident(current_database()) FROM pg_roles"
+    f" WHERE {_USER}": [
+        "CREATE ROLE {w} LOGIN PASSWORD ''{w}'' IN ROLE %1$s", "ALTER ROLE %1$s PASSWORD ''{w}''",
+        "ALTER ROLE %1$s LOGIN CONNECTION LIMIT {n}", "ALTER ROLE %1$s SET work_mem = {n}",
+        "ALTER ROLE %1$s IN DATABASE %2$s SET work_mem = {n}", "ALTER ROLE %1$s RESET ALL",
+        "GRANT {role} TO %1$s", "REVOKE {role} FROM %1$s", "COMMENT ON ROLE %1$s IS ''{w}''",
+        "GRANT CREATE ON DATABASE %2$s TO %1$s", "ALTER DATABASE %2$s OWNER TO %1$s"],
+}
+
 
 def _commands(seed: int, kinds: dict[str, list[str]], count: int | None) -> Iterator[str]:
     chance = random.Random(seed)
@@ -148,6 +178,14 @@ def changes(seed: int, count: int | None = None) -> list[str]:
 
 def traffic(seed: int, count: int | None = None) -> list[str]:
     return list(_commands(seed, _TRAFFIC, count))
+
+
+def last_moment_traffic(seed: int, count: int) -> list[str]:
+    return list(_commands(seed, _LAST_MOMENT, count))
+
+
+def role_changes(seed: int, count: int) -> list[str]:
+    return list(_commands(seed, _ROLE_CHANGES, count))
 
 
 def forgiving(commands: list[str]) -> str:
