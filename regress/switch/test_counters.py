@@ -43,6 +43,8 @@ class Advanced(Source):
         for segment in (f"pg_xact/{self.xid // XIDS_PER_SEGMENT:04X}",
                         f"pg_multixact/offsets/{self.multixact // MULTIXACTS_PER_SEGMENT:04X}",
                         f"pg_multixact/members/{self.offset // MEMBERS_PER_SEGMENT:04X}"):
+            # A cluster that had come this far would have removed its first segment long ago.
+            (cluster.data / segment).with_name("0000").unlink(missing_ok=True)
             Command(["truncate", "--size=256K", cluster.data / segment], cluster.root).run()
         cluster.command("pg_resetwal", f"-x{self.xid}", f"-u{self.xid}", f"-O{self.offset}",
                         f"-m{self.multixact},{self.multixact}", cluster.data).run()

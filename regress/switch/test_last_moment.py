@@ -172,7 +172,8 @@ def test_commit_timestamps_and_group_access(make_rig: MakeRig, traffic: str) -> 
     result.assert_equals_stock(tracking)
 
 
-@pytest.mark.parametrize("mode", [slow("--link"), "--swap", slow("--copy")])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["--link", "--swap", "--copy"])
 def test_way_back_is_open_until_the_new_server_has_run(make_rig: MakeRig, mode: str) -> None:
     """The private start that follows a TRUNCATE does not count."""
     if mode == "--swap":

@@ -67,7 +67,9 @@ EVERY_CATALOG = r"""
     CREATE ACCESS METHOD pile TYPE TABLE HANDLER heap_tableam_handler;
     CREATE OPERATOR === (leftarg = int, rightarg = int, function = int4eq);
     CREATE OPERATOR CLASS same FOR TYPE int USING hash AS OPERATOR 1 ===, FUNCTION 1 hashint4(int);
-    CREATE LANGUAGE dialect HANDLER plpgsql_call_handler;
+    CREATE FUNCTION speak() RETURNS language_handler LANGUAGE c
+        AS '$libdir/plpgsql', 'plpgsql_call_handler';
+    CREATE LANGUAGE dialect HANDLER speak;
     CREATE TRANSFORM FOR int LANGUAGE dialect (TO SQL WITH FUNCTION int4recv(internal));
     CREATE TEXT SEARCH PARSER words (start = prsd_start, gettoken = prsd_nexttoken, end = prsd_end,
                                      lextypes = prsd_lextype);
@@ -131,9 +133,15 @@ def unnoticed(store: Store, make_rig: MakeRig, pair: tuple[majors.Major, majors.
 def test_a_row_of_some_catalogs(store: Store, make_rig: MakeRig) -> None:
     changes = {name: ONE_ROW.format(name) for name in (
         "pg_class", "pg_description", "pg_shseclabel", "pg_statistic")}
-    changes["rewritten"] = "VACUUM FULL pg_description; COMMENT ON TABLE hook IS 'late'"
-    changes["rewritten and mapped"] = "VACUUM FULL pg_authid; ALTER ROLE postgres PASSWORD 'late'"
     assert unnoticed(store, make_rig, majors.default_pair(), changes) == {"pg_statistic"}
+
+
+@pytest.mark.parametrize("change", [
+    "VACUUM FULL pg_description; COMMENT ON TABLE hook IS 'late'",
+    slow("VACUUM FULL pg_authid; ALTER ROLE postgres PASSWORD 'late'")], ids=["plain", "mapped"])
+def test_rewritten_catalog(store: Store, make_rig: MakeRig, change: str) -> None:
+    """The file that the stage knows has not received the change."""
+    assert verdict(changed_rig(store, make_rig, change, "rewritten")) is not None
 
 
 @pytest.mark.slow
