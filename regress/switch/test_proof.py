@@ -288,3 +288,21 @@ def test_edited_template0_of_the_new_cluster(store: Store, make_rig: MakeRig) ->
         assert rig.new.psql("SELECT has_function_privilege('public', 'pg_sleep(float8)',"
                             " 'execute')", "app") == "f"
     assert_rows(rig.new)
+
+
+@pytest.mark.slow
+def test_old_cluster_without_the_database_postgres(store: Store, make_rig: MakeRig) -> None:
+    """pg_upgrade then keeps the new cluster's own."""
+    rig = make_rig(staged(store, SAMPLE, before="DROP DATABASE postgres"), ["--link"])
+    use_stage(rig)
+    rig.run()
+    rig.assert_equals_stock(leeway="earlier")
+
+
+@pytest.mark.slow
+def test_oldest_xid_is_later_than_the_rows(store: Store, make_rig: MakeRig) -> None:
+    """The switch would take the control file's word that the rows are frozen."""
+    rig = changed_rig(store, make_rig, "", "reset")
+    next_xid = rig.old.controldata()["Latest checkpoint's NextXID"].partition(":")[2]
+    rig.old.command("pg_resetwal", "-u", next_xid, rig.old.data).run()
+    assert verdict(rig) is not None
