@@ -52,6 +52,19 @@ def test_outage_is_called_off_once(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("change", ["COMMENT ON LARGE OBJECT 9000 IS 'late'",
+                                    "GRANT SELECT ON LARGE OBJECT 9000 TO PUBLIC"],
+                         ids=["comment", "grant"])
+def test_large_object_changes_beside_a_temporary_schema(make_rig: MakeRig, change: str) -> None:
+    """The digest leaves both out, but only temporary objects are gone after the stop."""
+    rig = cutover_rig(make_rig, *LIMIT)
+    rig.old.psql("SELECT lo_create(9000); CREATE TEMPORARY TABLE basket ()", "app")
+    result = cut_over(rig, at_pause=lambda: rig.old.psql(change, "app"))
+    result.assert_switched()
+    result.assert_equals_stock()
+
+
+@pytest.mark.slow
 def test_schema_changes_at_every_pause(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, *LIMIT, "--resume-command", "echo resume >> calls",
                       "--pause-command", f'echo pause >> calls; {PSQL} -d app'

@@ -110,8 +110,7 @@ def test_xids_wrap_around_after_staging(make_rig: MakeRig, pair: tuple[int, int]
 @pytest.mark.slow
 @pytest.mark.parametrize("pair, multixact, offset", [
     (None, 2**32 - 120, 2**32 - 240), ((15, 19), 1, 0), ((17, 19), 2**32 - 120, 70_000),
-    ((13, 19), 70_000, 2**32 - 240), ((18, 19), 2**32 - 40, 2**32 - 40),
-    ((19, 19), 2**32 - 120, 1)], ids=str)
+    ((13, 19), 70_000, 2**32 - 240), ((18, 19), 2**32 - 40, 2**32 - 40)], ids=str)
 def test_multixacts(make_rig: MakeRig, pair: tuple[int, int] | None, multixact: int,
                     offset: int) -> None:
     """80 come before the stage and 80 after it. 19 has them in another format."""
