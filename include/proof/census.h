@@ -45,7 +45,8 @@ typedef struct CensusCatalog {
     uint32_t file;
     uint32_t padding;
     uint64_t sum;
-    uint64_t stamp; /* of the file that gave the sum, if nothing but a write can change that */
+    uint64_t object_sum; /* of the comments or labels on large objects, which are not in "sum" */
+    uint64_t stamp;      /* of the file that gave the sum, if nothing but a write can change that */
 } CensusCatalog;
 
 typedef enum Passage {

@@ -8,8 +8,7 @@
 typedef struct Proof {
     Census then;
     Census now;
-    uint32_t
-        changed; /* the database whose rows have failed the last comparison, or CENSUS_SHARED */
+    uint32_t changed; /* the database if only its sums have failed the last comparison; else 0 */
 } Proof;
 
 /* Fails if the census is of another cluster, timeline or minor release. */

@@ -30,7 +30,7 @@ static bool has_only_temporary_changes(Cutover *cutover, const CensusDatabase *d
     Buf then = {0};
     Buf now = {0};
     bool found =
-        database->head.oid != CENSUS_SHARED &&
+        cutover->to_stage.proof.changed != 0 &&
         cluster_query(old, database->head.name,
                       digest_is_possible(major)
                           ? "SELECT 1 FROM pg_namespace WHERE nspname ~ '^pg_temp_' LIMIT 1"

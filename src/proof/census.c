@@ -16,7 +16,9 @@
 
 #define CLASS_OID 1259
 #define DATABASE_OID 1262
+#define DESCRIPTION_OID 2609
 #define INDEX_OID 2610
+#define LABEL_OID 3596
 #define NAMESPACE_OID 2615
 
 typedef enum ColumnId {
@@ -29,6 +31,8 @@ typedef enum ColumnId {
     NAMESPACE_NAME,
     SHARED_DEPENDENCY_CLASS,
     OBJECT_OWNER,
+    DESCRIPTION_CLASS,
+    LABEL_CLASS,
     FIRST_IGNORED,
 } ColumnId;
 
@@ -52,6 +56,8 @@ static const Column columns[] = {
     [NAMESPACE_NAME] = {"nspname", NAMESPACE_OID, 16},
     [SHARED_DEPENDENCY_CLASS] = {"classid", SHARED_DEPENDENCIES_OID, 4},
     [OBJECT_OWNER] = {"lomowner", OBJECT_METADATA_OID, 4},
+    [DESCRIPTION_CLASS] = {"classoid", DESCRIPTION_OID, 4},
+    [LABEL_CLASS] = {"classoid", LABEL_OID, 4},
 
     /* Statistics, and hints that VACUUM, REINDEX or a temporary table changes. */
     [FIRST_IGNORED] = {"relpages", CLASS_OID, 4},
@@ -288,7 +294,12 @@ static void on_row(void *context, HeapRow row)
         if (column != NULL)
             memset(column, 0, columns[i].size);
     }
-    reading->catalog->sum += XXH3_64bits_withSeed(
+
+    bool of_object =
+        (catalog == DESCRIPTION_OID || catalog == LABEL_OID) &&
+        take_number(reading, row, catalog == LABEL_OID ? LABEL_CLASS : DESCRIPTION_CLASS, false) ==
+            OBJECT_DATA_OID;
+    *(of_object ? &reading->catalog->object_sum : &reading->catalog->sum) += XXH3_64bits_withSeed(
         row.columns, row.length, XXH3_64bits_withSeed(row.nulls.start, row.nulls.length, row.oid));
 }
 
@@ -345,7 +356,7 @@ static bool read_catalog(const Census *census, CensusDatabase *database, CensusC
         reading.rows = &database->large_objects;
     if (reading.rows != NULL)
         reading.rows->count = 0;
-    catalog->sum = catalog->stamp = 0;
+    catalog->sum = catalog->object_sum = catalog->stamp = 0;
     if (!heap_scan(reader, path, on_row, &reading, error))
         return false;
     if (reading.rows != NULL)

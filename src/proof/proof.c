@@ -55,6 +55,12 @@ static bool tell_change(const CensusDatabase *database, uint32_t catalog, Error 
 static bool has_plain_large_objects(const CensusDatabase *then, const CensusDatabase *now,
                                     Error *error)
 {
+    for (size_t i = 0; i < now->catalogs.count; i++)
+        if (now->catalogs.items[i].object_sum != then->catalogs.items[i].object_sum)
+            return error_set(
+                error,
+                "a comment or label on a large object of database \"%s\" has changed since the stage was made",
+                now->head.name);
     vec_each (object, &now->large_objects) {
         if (object->privileges[0] == 0 && object->privileges[1] == 0)
             continue;
@@ -74,11 +80,13 @@ bool proof_compare(Proof *proof, size_t database, const char *datadir, bool runn
     const CensusDatabase *then = &proof->then.databases.items[database];
     CensusDatabase *now = &proof->now.databases.items[database];
 
-    proof->changed = CENSUS_SHARED;
+    proof->changed = 0;
     if (!census_read_database(&proof->now, now, datadir, error))
         return false;
     if (now->head.map != then->head.map)
         return tell_change(now, 0, error);
+    if (!has_plain_large_objects(then, now, error))
+        return false;
     for (size_t i = 0; i < now->catalogs.count; i++) {
         uint32_t oid = now->catalogs.items[i].oid;
 
@@ -93,7 +101,7 @@ bool proof_compare(Proof *proof, size_t database, const char *datadir, bool runn
     vec_each (row, &now->rows)
         if (now->head.oid == CENSUS_SHARED && row->connection_limit == -2)
             return error_set(error, "the database with OID %" PRIu32 " is invalid", row->oid);
-    return has_plain_large_objects(then, now, error);
+    return true;
 }
 
 static bool loses_no_rows(const CensusDatabase *database, const char *datadir, Error *error)
