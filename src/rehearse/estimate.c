@@ -39,21 +39,16 @@ void estimate_downtime(Report *report, bool staged, bool switches)
     report->rehearsal.downtime = report_phase_seconds(report, ESTIMATE_UPGRADE) -
                                  report_phase_seconds(report, ESTIMATE_SAVING) + sync;
 
-    /* Setting the values takes about as long as checking them. */
-    vec_each (each, &report->databases) {
-        const DatabaseReport *database = *each;
-
-        refresh += database->statistics.end - database->statistics.start +
-                   3 * (database->verify.end - database->verify.start);
-    }
+    /* Comparing the dumps and setting the values each take about as long as the verification. */
+    vec_each (database, &report->databases)
+        refresh += 3 * ((*database)->verify.end - (*database)->verify.start);
     if (!staged)
         return;
 
-    double transfer = report_phase_seconds(report, "transfer");
-    report->rehearsal.changed_downtime =
-        MAX_OF(dump,
-               report_phase_seconds(report, "checks") + report_phase_seconds(report, "prepare")) +
-        MIN_OF(refresh, report_phase_seconds(report, "restore")) + transfer + sync;
+    report->rehearsal.changed_downtime = MAX_OF(dump, report_phase_seconds(report, "checks") +
+                                                          report_phase_seconds(report, "prepare")) +
+                                         MIN_OF(refresh, report_phase_seconds(report, "restore")) +
+                                         report_phase_seconds(report, "transfer");
 
     /* Without a cutover to work ahead, a switch reads all catalogs and links all files itself. */
     report->rehearsal.staged_downtime =
