@@ -13,7 +13,7 @@ LAYERS = """
     upgrade standby restore
     standin state
     engine switch
-    stage preflight copy
+    stage preflight copy service
     patch verify data kit replication config proof
     replay server
     cluster

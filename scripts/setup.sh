@@ -9,7 +9,7 @@ BUILD_PACKAGES="gcc make pkg-config libc6-dev libpq-dev libuv1-dev zlib1g-dev li
 DEB_PACKAGES="dpkg-dev"
 CHECK_PACKAGES="libcmocka-dev python3-pytest python3-pytest-xdist mypy flake8 shellcheck
     clang clang-format clang-tidy libclang-rt-dev rsync git lintian man-db bash-completion
-    ansible-core postgresql-common pgbouncer openssl strace"
+    ansible-core postgresql-common pgbouncer pgbackrest openssl strace"
 CHECK_MAJORS="9.6 10 13 14 15 16 17 18 19"
 # So new that only Debian's sid or experimental may have it. scripts/harness/majors.py agrees.
 UPCOMING_MAJOR=19

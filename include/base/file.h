@@ -38,6 +38,9 @@ uint64_t file_size(const char *path);
  */
 uint64_t file_stamp(const char *path);
 
+/* Waits until the files that have been written so far have a stamp. */
+void file_await_stamps(void);
+
 /* The permission bits, or 0 if the file cannot be examined. */
 unsigned file_mode(const char *path);
 

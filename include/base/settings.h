@@ -58,6 +58,8 @@ typedef struct Settings {
     const char *ready_command;
     const char *resume_command;
     const char *restart_old_command;
+    const char *standby_command;
+    bool brief; /* lines of progress come at growing intervals */
 } Settings;
 
 #endif

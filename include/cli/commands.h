@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "cli/options.h"
+#include "service/debian.h"
 #include "upgrade/upgrade_options.h"
 
 typedef struct Invocation {
@@ -11,6 +12,7 @@ typedef struct Invocation {
     const char *command; /* its name */
     Options options;
     Settings settings;
+    Debian *debian; /* with --cluster */
     Arena arena;
     Error error; /* printed by main() if a command leaves it set */
 } Invocation;
@@ -29,6 +31,9 @@ int command_standby(Invocation *invocation);
 /* For a run that cannot be left to stock pg_upgrade.  "who" names what asks for pg_hoist. */
 bool command_read_upgrade(Invocation *invocation, const char *who, bool may_create,
                           UpgradeOptions *upgrade) MUST_CHECK;
+
+/* Opens the cluster that --cluster names, and adds the options that this stands for. */
+bool command_take_cluster(Invocation *invocation, Command command, Debian *debian) MUST_CHECK;
 
 /* A variable that names a server must not lead one of pg_hoist's own connections elsewhere. */
 void command_ignore_server_variables(void);

@@ -13,7 +13,7 @@ void afterwards_analyze(Cutover *cutover);
 /* Makes the other health checks, and rebuilds the indexes that were left for now. */
 void afterwards_check_health(Cutover *cutover);
 
-/* Prints what is left to the operator. */
-void afterwards_list_tasks(const Cutover *cutover);
+/* Waits for the standby commands, and drops the slot that has kept the WAL for them. */
+void afterwards_finish_standbys(Cutover *cutover);
 
 #endif

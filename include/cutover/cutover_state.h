@@ -2,12 +2,13 @@
 #ifndef CUTOVER_CUTOVER_STATE_H
 #define CUTOVER_CUTOVER_STATE_H
 
+#include "cutover/cutover.h"
 #include "cutover/followers.h"
 #include "cutover/health.h"
 #include "cutover/indexes.h"
 #include "cutover/reserve.h"
-#include "cutover/service.h"
 #include "replication/consumers.h"
+#include "service/service.h"
 #include "upgrade/upgrade.h"
 
 typedef struct Cutover {
@@ -16,10 +17,12 @@ typedef struct Cutover {
      */
     UpgradeOptions options;
 
+    CutoverRequest request;
     Report report;
     Service service;
     Upgrade upgrade;
     Switch to_stage;
+    Standbys standbys;
     Followers followers;
     Consumers consumers;
     ReplicationState replication;
@@ -33,9 +36,11 @@ typedef struct Cutover {
     uint64_t data_bytes;
     double copy_seconds;
 
+    Buf output;    /* of pg_upgrade, since it was last put into the log */
     int catch_ups; /* rehearsals so far */
     bool paused;   /* the pause command has been tried, or would have been */
     bool upgraded;
+    bool has_extension_updates;
     bool resumed;
     bool own_configuration; /* the operator has made or edited the new cluster's */
     int signal_number;

@@ -3,18 +3,21 @@
 #define CUTOVER_FOLLOWERS_H
 
 #include "base/map.h"
+#include "cutover/standbys.h"
 #include "report/report.h"
 #include "server/cluster_query.h"
 
 /* For standbys that have no slot of their own. */
 #define FOLLOWERS_SHARED_SLOT "pg_hoist_standbys"
 
-/* Set the first two, and the rest to zero. */
+/* Set the first three, and the rest to zero. */
 typedef struct Followers {
     const Cluster *old;
     Report *report;
+    const Standbys *tasks;
 
     bool synchronous; /* commits on the new server wait for a standby */
+    uint64_t needed;  /* for so many that must be upgraded first */
     bool has_kept_wal;
     Error trouble; /* in creating the slots */
     Rows standbys; /* that were connected just before the stop */
@@ -43,6 +46,13 @@ void followers_watch_shutdown(void *followers);
 
 /* Creates the physical slots, unless it has done so before. */
 void followers_keep_wal(Followers *followers, const Endpoint *new);
+
+/* Whether some standby has neither followed the new server nor been kept on the old version. */
+bool followers_need_kit(const Followers *followers);
+
+/* Drops the shared slot if no standby needs it, and leaves in "kept" only the slots that are
+ * unused. */
+void followers_release_wal(Followers *followers, const Endpoint *new);
 
 void followers_free(Followers *followers);
 

@@ -24,6 +24,7 @@ bool outage_start_new_server(Cutover *cutover) MUST_CHECK;
 /* The new server has run, so these always succeed.  Their trouble is a failed health check. */
 bool outage_create_slots(Cutover *cutover);
 bool outage_run_ready_command(Cutover *cutover);
+bool outage_await_standbys(Cutover *cutover);
 bool outage_resume_clients(Cutover *cutover);
 
 /* Puts the old server back into service if that is safe, and adds the outcome to the error. */

@@ -17,10 +17,17 @@ bool preparation_rehearse(Cutover *cutover) MUST_CHECK;
 /* Refuses what would lose rows or commits, or give wrong answers.  It reserves the disk too. */
 bool preparation_check_service(Cutover *cutover) MUST_CHECK;
 
-/* Sees whether the stage can be switched to, and prints the expected outage. */
+/* Sees whether the stage can be switched to, and works out the expected outage. */
 bool preparation_forecast(Cutover *cutover) MUST_CHECK;
 
-/* Links the files ahead, and leaves the shutdown and the proof little to do. */
+/* For --check: runs each standby command with a kit that changes nothing. */
+bool preparation_try_standbys(Cutover *cutover) MUST_CHECK;
+
+/* After preparation_work_ahead(): adds a part to the standby kit, and has the standbys work on it.
+ */
+bool preparation_send_kit(Cutover *cutover) MUST_CHECK;
+
+/* Links the files ahead. */
 bool preparation_work_ahead(Cutover *cutover) MUST_CHECK;
 
 /* Whether the stage is outdated, and another rehearsal is still allowed. */

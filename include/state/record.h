@@ -33,13 +33,14 @@ typedef struct Record {
     bool paused;             /* a cutover has run its pause command */
     bool concluded;          /* a cutover has done all that follows the new server's start */
     const char *slots;       /* the physical ones that a cutover is to create, as a list; or NULL */
+    const char *kept;        /* the standbys that stay on the old version, as a list; or NULL */
     const char *script;      /* where pg_upgrade writes the script that deletes the old cluster */
     const char *kit_file;    /* where this upgrade writes a standby kit; or NULL */
     const char *new_datadir; /* with symbolic links resolved */
     const char *old_system;  /* its identifier */
     const char *mark;        /* an option of each of this upgrade's starts of the new server */
     const char *old_start;   /* postmaster.opts, before pg_upgrade replaced it; or NULL */
-    const char *kit;         /* a standby's: the old checkpoint that its kit names */
+    const char *kit;         /* a standby's: the identity of its kit */
     const char *old_control; /* pg_control in hexadecimal, from RECORD_RESTORED on */
     const char *new_control; /* the same, from RECORD_UPGRADED on */
 } Record;

@@ -2,6 +2,7 @@
 #ifndef STATE_ROLLBACK_H
 #define STATE_ROLLBACK_H
 
+#include "service/debian.h"
 #include "state/situation.h"
 
 /*
@@ -16,7 +17,7 @@ bool rollback_switch_control_files(Situation *situation, Error *error) MUST_CHEC
 /* Afterwards: moves the new cluster's directories out of a further attempt's way. */
 bool rollback_set_aside(Situation *situation, Error *error) MUST_CHECK;
 
-/* The command.  Returns the exit status, or leaves the error set. */
-int rollback_run(const Cluster *old, const Cluster *new, Error *error);
+/* The command.  Returns the exit status, or leaves the error set.  "debian" may be NULL. */
+int rollback_run(const Cluster *old, const Cluster *new, Debian *debian, Error *error);
 
 #endif

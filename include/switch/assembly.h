@@ -21,6 +21,7 @@
 #include "switch/mirror.h"
 
 #define ASSEMBLY_DIRECTORY "pg_hoist.switch"
+#define ASSEMBLY_WHOLE "whole"
 
 typedef struct AssemblyTablespace {
     uint32_t oid;

@@ -39,6 +39,9 @@ typedef struct MirrorUpdate {
 bool mirror_update(Mirror *mirror, const char *source, MirrorUpdate update,
                    Error *error) MUST_CHECK;
 
+/* Somebody else has put a file under that name, which the mirror must not remove. */
+void mirror_disown(Mirror *mirror, const char *name);
+
 /* The files are left where they are. */
 void mirror_free(Mirror *mirror);
 

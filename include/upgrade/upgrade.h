@@ -2,7 +2,7 @@
 #ifndef UPGRADE_UPGRADE_H
 #define UPGRADE_UPGRADE_H
 
-#include "kit/kit.h"
+#include "kit/pack.h"
 #include "upgrade/coordinator.h"
 #include "upgrade/switch.h"
 
@@ -14,9 +14,15 @@ typedef struct Upgrade {
     const RehearsalHooks *rehearsal; /* or NULL */
     Switch *to_stage;                /* an open one, which is tried first; or NULL */
 
-    KitManifest kit;
+    Pack kit;
     Buf files; /* that have been transferred, for the kit */
 } Upgrade;
+
+/*
+ * While the old server runs: adds a part to the standby kit, with all that is known so far.  That
+ * is little unless the switch has worked ahead.
+ */
+bool upgrade_pack_ahead(Upgrade *upgrade, Error *error) MUST_CHECK;
 
 /* Notes what a standby kit needs.  It must come before anything starts the old cluster. */
 bool upgrade_begin(Upgrade *upgrade, Error *error) MUST_CHECK;

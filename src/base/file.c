@@ -1,4 +1,5 @@
 #include "base/file.h"
+#include "base/clock.h"
 #include "base/path.h"
 
 #include <dirent.h>
@@ -174,6 +175,12 @@ uint64_t file_stamp(const char *path)
     int64_t facts[] = {(int64_t)status.st_ino, status.st_size, status.st_ctim.tv_sec,
                        status.st_ctim.tv_nsec};
     return XXH3_64bits(facts, sizeof(facts)) | 1;
+}
+
+void file_await_stamps(void)
+{
+    for (time_t start = time(NULL); start + RECENT_SECONDS >= time(NULL);)
+        clock_sleep(0.05);
 }
 
 unsigned file_mode(const char *path)

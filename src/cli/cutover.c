@@ -2,16 +2,83 @@
 
 #include <stdlib.h>
 
+#include "base/file.h"
+#include "base/path.h"
+#include "cluster/bindir.h"
+#include "cluster/datadir.h"
+#include "cluster/wrapdir.h"
+#include "config/command_line.h"
 #include "cutover/cutover.h"
+#include "server/postmaster.h"
+
+static const char *datadir_of(Invocation *invocation, const char *bindir, OptionId directory)
+{
+    const char *value = invocation->options.values[directory];
+
+    return value ? datadir_find(&invocation->arena, bindir, value) : NULL;
+}
+
+/* The old server runs in -D, and -d holds no cluster of its version. */
+static bool refuse_swapped(Invocation *invocation, const char *bindir)
+{
+    const char *old = datadir_of(invocation, bindir, OPTION_OLD_DATADIR);
+    const char *new = datadir_of(invocation, bindir, OPTION_NEW_DATADIR);
+    Major major = bindir_major(bindir);
+
+    return new == NULL || datadir_major(new) != major || !postmaster_is_running(new) ||
+           (old != NULL && datadir_major(old) == major) ||
+           error_set(&invocation->error,
+                     "-d and -D are swapped: \"%s\" is the old cluster, and belongs after -d",
+                     invocation->options.values[OPTION_NEW_DATADIR]);
+}
+
+/* pg_upgrade must be given the directory that has postgresql.conf. */
+static void find_configuration(Invocation *invocation, const char *bindir)
+{
+    Arena *arena = &invocation->arena;
+    Options *options = &invocation->options;
+    const char *given = options->values[OPTION_OLD_DATADIR];
+    CommandLine start;
+
+    if (given == NULL || !file_exists_in(given, "PG_VERSION") ||
+        file_exists_in(given, "postgresql.conf"))
+        return;
+    command_line_read(&start, given);
+
+    const char *directory = start.directory;
+    vec_each (setting, &start.settings)
+        if (text_is(setting->name, "config_file"))
+            directory = path_directory(arena, setting->value);
+
+    const char *datadir =
+        text_starts_with(directory, "/") ? datadir_find(arena, bindir, directory) : NULL;
+    if (datadir != NULL && text_is(path_resolve(arena, datadir), path_resolve(arena, given))) {
+        options->values[OPTION_OLD_DATADIR] = arena_strdup(arena, directory);
+        args_add_all(&options->passed, (char *[]){"-d", (char *)directory, NULL});
+    }
+    command_line_free(&start);
+}
+
+static bool read_directories(Invocation *invocation)
+{
+    const char *given = invocation->options.values[OPTION_OLD_BINDIR];
+    const char *bindir = given ? wrapdir_unwrap(&invocation->arena, given) : NULL;
+
+    if (bindir == NULL)
+        return true;
+    find_configuration(invocation, bindir);
+    return refuse_swapped(invocation, bindir);
+}
 
 int command_cutover(Invocation *invocation)
 {
     const char *const *values = invocation->options.values;
     CutoverRequest request = {.rehearse = values[OPTION_NO_REHEARSAL] == NULL,
-                              .check_only = values[OPTION_CHECK] != NULL};
+                              .check_only = values[OPTION_CHECK] != NULL,
+                              .debian = invocation->debian};
     UpgradeOptions options = {.english = true, .outlives_terminal = true};
 
-    if (!command_refuse_root(invocation) ||
+    if (!command_refuse_root(invocation) || !read_directories(invocation) ||
         !command_read_upgrade(invocation, "\"cutover\"", true, &options))
         return EXIT_FAILURE;
 
@@ -23,7 +90,15 @@ int command_cutover(Invocation *invocation)
         error_hint(&invocation->error, "The expected outage comes from the rehearsal.");
         return EXIT_FAILURE;
     }
+    vec_each (given, &invocation->options.given)
+        if (given->option->id == OPTION_KEEP_STANDBY)
+            args_add(&request.kept, given->value);
+    options.copy_config |= request.debian != NULL;
     options.settings.carry_statistics = true;
+    options.settings.brief = !options.verbose;
     command_ignore_server_variables();
-    return cutover_run(&options, request);
+
+    int status = cutover_run(&options, request);
+    args_free(&request.kept);
+    return status;
 }

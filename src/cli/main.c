@@ -36,7 +36,7 @@ static const CommandEntry commands[] = {
      "go back to the old cluster, if the new one has never run"},
     {"standby", COMMAND_STANDBY, command_standby,
      "-b OLDBIN -B NEWBIN -d OLDDATA -D NEWDATA --kit FILE [OPTION]...",
-     "upgrade a stopped standby from its primary's kit"},
+     "upgrade a standby from its primary's kit"},
     {"wrap", COMMAND_WRAP, command_wrap, "{-B NEWBIN | -b OLDBIN} DIR",
      "write a bin directory that accelerates an unchanged pg_upgrade"},
     {"restore", COMMAND_RESTORE, command_restore, "[OPTION]... [ARCHIVE]",
@@ -97,13 +97,17 @@ static int run_command(Invocation *invocation, const CommandEntry *entry, char *
     }
 
     /* "restore" reads its settings only once it is sure not to hand over to pg_restore. */
-    int status =
-        !(entry->command & COMMANDS_OF_CLUSTERS) ||
-                configure(&invocation->settings, options, &invocation->arena, &invocation->error)
-            ? entry->run(invocation)
-            : EXIT_FAILURE;
+    Debian debian = {0};
+    bool ok = (!(entry->command & (COMMANDS_OF_CLUSTERS | COMMAND_STANDBY)) ||
+               configure(&invocation->settings, options, &invocation->arena, &invocation->error)) &&
+              (options->values[OPTION_CLUSTER] == NULL ||
+               command_take_cluster(invocation, entry->command, &debian));
+    int status = ok ? entry->run(invocation) : EXIT_FAILURE;
+
     if (error_is_set(&invocation->error) && (entry->command & COMMANDS_OF_CLUSTERS))
         report_refusal(&invocation->settings, &invocation->error);
+    invocation->debian = NULL;
+    debian_close(&debian);
     return status;
 }
 

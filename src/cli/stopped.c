@@ -1,4 +1,4 @@
-/* The commands that work on two stopped clusters' files: status, rollback and standby. */
+/* The commands that work on two clusters' files: status, rollback and standby. */
 #include "cli/commands.h"
 
 #include <stdlib.h>
@@ -22,7 +22,9 @@ static bool describe_cluster(Invocation *invocation, OptionId bindir, OptionId d
                          .directory = path_absolute(arena, values[directory]),
                          .options = ""};
     cluster->datadir = datadir_find(arena, cluster->bindir, cluster->directory);
-    cluster->datadir = cluster->datadir ? cluster->datadir : cluster->directory;
+    if (cluster->datadir == NULL)
+        cluster->datadir =
+            invocation->debian ? invocation->debian->new.datadir : cluster->directory;
 
     Major major = datadir_major(cluster->datadir);
     if (bindir_major(cluster->bindir) != 0 &&
@@ -82,18 +84,32 @@ int command_rollback(Invocation *invocation)
     Cluster old;
     Cluster new;
 
-    return describe_clusters(invocation, &old, &new) ? rollback_run(&old, &new, &invocation->error)
-                                                     : EXIT_FAILURE;
+    return describe_clusters(invocation, &old, &new)
+               ? rollback_run(&old, &new, invocation->debian, &invocation->error)
+               : EXIT_FAILURE;
 }
 
 int command_standby(Invocation *invocation)
 {
     const Options *options = &invocation->options;
     const char *const *values = options->values;
-    StandbySpec spec = {.kit = values[OPTION_KIT],
-                        .transfer =
-                            values[OPTION_TRANSFER] ? options_transfer(options) : TRANSFER_LINK,
-                        .settings = {.jobs = 1, .report = own_report(invocation)}};
+    const Settings *given = &invocation->settings;
+    StandbySpec spec = {
+        .kit = values[OPTION_KIT],
+        .transfer = values[OPTION_TRANSFER] ? options_transfer(options) : TRANSFER_LINK,
+        .restart = values[OPTION_RESTART] != NULL,
+        .debian = invocation->debian,
+        .settings = {.jobs = 1, .report = own_report(invocation), .timeout = given->timeout}};
+
+    if (spec.restart) {
+        spec.settings.stop_command = given->stop_command;
+        spec.settings.start_command = given->start_command;
+        spec.settings.restart_old_command = given->restart_old_command;
+    } else if (values[OPTION_STOP_COMMAND] || values[OPTION_START_COMMAND] ||
+               values[OPTION_RESTART_OLD_COMMAND]) {
+        error_set(&invocation->error, "a stop or start command needs --restart");
+        return EXIT_FAILURE;
+    }
 
     if (!describe_clusters(invocation, &spec.old, &spec.new))
         return EXIT_FAILURE;
@@ -102,6 +118,8 @@ int command_standby(Invocation *invocation)
         error_hint(&invocation->error, "--standby-kit writes that file on the primary.");
         return EXIT_FAILURE;
     }
+    command_ignore_server_variables();
+    spec.old.endpoint.user = values[OPTION_USERNAME];
     spec.old.options = buf_text(&options->old_options);
     if (values[OPTION_WALDIR] != NULL)
         spec.waldir = path_absolute(&invocation->arena, values[OPTION_WALDIR]);

@@ -93,7 +93,8 @@ static void describe_run(Invocation *invocation, bool may_create, UpgradeOptions
     upgrade->settings = invocation->settings;
     upgrade->new.disposable = true;
     if (upgrade->new.datadir == NULL && may_create)
-        upgrade->new.datadir = upgrade->new.directory;
+        upgrade->new.datadir =
+            invocation->debian ? invocation->debian->new.datadir : upgrade->new.directory;
     if (values[OPTION_SOCKETDIR] != NULL)
         upgrade->socket_directory = path_absolute(arena, values[OPTION_SOCKETDIR]);
     upgrade->old_port = values[OPTION_OLD_PORT]

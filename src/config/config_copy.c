@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "base/file.h"
@@ -213,7 +214,9 @@ void config_copy_warn_of_archive(const ConfigCopy *copy, const Config *config)
     Arena arena = {0};
     Error warning = {0};
 
-    if (line != NULL &&
+    /* pgBackRest keeps each cluster's WAL apart by itself, and refuses one that it does not know.
+     */
+    if (line != NULL && strstr(line->value, "pgbackrest") == NULL &&
         text_is(
             datadir_setting(&arena, copy->new->bindir, copy->new->directory, "", "archive_command"),
             line->value) &&

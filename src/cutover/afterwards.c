@@ -1,12 +1,9 @@
 #include "cutover/afterwards.h"
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
-#include "base/path.h"
 #include "base/signals.h"
 #include "base/sql.h"
-#include "cluster/datadir.h"
 #include "cutover/maintenance.h"
 
 /* Longer than deadlock_timeout's default, after which autovacuum gives way. */
@@ -122,48 +119,13 @@ void afterwards_check_health(Cutover *cutover)
     }
 }
 
-static void tell_of_old_cluster(const char *old, const char *new, Transfer transfer)
+void afterwards_finish_standbys(Cutover *cutover)
 {
-    Arena arena = {0};
-    const char *guest = datadir_find_guest(&arena, old, new);
+    Report *report = &cutover->report;
+    double start = report_now(report);
 
-    if (guest != NULL)
-        log_line("warning: do not remove \"%s\": the new cluster's directory \"%s\" lies in it",
-                 old, guest);
-    else
-        log_line("to do: when you are satisfied, remove the old cluster in \"%s\"; %s", old,
-                 transfer >= TRANSFER_LINK ? "it can never be started again"
-                                           : "it lacks what is written from now on");
-    arena_free(&arena);
-}
-
-void afterwards_list_tasks(const Cutover *cutover)
-{
-    const Followers *followers = &cutover->followers;
-    const Report *report = &cutover->report;
-    const char *kit = report->settings->standby_kit;
-
-    vec_each (warning, &report->warnings)
-        if (warning->afterwards)
-            log_line("to do: %s. %s%s%s", warning->message, warning->detail,
-                     warning->detail[0] ? " " : "", warning->hint);
-    if (report->kit_written)
-        log_line(
-            "to do: on each standby that is not upgraded yet, stop the old server and run \"pg_hoist standby\" with the "
-            "kit \"%s\"",
-            kit);
-    else if (followers->standbys.count > 0 || followers->kept.count > 0)
-        log_line("to do: rebuild each standby from the new server");
-    vec_each (slot, &followers->kept)
-        log_line(
-            text_is(*slot, FOLLOWERS_SHARED_SLOT)
-                ? "to do: drop slot \"%s\" as soon as the standbys follow again, or it will fill the disk"
-                : "to do: drop slot \"%s\" if its standby will not return, or it will fill the disk",
-            *slot);
-    if (report->settings->stage != NULL && file_exists(report->settings->stage))
-        log_line("to do: remove the stage in \"%s\", which holds the roles' passwords",
-                 report->settings->stage);
-    log_line("to do: take a new base backup, since the old ones cannot replay the new WAL");
-    tell_of_old_cluster(followers->old->datadir, cutover->options.new.datadir,
-                        cutover->options.transfer);
+    standbys_finish(&cutover->standbys, &cutover->health);
+    followers_release_wal(&cutover->followers, &cutover->service.endpoint);
+    if (cutover->standbys.started)
+        report_add_phase(report, "standbys", start);
 }

@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -47,7 +50,7 @@ static const char slots_query[] =
 static const char synchronous_query[] =
     "SELECT EXISTS (SELECT 1 FROM pg_db_role_setting, unnest(setconfig) item"
     " WHERE item ~* '^synchronous_commit=(?!off|local|false|no|0)'),"
-    " bool_and(slot_type IS NOT DISTINCT FROM 'logical') FROM pg_stat_replication"
+    " bool_and(slot_type IS NOT DISTINCT FROM 'logical'), count(CASE WHEN slot_type = 'logical' THEN 1 END) FROM pg_stat_replication"
     " LEFT JOIN pg_replication_slots ON active_pid = pid WHERE sync_state IN ('sync', 'quorum')";
 
 static const char *setting_of(Arena *arena, const Cluster *cluster, const char *name)
@@ -62,8 +65,9 @@ static bool refuse_synchronous(const char *names, Error *error)
                  "It has synchronous_standby_names = '%s', and a standby cannot follow it until "
                  "that has been upgraded too.",
                  names);
-    error_hint(error, "Give --standby-kit, and a --ready-command that upgrades and starts the "
-                      "standby. The outage then lasts until it follows.");
+    error_hint(
+        error,
+        "Give a --standby-command, which upgrades and starts the standby. The outage then lasts until it follows.");
     return error_hint(error,
                       "Or empty synchronous_standby_names in the new cluster's "
                       "postgresql.auto.conf, and set it again once a standby follows. Until then, "
@@ -84,8 +88,21 @@ static void remind_of_synchronous(const Followers *followers, Arena *arena)
     error_clear(&warning);
 }
 
+/* The list may begin with "FIRST 2 (", "ANY 2 (" or "2 (". */
+static uint64_t count_synchronous(const char *names)
+{
+    const char *start = names + strspn(names, " \t");
+    char *end;
+
+    start += strncasecmp(start, "first", 5) == 0 ? 5 : strncasecmp(start, "any", 3) == 0 ? 3 : 0;
+
+    uint64_t count = strtoul(start, &end, 10);
+    return count > 0 && end[strspn(end, " \t")] == '(' ? count : 1;
+}
+
 bool followers_check_synchronous(Followers *followers, const Cluster *new, Error *error)
 {
+    const Settings *settings = followers->report->settings;
     Arena arena = {0};
     Rows rows = {0};
     const char *names = setting_of(&arena, new, "synchronous_standby_names");
@@ -96,12 +113,18 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
     followers->synchronous = ok && names != NULL &&
                              (text_is(rows_text(&rows, 0, 0), "t") ||
                               !(text_is(level, "off") || text_is(level, "local")));
-    if (followers->synchronous && followers->report->settings->ready_command == NULL &&
-        !text_is(rows_text(&rows, 0, 1), "t"))
-        ok = refuse_synchronous(names, error);
-    else if (names == NULL)
+    if (followers->synchronous && !text_is(rows_text(&rows, 0, 1), "t")) {
+        uint64_t count = count_synchronous(names);
+
+        followers->needed = count - MIN_OF(count, rows_number(&rows, 0, 2));
+        if (settings->standby_command != NULL)
+            ok = standbys_suffice(followers->tasks, followers->needed, error);
+        else if (settings->ready_command == NULL)
+            ok = refuse_synchronous(names, error);
+    }
+    if (names == NULL)
         remind_of_synchronous(followers, &arena);
-    else if (followers->synchronous)
+    else if (ok && followers->synchronous && settings->standby_command == NULL)
         log_line("the outage will last until a synchronous standby follows the new server");
     rows_free(&rows);
     arena_free(&arena);
@@ -244,6 +267,30 @@ static void create_slot(Followers *followers, const Endpoint *new, const char *n
     buf_free(&sql);
 }
 
+/* Such a standby will never read the new server's WAL, which would only fill the disk. */
+static bool is_slot_of_kept(const Followers *followers, const char *slot)
+{
+    vec_each (task, &followers->tasks->tasks)
+        if (task->role == STANDBY_IS_KEPT && text_is(task->slot, slot))
+            return true;
+    return false;
+}
+
+static bool needs_wal(const Followers *followers, size_t row)
+{
+    const char *label = rows_text(&followers->standbys, row, STANDBY_NAME);
+    bool known = false;
+
+    vec_each (task, &followers->tasks->tasks) {
+        if (!text_is(task->label, label))
+            continue;
+        if (task->role == STANDBY_IS_LEFT || (task->role == STANDBY_IS_UPGRADED && !task->follows))
+            return true;
+        known = true;
+    }
+    return !known;
+}
+
 /* A slot begins at the last checkpoint, which so soon after the start is still the kit's. */
 void followers_keep_wal(Followers *followers, const Endpoint *new)
 {
@@ -255,18 +302,54 @@ void followers_keep_wal(Followers *followers, const Endpoint *new)
         return;
     followers->has_kept_wal = true;
     for (size_t i = 0; i < slots->count; i++) {
-        bool used = text_is(rows_text(slots, i, 1), "t");
+        bool used = text_is(rows_text(slots, i, 1), "t") &&
+                    !is_slot_of_kept(followers, rows_text(slots, i, 0));
 
         create_slot(followers, new, rows_text(slots, i, 0), used);
         if (used && text_is(rows_text(slots, i, 2), "f"))
             name_standby(followers, "the standby of slot", rows_text(slots, i, 0));
     }
     for (size_t i = 0; i < followers->standbys.count; i++)
-        slotless |= text_is_empty(rows_text(&followers->standbys, i, STANDBY_SLOT));
+        slotless |= needs_wal(followers, i) &&
+                    text_is_empty(rows_text(&followers->standbys, i, STANDBY_SLOT));
     if (has_kit && slotless && !args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
         create_slot(followers, new, FOLLOWERS_SHARED_SLOT, true);
     if (followers->trouble.detail.length > 0)
         buf_add_text(&followers->trouble.message, "a physical replication slot is missing");
+}
+
+bool followers_need_kit(const Followers *followers)
+{
+    vec_each (task, &followers->tasks->tasks)
+        if (task->role == STANDBY_IS_UPGRADED && !task->follows)
+            return true;
+    for (size_t i = 0; i < followers->standbys.count; i++)
+        if (needs_wal(followers, i))
+            return true;
+    return false;
+}
+
+void followers_release_wal(Followers *followers, const Endpoint *new)
+{
+    Error harmless = {0};
+    Rows idle = {0};
+
+    if (followers->report->settings->standby_command != NULL && !followers_need_kit(followers) &&
+        args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
+        (void)!query_one(new, "template1",
+                         "SELECT pg_drop_replication_slot('" FOLLOWERS_SHARED_SLOT "')", NULL,
+                         &harmless);
+    if (followers->kept.count > 0 &&
+        query_one(new, "template1",
+                  "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'physical'"
+                  " AND NOT active AND restart_lsn IS NOT NULL ORDER BY 1",
+                  &idle, &harmless)) {
+        args_free(&followers->kept);
+        vec_each (slot, &idle.values)
+            args_add(&followers->kept, *slot);
+    }
+    error_clear(&harmless);
+    rows_free(&idle);
 }
 
 void followers_free(Followers *followers)

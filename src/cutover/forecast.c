@@ -12,6 +12,8 @@
 #define STOP_AND_START 0.35
 #define SWITCH 0.15
 #define PRIVATE_START 0.1
+#define KIT 0.15
+#define SYNCHRONOUS_STANDBY 0.8
 #define PER_RELATION 2e-6
 #define PER_DATABASE 1e-3
 #define PER_COPIED_RELATION 60e-6
@@ -104,6 +106,10 @@ void forecast_update(Cutover *cutover)
         seconds += SWITCH + (double)relations * PER_RELATION +
                    (double)census->databases.count * PER_DATABASE +
                    (plan->asks_old || proof_has_origins(&plan->proof) ? 2 * PRIVATE_START : 0);
+    if (cutover->options.settings.standby_kit != NULL)
+        seconds += PRIVATE_START + KIT + (double)relations * PER_RELATION;
+    if (cutover->followers.needed > 0)
+        seconds += SYNCHRONOUS_STANDBY + 2 * (double)relations * PER_RELATION;
     cutover->copy_seconds = time_to_copy(cutover, relations);
     cutover->report.expected_outage = seconds + cutover->copy_seconds;
 }

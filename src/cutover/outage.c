@@ -1,5 +1,6 @@
 #include "cutover/outage.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/signals.h"
 #include "config/config_store.h"
@@ -58,10 +59,10 @@ static void watch_shutdown(void *context)
 
 bool outage_stop_old_server(Cutover *cutover)
 {
-    if (!consumers_begin_watch(&cutover->consumers, &cutover->service.endpoint, &cutover->error))
+    if (!standbys_check_waiting(&cutover->standbys, &cutover->error) ||
+        !consumers_begin_watch(&cutover->consumers, &cutover->service.endpoint, &cutover->error))
         return false;
     begin_outage(cutover);
-    log_line("stopping the old server");
 
     bool ok =
         service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
@@ -105,23 +106,9 @@ bool outage_upgrade(Cutover *cutover)
     return true;
 }
 
-/* A start command may fail although its server has come up. */
-static bool start_server(Cutover *cutover, const Cluster *cluster, Error *error)
-{
-    Service *service = &cutover->service;
-
-    if (service_start(service, cluster, error))
-        return true;
-    if (!postmaster_is_running(cluster->datadir) || !service_await(service, cluster, error))
-        return false;
-    report_warn(&cutover->report, NULL, error);
-    error_clear(error);
-    return true;
-}
-
 bool outage_start_new_server(Cutover *cutover)
 {
-    if (!start_server(cutover, cutover->service.new, &cutover->error))
+    if (!service_start(&cutover->service, cutover->service.new, &cutover->error))
         return error_prefix(&cutover->error, "could not start the new server: ");
     cutover->report.serving = "new";
     reserve_release(&cutover->reserve);
@@ -135,13 +122,24 @@ bool outage_create_slots(Cutover *cutover)
     followers_keep_wal(followers, &cutover->service.endpoint);
     if (error_is_set(&followers->trouble))
         health_record(&cutover->health, "slots", NULL, &followers->trouble);
+    if (followers->needed > 0)
+        standbys_send_to_synchronous(&cutover->standbys);
+    return true;
+}
+
+/* It has a time limit.  Clients that were let in earlier would only wait in their commits. */
+bool outage_await_standbys(Cutover *cutover)
+{
+    standbys_await_synchronous(&cutover->standbys, cutover->followers.needed);
     return true;
 }
 
 /* It has no time limit, so a signal must be able to end it.  The clients are resumed even then. */
 bool outage_run_ready_command(Cutover *cutover)
 {
+    double start = clock_now();
     Error failure = {0};
+    Buf success = {0};
 
     /* A backup that the command takes would copy the data once more through links that are left. */
     if (!cutover->report.switched)
@@ -153,7 +151,11 @@ bool outage_run_ready_command(Cutover *cutover)
         error_hint(&failure, "Do by hand what the ready command has left undone.");
     }
     signals_ignore();
-    health_record(&cutover->health, "ready command", "the ready command has succeeded", &failure);
+    buf_add_text(&success, "the ready command has succeeded (");
+    clock_describe(clock_now() - start, &success);
+    buf_add_char(&success, ')');
+    health_record(&cutover->health, "ready command", buf_finish(&success, &cutover->arena),
+                  &failure);
     return true;
 }
 
@@ -209,7 +211,7 @@ static bool restart_old(Cutover *cutover, Situation *situation, Error *trouble)
     if (postmaster_is_running(service->old->datadir))
         return service_await(service, service->old, trouble);
     log_line("going back to the old server");
-    return start_server(cutover, service->old, trouble) ||
+    return service_start(service, service->old, trouble) ||
            error_prefix(trouble, "could not start the old server again: ");
 }
 

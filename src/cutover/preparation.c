@@ -1,10 +1,10 @@
 #include "cutover/preparation.h"
 
-#include "base/clock.h"
+#include <string.h>
+
 #include "base/file.h"
 #include "base/log.h"
 #include "base/signals.h"
-#include "cluster/bindir.h"
 #include "cluster/datadir.h"
 #include "config/config_store.h"
 #include "cutover/forecast.h"
@@ -13,6 +13,7 @@
 #include "server/postmaster.h"
 #include "server/trial.h"
 #include "stage/digest.h"
+#include "state/situation.h"
 #include "upgrade/check.h"
 #include "upgrade/new_cluster.h"
 
@@ -32,7 +33,7 @@ static bool copies_configuration(const UpgradeOptions *options)
     const Cluster *new = &options->new;
 
     return options->copy_config || config_store_is_present(new->directory) ||
-           (text_is(new->directory, new->datadir) && !file_exists_in(new->datadir, "PG_VERSION"));
+           !file_exists_in(new->datadir, "PG_VERSION");
 }
 
 /* They go before the caller's, which therefore win. */
@@ -71,7 +72,7 @@ bool preparation_examine_old_server(Cutover *cutover)
         error_set(error, "the server in \"%s\" is a standby", options->old.datadir);
         ok = error_hint(
             error,
-            "Cut over on the primary with --standby-kit, and then use \"pg_hoist standby\" here.");
+            "Cut over on the primary, with a --standby-command that runs \"pg_hoist standby\" here.");
     }
     if (ok) {
         upgrade_options_set_superuser(options,
@@ -88,7 +89,8 @@ bool preparation_examine_old_server(Cutover *cutover)
         cutover->upgrade.to_stage = &cutover->to_stage;
 
     /* pg_upgrade's checks would refuse a table in its first copy at once. */
-    return ok && await_first_copies(cutover) &&
+    return ok && standbys_find(&cutover->standbys, &cutover->request.kept, error) &&
+           await_first_copies(cutover) &&
            (options->settings.stage == NULL || switch_open(&cutover->to_stage, error));
 }
 
@@ -106,6 +108,27 @@ static bool prove_new_start(Cutover *cutover)
            error_prefix(&cutover->error, "the new server would not start: ");
 }
 
+/* One that has been used is left for new_cluster_provide() to refuse. */
+static bool register_new_cluster(Cutover *cutover)
+{
+    const Cluster *new = &cutover->options.new;
+    Debian *debian = cutover->request.debian;
+
+    if (debian == NULL)
+        return true;
+    if (postmaster_is_running(new->datadir)) {
+        error_set(&cutover->error, "cluster %s/%s exists already, and is running",
+                  debian->new.version, debian->name);
+        error_detail(&cutover->error,
+                     "Installing a version may create such a cluster, which is empty.");
+        return error_hint(&cutover->error,
+                          "Look at what it holds. Give it another name with pg_renamecluster, or "
+                          "if you are sure that it holds nothing, remove it with pg_dropcluster.");
+    }
+    return (file_exists_in(new->datadir, "global") && !situation_is_unused(new)) ||
+           debian_register(debian, &cutover->error);
+}
+
 /* The phases of these steps would be taken for the upgrade's, so they get a report of their own. */
 bool preparation_create_new_cluster(Cutover *cutover)
 {
@@ -117,7 +140,8 @@ bool preparation_create_new_cluster(Cutover *cutover)
 
     report_init(&report, &options->settings);
 
-    bool ok = has_succeeded(cutover, new_cluster_provide(options, configuring, &report, &superuser,
+    bool ok = register_new_cluster(cutover) &&
+              has_succeeded(cutover, new_cluster_provide(options, configuring, &report, &superuser,
                                                          &cutover->error)) &&
               has_succeeded(cutover, check_run(options, check, &report, &cutover->error));
     report_take_findings(&cutover->report, &report);
@@ -168,6 +192,22 @@ bool preparation_rehearse(Cutover *cutover)
     return true;
 }
 
+static void warn_of_pgbackrest(Cutover *cutover, const Cluster *new)
+{
+    const char *command = datadir_setting(&cutover->arena, new->bindir, new->directory,
+                                          new->options, "archive_command");
+    Error warning = {0};
+
+    if (command == NULL || strstr(command, "pgbackrest") == NULL ||
+        cutover->options.settings.ready_command != NULL)
+        return;
+    error_set(&warning, "the server archives with pgBackRest, and there is no ready command");
+    error_hint(&warning, "pgBackRest refuses the new cluster's WAL until its stanza is upgraded. "
+                         "Give a --ready-command that sets pg1-path and runs stanza-upgrade.");
+    report_warn(&cutover->report, NULL, &warning);
+    error_clear(&warning);
+}
+
 bool preparation_check_service(Cutover *cutover)
 {
     const Cluster *old = &cutover->options.old;
@@ -176,7 +216,11 @@ bool preparation_check_service(Cutover *cutover)
     Cluster new = cutover->options.new;
 
     new.options = buf_text(&service->options.new);
-    return followers_check_synchronous(&cutover->followers, &new, error) &&
+    warn_of_pgbackrest(cutover, &new);
+
+    /* The rehearsal may have taken long, and standbys may have come or gone. */
+    return standbys_find(&cutover->standbys, &cutover->request.kept, error) &&
+           followers_check_synchronous(&cutover->followers, &new, error) &&
            await_first_copies(cutover) && indexes_plan(&cutover->indexes, error) &&
            replication_check_new_cluster(old, &new, indexes_bytes_before(&cutover->indexes),
                                          service->private_directory, error) &&
@@ -219,25 +263,23 @@ static void warn_of_obstacle(Cutover *cutover)
 
 bool preparation_forecast(Cutover *cutover)
 {
-    const UpgradeOptions *options = &cutover->options;
-    Buf duration = {0};
-
     examine_stage(cutover);
     warn_of_obstacle(cutover);
     if (error_is_set(&cutover->outdated))
         log_line("the schema keeps changing; what changes from now on is applied in the outage");
-    log_line("the upgrade is from PostgreSQL %s to %s%s",
-             bindir_version(&cutover->arena, options->old.bindir),
-             bindir_version(&cutover->arena, options->new.bindir),
-             datadir_major(options->old.datadir) == options->major
-                 ? ", which is the same major version; check that -B is what you meant"
-                 : "");
-    clock_describe(cutover->report.expected_outage, &duration);
-    if (cutover->report.expected_outage > 0)
-        log_line("expected outage: %s%s", duration.data,
-                 options->transfer < TRANSFER_LINK ? ", with the time to copy the data" : "");
-    buf_free(&duration);
     return true;
+}
+
+bool preparation_try_standbys(Cutover *cutover)
+{
+    cutover->upgrade.kit.manifest.is_check = true;
+    return preparation_send_kit(cutover);
+}
+
+bool preparation_send_kit(Cutover *cutover)
+{
+    return upgrade_pack_ahead(&cutover->upgrade, &cutover->error) &&
+           standbys_send_ahead(&cutover->standbys, &cutover->error);
 }
 
 bool preparation_work_ahead(Cutover *cutover)
@@ -251,7 +293,7 @@ bool preparation_work_ahead(Cutover *cutover)
             return false;
         warn_of_obstacle(cutover);
     }
-    return forecast_look(cutover);
+    return true;
 }
 
 /* Without a limit, the outage is only worth one more attempt at a schema that keeps changing. */
@@ -280,6 +322,8 @@ bool preparation_record(Cutover *cutover)
 {
     const UpgradeOptions *options = &cutover->options;
 
+    cutover->upgrade.record.kept =
+        standbys_list(&cutover->standbys, STANDBY_IS_KEPT, &cutover->arena);
     return health_note(&cutover->health, &options->old, &cutover->error) &&
            record_write(&cutover->upgrade.record, RECORD_BEGUN, options->old.datadir,
                         options->new.datadir, &cutover->arena, &cutover->error);

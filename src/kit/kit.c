@@ -6,36 +6,50 @@
 #include "base/lines.h"
 #include "cluster/datadir.h"
 
-#define FIRST_LINE "pg_hoist kit\t1"
+#define FIRST_LINE "pg_hoist kit\t2"
+#define FIRST_LINE_OF_ONE_PART "pg_hoist kit\t1"
 
 void kit_format_manifest(const KitManifest *manifest, Buf *out)
 {
+    const char *const lines[][2] = {
+        {"old_system", manifest->old_system},     {"old_checkpoint", manifest->old_checkpoint},
+        {"old_timeline", manifest->old_timeline}, {"old_checksums", manifest->old_checksums},
+        {"new_version", manifest->new_version},   {"identity", manifest->identity},
+        {"superuser", manifest->superuser},       {"check", manifest->is_check ? "yes" : NULL}};
     Span rest = buf_span(&manifest->relations);
     Span line;
 
-    buf_format(
-        out,
-        FIRST_LINE
-        "\nold_system\t%s\nold_checkpoint\t%s\nold_timeline\t%s\nold_checksums\t%s\nnew_version\t%s\n",
-        manifest->old_system, manifest->old_checkpoint, manifest->old_timeline,
-        manifest->old_checksums, manifest->new_version);
+    buf_add_text(out, FIRST_LINE "\n");
+    for (size_t i = 0; i < lengthof(lines); i++)
+        lines_add(out, lines[i][0], lines[i][1]);
     while (span_split(&rest, '\n', &line) && line.length > 0)
         buf_format(out, "relation\t%.*s\n", SPAN_ARGS(line));
 }
 
 bool kit_parse_manifest(KitManifest *manifest, Span text, Arena *arena, Error *error)
 {
-    bool known = lines_begin(&text, FIRST_LINE);
+    bool has_parts = lines_begin(&text, FIRST_LINE);
+    bool known = has_parts || lines_begin(&text, FIRST_LINE_OF_ONE_PART);
+    Buf facts = {0};
 
-    manifest->old_system = lines_raw(arena, text, "old_system");
-    manifest->old_checkpoint = lines_raw(arena, text, "old_checkpoint");
-    manifest->old_timeline = lines_raw(arena, text, "old_timeline");
-    manifest->old_checksums = lines_raw(arena, text, "old_checksums");
-    manifest->new_version = lines_raw(arena, text, "new_version");
-    for (Span key, value; lines_next(&text, &key, &value);)
+    buf_truncate(&manifest->relations, 0);
+    for (Span key, value; lines_next(&text, &key, &value);) {
         if (span_is(key, "relation"))
             buf_add_line(&manifest->relations, value);
-    return (known && manifest->old_system && manifest->old_checkpoint && manifest->old_timeline &&
+        else
+            buf_format(&facts, "%.*s\t%.*s\n", SPAN_ARGS(key), SPAN_ARGS(value));
+    }
+    text = buf_span(&facts);
+    manifest->old_system = lines_text(arena, text, "old_system");
+    manifest->old_checkpoint = lines_text(arena, text, "old_checkpoint");
+    manifest->old_timeline = lines_text(arena, text, "old_timeline");
+    manifest->old_checksums = lines_text(arena, text, "old_checksums");
+    manifest->new_version = lines_text(arena, text, "new_version");
+    manifest->identity = has_parts ? lines_text(arena, text, "identity") : manifest->old_checkpoint;
+    manifest->superuser = lines_text(arena, text, "superuser");
+    manifest->is_check = span_is(lines_find(text, "check"), "yes");
+    buf_free(&facts);
+    return (known && manifest->old_system && manifest->identity && manifest->old_timeline &&
             manifest->old_checksums && manifest->new_version) ||
            error_set(error, "the kit's manifest is damaged, or was written by a later pg_hoist");
 }

@@ -25,12 +25,15 @@
 #define BYTES_PER_DATABASE ((uint64_t)9 * 1000 * 1000)
 #define BYTES_PER_RELATION 4096
 
-#define BLOCK_SIZE (1024 * 1024)
-#define WRITE_BACK_BYTES ((int64_t)8 * BLOCK_SIZE)
+#define WRITE_BACK_BYTES ((int64_t)8 * 1024 * 1024)
+#define PADDING_BYTES ((size_t)16 * 1024 * 1024)
 
 typedef struct Packer {
+    Pack *pack;
+    const PackPart *part;
     const char *path;
     const Cluster *new;
+    bool is_last;
     int fd;
     struct archive *tar;
     struct archive_entry *entry;
@@ -54,7 +57,7 @@ static int create_temporary(const char *temporary, Error *error)
 {
     unlink(temporary);
 
-    int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int fd = open(temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         error_file(error, "create file", temporary);
     return fd;
@@ -104,23 +107,35 @@ bool pack_check_room(const char *path, const Cluster *old, Error *error)
     return !error_is_set(error);
 }
 
-bool pack_note_checkpoint(KitManifest *manifest, const Cluster *old, Arena *arena, Error *error)
+static bool note_old(Pack *pack, const Cluster *old, bool stopped, Error *error)
 {
+    KitManifest *manifest = &pack->manifest;
     Control control = {0};
     bool ok = control_read(&control, old->bindir, old->datadir, error);
 
-    if (ok && !control.shut_down) {
+    if (ok && stopped && !control.shut_down) {
         error_set(error, "a standby kit needs an old cluster that was shut down cleanly");
         ok = error_hint(error, "Stop its server in fast mode, while the standbys follow it.");
     }
     if (ok) {
-        manifest->old_system = control_value(&control, CONTROL_SYSTEM, arena);
-        manifest->old_checkpoint = control_value(&control, CONTROL_CHECKPOINT, arena);
-        manifest->old_timeline = control_value(&control, CONTROL_TIMELINE, arena);
+        manifest->old_system = control_value(&control, CONTROL_SYSTEM, &pack->arena);
+        manifest->old_checkpoint =
+            stopped ? control_value(&control, CONTROL_CHECKPOINT, &pack->arena) : NULL;
+        manifest->old_timeline = control_value(&control, CONTROL_TIMELINE, &pack->arena);
         manifest->old_checksums = control.data_checksums ? "on" : "off";
     }
     control_free(&control);
     return ok;
+}
+
+bool pack_note_running(Pack *pack, const Cluster *old, Error *error)
+{
+    return note_old(pack, old, false, error);
+}
+
+bool pack_note_checkpoint(Pack *pack, const Cluster *old, Error *error)
+{
+    return note_old(pack, old, true, error);
 }
 
 static bool fail(const Packer *packer)
@@ -173,6 +188,11 @@ static bool add_file(Packer *packer, const char *name, const char *path, int fd,
     for (uint64_t left = size; ok && left > 0;) {
         ssize_t length = read(fd, packer->buffer, MIN_OF(left, KIT_BUFFER_SIZE));
 
+        /* The old server may empty a sequence's file meanwhile, which changes its stamp too. */
+        if (length == 0 && !packer->is_last) {
+            length = (ssize_t)MIN_OF(left, KIT_BUFFER_SIZE);
+            memset(packer->buffer, 0, (size_t)length);
+        }
         errno = length == 0 ? ENODATA : errno;
         ok = length > 0 ? add_bytes(packer, (Span){packer->buffer, (size_t)length}, &sum)
                         : error_file(packer->error, "read file", path);
@@ -217,27 +237,85 @@ static bool wants(Packer *packer, const char *directory, const char *name)
            !text_is(name, "lost+found");
 }
 
+/* Where the file of that name in the data directory is to be read, or NULL.  The caller frees it.
+ */
+static char *source_of(const Packer *packer, const char *relative)
+{
+    const PackSources *sources = &packer->part->sources;
+
+    for (size_t i = sources->count; i-- > 0;) {
+        const PackSource *source = &sources->items[i];
+        size_t length = strlen(source->name);
+
+        if (text_starts_with(relative, source->name) && strchr("/", relative[length]) != NULL)
+            return source->path ? mem_format("%s%s", source->path, relative + length) : NULL;
+    }
+    return mem_format("%s/%s", packer->new->datadir, relative);
+}
+
+/* Notes that the member is in this part's cluster, and returns whether a standby has it as it is.
+ */
+static bool is_unchanged(Pack *pack, const char *name, bool is_directory, const char *path)
+{
+    uint32_t index = map_get(&pack->by_name, span_of(name));
+    uint64_t stamp = is_directory ? 1 : file_stamp(path);
+
+    if (index == MAP_NONE) {
+        index = *map_slot(&pack->by_name, span_of(name)) = (uint32_t)pack->members.count;
+        vec_push(&pack->members, ((PackMember){.name = map_intern(&pack->by_name, span_of(name))}));
+    }
+
+    PackMember *member = &pack->members.items[index];
+    bool unchanged = member->present && stamp != 0 && stamp == member->stamp;
+    *member = (PackMember){member->name, stamp, .present = true, .seen = true};
+    return unchanged;
+}
+
+static bool add_contents(Packer *packer, const char *member, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    bool ok = fd >= 0 && fstat(fd, &status) == 0
+                  ? add_file(packer, member, path, fd, (uint64_t)status.st_size)
+                  : error_file(packer->error, "read file", path);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
 /* Directories are added to "pending".  Symbolic links, such as a tablespace's, are followed. */
 static bool add_member(Packer *packer, const char *directory, const char *name, Args *pending)
 {
     char *member = mem_format(KIT_DATA "%s%s%s", directory, directory[0] ? "/" : "", name);
-    char *path = mem_format("%s/%s", packer->new->datadir, member + strlen(KIT_DATA));
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct stat status;
-    bool ok;
+    char *path = source_of(packer, member + strlen(KIT_DATA));
+    struct stat status = {0};
+    bool ok =
+        path == NULL || stat(path, &status) == 0 || error_file(packer->error, "read file", path);
+    bool is_directory = S_ISDIR(status.st_mode);
 
-    if (fd < 0 || fstat(fd, &status) != 0) {
-        ok = error_file(packer->error, "read file", path);
-    } else if (S_ISDIR(status.st_mode)) {
+    if (is_directory)
         args_add(pending, member + strlen(KIT_DATA));
-        kit_add_checksum(&packer->checksums, 0, 0, member);
-        ok = begin_member(packer, member, true, 0);
-    } else {
-        ok = add_file(packer, member, path, fd, (uint64_t)status.st_size);
+    if (ok && path != NULL && !is_unchanged(packer->pack, member, is_directory, path)) {
+        if (is_directory)
+            kit_add_checksum(&packer->checksums, 0, 0, member);
+        ok = is_directory ? begin_member(packer, member, true, 0)
+                          : add_contents(packer, member, path);
     }
-    if (fd >= 0)
-        close(fd);
     free(member);
+    free(path);
+    return ok;
+}
+
+static bool list_directory(Packer *packer, const char *relative, Args *names)
+{
+    char *path = source_of(packer, relative);
+    bool ok = file_list(path, names) || error_file(packer->error, "read directory", path);
+
+    vec_each (source, &packer->part->sources)
+        if (text_is(path_directory(&packer->arena, source->name), relative) &&
+            !args_contain(names, path_name(source->name)))
+            args_add(names, path_name(source->name));
     free(path);
     return ok;
 }
@@ -249,10 +327,9 @@ static bool add_cluster(Packer *packer)
 
     args_add(&pending, "");
     for (size_t i = 0; ok && i < pending.count; i++) {
-        const char *path = path_join(&packer->arena, packer->new->datadir, pending.items[i]);
         Args names = {0};
 
-        ok = file_list(path, &names) || error_file(packer->error, "read directory", path);
+        ok = list_directory(packer, pending.items[i], &names);
         vec_each (name, &names)
             ok = ok && (!wants(packer, pending.items[i], *name) ||
                         add_member(packer, pending.items[i], *name, &pending));
@@ -278,78 +355,133 @@ static void index_files(Packer *packer, Span files, Buf *relations)
 }
 
 /* The checkpoint record may continue in the next segment.  Later segments hold nothing yet. */
-static bool find_segments(Packer *packer)
+static void find_segments(Packer *packer, const Control *control)
 {
-    Control control = {0};
+    const char *first = control_value(control, CONTROL_SEGMENT, &packer->arena);
+    uint64_t offset = control_position(control, CONTROL_CHECKPOINT) % control->wal_segment_bytes;
+    size_t count = offset + CONTROL_CHECKPOINT_BYTES > control->wal_segment_bytes ? 2 : 1;
     Args names = {0};
-    bool ok = control_read(&control, packer->new->bindir, packer->new->datadir, packer->error) &&
+
+    (void)!file_list(datadir_of_wal(&packer->arena, packer->new->datadir), &names);
+    vec_each (name, &names)
+        if (strlen(*name) == strlen(first) && strcmp(*name, first) >= 0 &&
+            packer->segments.count < count)
+            args_add(&packer->segments, *name);
+    args_free(&names);
+}
+
+/* An upgrade keeps the system identifier that initdb has chosen. */
+static bool note_new(Packer *packer)
+{
+    Pack *pack = packer->pack;
+    const Cluster *new = packer->new;
+    Control control = {0};
+    bool ok = control_read(&control, new->bindir, new->datadir, packer->error) &&
               (control.shut_down || error_set(packer->error, "the new cluster is not shut down"));
 
-    if (ok) {
-        const char *first = control_value(&control, CONTROL_SEGMENT, &packer->arena);
-        uint64_t offset =
-            control_position(&control, CONTROL_CHECKPOINT) % control.wal_segment_bytes;
-        size_t count = offset + CONTROL_CHECKPOINT_BYTES > control.wal_segment_bytes ? 2 : 1;
-
-        (void)!file_list(datadir_of_wal(&packer->arena, packer->new->datadir), &names);
-        vec_each (name, &names)
-            if (strlen(*name) == strlen(first) && strcmp(*name, first) >= 0 &&
-                packer->segments.count < count)
-                args_add(&packer->segments, *name);
+    if (ok && pack->manifest.identity == NULL) {
+        pack->manifest.identity = control_value(&control, CONTROL_SYSTEM, &pack->arena);
+        pack->manifest.new_version = bindir_version(&pack->arena, new->bindir);
+        pack->manifest.superuser = new->endpoint.user;
     }
-    args_free(&names);
+    if (ok && packer->is_last)
+        find_segments(packer, &control);
     control_free(&control);
     return ok;
 }
 
-static bool write_tar(Packer *packer, const KitManifest *manifest)
+static bool begin_file(Pack *pack, const char *path, Error *error)
+{
+    const char *temporary = temporary_name(&pack->arena, path);
+
+    if ((pack->fd = create_temporary(temporary, error)) < 0)
+        return false;
+    pack->temporary = temporary;
+    pack->tar = archive_write_new();
+
+    /* Without blocks, a part is in the file as soon as its last member is. */
+    return (pack->tar != NULL && archive_write_set_format_ustar(pack->tar) == ARCHIVE_OK &&
+            archive_write_set_bytes_per_block(pack->tar, 0) == ARCHIVE_OK &&
+            archive_write_open_fd(pack->tar, pack->fd) == ARCHIVE_OK) ||
+           error_set(error, "out of memory");
+}
+
+/* A directory comes after what was in it. */
+static void list_removed(Pack *pack, Buf *out)
+{
+    for (size_t i = pack->members.count; i-- > 0;) {
+        PackMember *member = &pack->members.items[i];
+
+        if (member->present && !member->seen)
+            buf_add_line(out, span_of(member->name));
+        member->present = member->seen;
+        member->seen = false;
+    }
+}
+
+static bool add_padding(Packer *packer)
+{
+    bool ok = begin_member(packer, KIT_PADDING, false, PADDING_BYTES);
+    uint32_t sum = 0;
+
+    memset(packer->buffer, 0, KIT_BUFFER_SIZE);
+    for (size_t done = 0; ok && done < PADDING_BYTES; done += KIT_BUFFER_SIZE)
+        ok = add_bytes(packer, (Span){packer->buffer, KIT_BUFFER_SIZE}, &sum);
+    return ok;
+}
+
+static bool write_part(Packer *packer)
 {
     Buf text = {0};
 
-    kit_format_manifest(manifest, &text);
+    kit_format_manifest(&packer->pack->manifest, &text);
 
-    bool ok = ((archive_write_set_format_ustar(packer->tar) == ARCHIVE_OK &&
-                archive_write_set_bytes_per_block(packer->tar, BLOCK_SIZE) == ARCHIVE_OK &&
-                archive_write_set_bytes_in_last_block(packer->tar, 1) == ARCHIVE_OK &&
-                archive_write_open_fd(packer->tar, packer->fd) == ARCHIVE_OK) ||
-               fail(packer)) &&
-              add_text(packer, KIT_MANIFEST, buf_span(&text)) && add_cluster(packer);
+    bool ok = add_text(packer, KIT_MANIFEST, buf_span(&text)) && add_cluster(packer);
+    buf_truncate(&text, 0);
+    list_removed(packer->pack, &text);
+    ok = ok && (text.length == 0 || add_text(packer, KIT_REMOVED, buf_span(&text)));
     buf_free(&text);
     text = packer->checksums;
     packer->checksums = (Buf){0};
     ok = ok && add_text(packer, KIT_CHECKSUMS, buf_span(&text)) &&
-         (archive_write_close(packer->tar) == ARCHIVE_OK || fail(packer)) &&
+         (!packer->part->padded || add_padding(packer)) &&
+         ((packer->is_last ? archive_write_close(packer->tar)
+                           : archive_write_finish_entry(packer->tar)) == ARCHIVE_OK ||
+          fail(packer)) &&
          (fsync(packer->fd) == 0 || error_file(packer->error, "write file", packer->path));
     buf_free(&text);
     return ok;
 }
 
-bool pack_write(const char *path, KitManifest manifest, const Cluster *new, Span files,
-                Error *error)
+bool pack_add_part(Pack *pack, const char *path, const PackPart *part, Error *error)
 {
-    Packer packer = {.path = path,
-                     .new = new,
-                     .tar = archive_write_new(),
+    if (pack->temporary == NULL && !begin_file(pack, path, error))
+        return false;
+
+    Packer packer = {.pack = pack,
+                     .part = part,
+                     .path = path,
+                     .new = part->new,
+                     .is_last = pack->manifest.old_checkpoint != NULL,
+                     .fd = pack->fd,
+                     .tar = pack->tar,
                      .entry = archive_entry_new(),
+                     .written_back = (int64_t)pack->size,
                      .buffer = mem_alloc(KIT_BUFFER_SIZE, 1),
                      .error = error};
-    const char *temporary = temporary_name(&packer.arena, path);
 
-    manifest.new_version = bindir_version(&packer.arena, new->bindir);
-    index_files(&packer, files, &manifest.relations);
-    packer.fd = create_temporary(temporary, error);
+    buf_truncate(&pack->manifest.relations, 0);
+    index_files(&packer, part->files, &pack->manifest.relations);
 
-    bool ok = packer.fd >= 0 &&
-              ((packer.tar && packer.entry) || error_set(error, "out of memory")) &&
-              find_segments(&packer) && write_tar(&packer, &manifest) &&
-              file_rename_durably(temporary, path, error);
-    archive_write_free(packer.tar);
+    bool ok = (packer.entry != NULL || error_set(error, "out of memory")) && note_new(&packer) &&
+              write_part(&packer) &&
+              (!packer.is_last || file_rename_durably(pack->temporary, path, error));
+    if (ok)
+        pack->size = (uint64_t)lseek(pack->fd, 0, SEEK_CUR);
+    else
+        unlink(pack->temporary);
     archive_entry_free(packer.entry);
-    if (packer.fd >= 0)
-        close(packer.fd);
-    unlink(temporary);
     free(packer.buffer);
-    buf_free(&manifest.relations);
     map_free(&packer.transferred);
     map_free(&packer.databases);
     args_free(&packer.segments);
@@ -357,4 +489,18 @@ bool pack_write(const char *path, KitManifest manifest, const Cluster *new, Span
     buf_free(&packer.key);
     arena_free(&packer.arena);
     return ok;
+}
+
+void pack_close(Pack *pack)
+{
+    archive_write_free(pack->tar);
+    if (pack->temporary != NULL) {
+        close(pack->fd);
+        unlink(pack->temporary);
+    }
+    buf_free(&pack->manifest.relations);
+    free(pack->members.items);
+    map_free(&pack->by_name);
+    arena_free(&pack->arena);
+    *pack = (Pack){0};
 }

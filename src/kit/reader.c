@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/path.h"
+#include "base/tree.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
 
@@ -64,13 +65,24 @@ static bool read_member(KitReader *reader, const char *name, Sink sink, Error *e
     return length == 0 || refuse(error, archive_error_string(reader->tar));
 }
 
+static bool read_manifest(KitReader *reader, Error *error)
+{
+    Buf text = {0};
+
+    buf_truncate(&reader->checksums, 0);
+
+    bool ok = read_member(reader, KIT_MANIFEST, (Sink){.text = &text}, error) &&
+              kit_parse_manifest(&reader->manifest, buf_span(&text), &reader->arena, error);
+    buf_free(&text);
+    return ok;
+}
+
 bool kit_reader_open(KitReader *reader, const char *path, Error *error)
 {
     struct archive_entry *entry;
     const char *name;
-    Buf text = {0};
 
-    *reader = (KitReader){.fd = text_is(path, "-") ? dup(STDIN_FILENO)
+    *reader = (KitReader){.fd = text_is(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                                    : open(path, O_RDONLY | O_CLOEXEC)};
     if (reader->fd < 0)
         return error_file(error, "open file", path);
@@ -79,16 +91,32 @@ bool kit_reader_open(KitReader *reader, const char *path, Error *error)
     if (reader->tar == NULL)
         return error_set(error, "out of memory");
 
-    bool ok =
-        ((archive_read_support_format_tar(reader->tar) == ARCHIVE_OK &&
-          archive_read_open_fd(reader->tar, reader->fd, KIT_BUFFER_SIZE) == ARCHIVE_OK) ||
-         refuse(error, archive_error_string(reader->tar))) &&
-        next_member(reader, &entry, &name, error) &&
-        (text_is(name, KIT_MANIFEST) || error_set(error, "\"%s\" is not a standby kit", path)) &&
-        read_member(reader, name, (Sink){.text = &text}, error) &&
-        kit_parse_manifest(&reader->manifest, buf_span(&text), &reader->arena, error);
-    buf_free(&text);
-    return ok;
+    return ((archive_read_support_format_tar(reader->tar) == ARCHIVE_OK &&
+             archive_read_open_fd(reader->tar, reader->fd, KIT_BUFFER_SIZE) == ARCHIVE_OK) ||
+            refuse(error, archive_error_string(reader->tar))) &&
+           next_member(reader, &entry, &name, error) &&
+           (text_is(name, KIT_MANIFEST) || error_set(error, "\"%s\" is not a standby kit", path)) &&
+           read_manifest(reader, error);
+}
+
+bool kit_reader_next(KitReader *reader, Error *error)
+{
+    const char *identity = reader->manifest.identity;
+    const char *name = KIT_PADDING;
+    struct archive_entry *entry;
+
+    while (text_is(name, KIT_PADDING)) {
+        if (!next_member(reader, &entry, &name, error)) {
+            error_clear(error);
+            error_set(error, "the kit ends before its last part");
+            error_detail(error, "The cutover has gone back, or the connection to it was lost.");
+            return error_hint(error, "Its own last message says which cluster is in service.");
+        }
+    }
+    return (text_is(name, KIT_MANIFEST) || refuse(error, "a part has no manifest")) &&
+           read_manifest(reader, error) &&
+           (text_is(identity, reader->manifest.identity) ||
+            refuse(error, "its parts are of different upgrades"));
 }
 
 /* A plain path below one of the server's own names cannot lead out of the directory. */
@@ -124,8 +152,11 @@ static bool make_directory(const char *path, const char *relative, const char *o
 static bool make_file(KitReader *reader, const char *name, const char *path, unsigned mode,
                       Error *error)
 {
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0640);
+    /* What is there may be a link to a file of the standby that is still in service. */
+    if (unlink(path) == 0)
+        args_add(&reader->replaced, path);
 
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0640);
     if (fd < 0)
         return error_file(error, "create file", path);
 
@@ -139,8 +170,12 @@ typedef struct Extraction {
     const char *old_datadir;
     const char *version_prefix; /* of the new version's directory in a tablespace */
     unsigned mode;
-    Map made;
 } Extraction;
+
+static bool has_made(const KitReader *reader, const char *directory)
+{
+    return map_get(&reader->made, span_of(directory)) == true;
+}
 
 /*
  * A tablespace is the one way out of the directory, and the old version's files lie there too.  So
@@ -155,7 +190,7 @@ static bool has_place(const Extraction *extraction, const char *relative, bool i
         !(is_directory && text_starts_with(path_name(relative), extraction->version_prefix)))
         return false;
     return is_safe(arena, relative) &&
-           (text_is(parent, ".") || map_get(&extraction->made, span_of(parent)) != MAP_NONE);
+           (text_is(parent, ".") || has_made(extraction->reader, parent));
 }
 
 static bool extract_member(Extraction *extraction, struct archive_entry *entry, const char *name,
@@ -179,25 +214,49 @@ static bool extract_member(Extraction *extraction, struct archive_entry *entry, 
                   text_is(relative, CONTROL_FILE) ? CONTROL_FILE_UNFINISHED : relative);
     if (!is_directory)
         return make_file(reader, member, path, extraction->mode, error);
-    *map_slot(&extraction->made, span_of(relative)) = true;
-    if (kit_parse_database(relative, &database))
+    if (map_get(&reader->made, span_of(relative)) == MAP_NONE &&
+        kit_parse_database(relative, &database))
         vec_push(&reader->databases, database);
+    *map_slot(&reader->made, span_of(relative)) = true;
     kit_add_checksum(&reader->checksums, 0, 0, member);
     return make_directory(path, relative, extraction->old_datadir, extraction->mode, arena, error);
+}
+
+static bool remove_members(const Extraction *extraction, Span names, Error *error)
+{
+    KitReader *reader = extraction->reader;
+    Arena arena = {0};
+    bool ok = true;
+
+    for (Span name; ok && span_split(&names, '\n', &name) && name.length > 0;) {
+        const char *member = arena_strndup(&arena, name.start, name.length);
+        const char *relative = text_starts_with(member, KIT_DATA) ? member + strlen(KIT_DATA) : "";
+        const char *path = path_join(&arena, extraction->datadir, relative);
+        bool is_directory = has_made(reader, relative);
+
+        ok = (has_place(extraction, relative, is_directory, &arena) ||
+              refuse(error, "it removes what it has not made")) &&
+             (tree_remove(path) || error_file(error, "remove", path));
+        if (is_directory)
+            *map_slot(&reader->made, span_of(relative)) = false;
+    }
+    arena_free(&arena);
+    return ok;
 }
 
 /* A writer into a pipe must not fail because its last bytes were left unread. */
 static bool compare_checksums(KitReader *reader, Error *error)
 {
+    bool is_last = reader->manifest.old_checkpoint != NULL;
     struct archive_entry *entry;
     Buf listed = {0};
     bool ok = read_member(reader, KIT_CHECKSUMS, (Sink){.text = &listed}, error) &&
               (span_equal(buf_span(&listed), buf_span(&reader->checksums)) ||
                refuse(error, "its checksums do not match")) &&
-              (archive_read_next_header(reader->tar, &entry) == ARCHIVE_EOF ||
+              (!is_last || archive_read_next_header(reader->tar, &entry) == ARCHIVE_EOF ||
                refuse(error, "it does not end after its checksums"));
 
-    while (ok && read(reader->fd, reader->buffer, KIT_BUFFER_SIZE) > 0)
+    while (ok && is_last && read(reader->fd, reader->buffer, KIT_BUFFER_SIZE) > 0)
         continue;
     buf_free(&listed);
     return ok;
@@ -215,18 +274,23 @@ bool kit_reader_extract(KitReader *reader, const char *datadir, const char *old_
         .mode = file_mode(datadir)};
     struct archive_entry *entry;
     const char *name;
+    Buf removed = {0};
     bool ok;
 
+    args_free(&reader->replaced);
     while ((ok = next_member(reader, &entry, &name, error)) && !text_is(name, KIT_CHECKSUMS)) {
         Arena arena = {0};
 
-        ok = extract_member(&extraction, entry, name, &arena, error);
+        ok = text_is(name, KIT_REMOVED) ? read_member(reader, name, (Sink){.text = &removed}, error)
+                                        : extract_member(&extraction, entry, name, &arena, error);
         arena_free(&arena);
         if (!ok)
             break;
     }
-    map_free(&extraction.made);
-    return ok && compare_checksums(reader, error);
+    ok = ok && compare_checksums(reader, error) &&
+         remove_members(&extraction, buf_span(&removed), error);
+    buf_free(&removed);
+    return ok;
 }
 
 void kit_reader_close(KitReader *reader)
@@ -236,6 +300,8 @@ void kit_reader_close(KitReader *reader)
         close(reader->fd);
     free(reader->buffer);
     free(reader->databases.items);
+    args_free(&reader->replaced);
+    map_free(&reader->made);
     buf_free(&reader->manifest.relations);
     buf_free(&reader->checksums);
     arena_free(&reader->arena);

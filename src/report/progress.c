@@ -165,12 +165,15 @@ static void write_line(const Progress *progress, const Args *parts, Buf *out)
 
 void progress_show(Progress *progress, const Args *notes)
 {
+    const Settings *settings = progress->report->settings;
     double now = report_now(progress->report);
+    double interval =
+        settings->brief ? MAX_OF(2 * LINE_SECONDS, progress->last_line) : LINE_SECONDS;
     Args parts = {0};
     Buf out = {0};
 
-    if (progress->report->settings->progress == PROGRESS_OFF ||
-        (!progress->on_terminal && now < progress->last_line + LINE_SECONDS))
+    if (settings->progress == PROGRESS_OFF ||
+        (!progress->on_terminal && now < progress->last_line + interval))
         return;
     list_parts(progress, now, &parts);
 

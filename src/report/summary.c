@@ -26,10 +26,8 @@ void summary_count_paths(const Report *report, Buf *out)
 
 void summary_print_times(const Report *report)
 {
-    static const char *const phases[] = {"initdb", "rehearsal",   "pause",   "catch up", "stop",
-                                         "proof",  "checks",      "dump",    "restore",  "transfer",
-                                         "switch", "standby kit", "reindex", "start",    "ready",
-                                         "resume", "analyze"};
+    static const char *const phases[] = {"initdb",  "proof",    "checks", "dump",
+                                         "restore", "transfer", "switch", "standby kit"};
     const SlowObject *slowest = report->slowest.items;
     size_t objects = 0;
     bool carried = false;
@@ -59,8 +57,9 @@ void summary_print_times(const Report *report)
             clock_describe(report_phase_seconds(report, phases[i]), &text);
         }
     }
-    log_line("time: %s%s", buf_text(&text),
-             report->pipelined && !report->switched ? "; dump and restore overlap" : "");
+    if (!report->is_cutover || !report->switched)
+        log_line("time: %s%s", buf_text(&text),
+                 report->pipelined && !report->switched ? "; dump and restore overlap" : "");
     if (carried)
         log_line("the statistics of tables and columns have been carried over");
     if (slowest != NULL && slowest->seconds >= NOTABLE_SECONDS) {

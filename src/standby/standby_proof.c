@@ -31,21 +31,32 @@ static bool has_gone_further(const Control *control)
            checkpoint + CONTROL_CHECKPOINT_BYTES + (crosses ? LONGEST_PAGE_HEADER : 0);
 }
 
-static void compare(const Cluster *old, Control *control, const KitManifest *kit, Error *error)
+static bool compare_cluster(Control *control, const KitManifest *kit, Error *error)
 {
     const char *system = control_value(control, CONTROL_SYSTEM, &control->arena);
-    const char *checkpoint = control_value(control, CONTROL_CHECKPOINT, &control->arena);
-    const char *timeline = control_value(control, CONTROL_TIMELINE, &control->arena);
 
     if (!text_is(system, kit->old_system)) {
         error_set(error, "the standby belongs to another cluster than the kit");
         error_detail(error, "Its system identifier is %s, and the old primary's was %s.", system,
                      kit->old_system);
-        error_hint(error, "See that -d and --kit are the right ones. " REBUILD);
-    } else if (postmaster_is_running(old->datadir)) {
-        error_set(error, "the server in \"%s\" is running", old->datadir);
-        error_hint(error,
-                   "If it is the standby, stop it in fast mode, and run this command again.");
+        return error_hint(error, "See that -d and --kit are the right ones. " REBUILD);
+    }
+    if (text_is(kit->old_checksums, "on") && !control->data_checksums) {
+        error_set(error, "the standby has no data checksums, and the primary has");
+        return error_hint(error, "Run the old version's pg_checksums --enable on the standby, and "
+                                 "then this command again.");
+    }
+    return true;
+}
+
+static void compare_files(const Cluster *old, Control *control, const KitManifest *kit,
+                          Error *error)
+{
+    const char *checkpoint = control_value(control, CONTROL_CHECKPOINT, &control->arena);
+    const char *timeline = control_value(control, CONTROL_TIMELINE, &control->arena);
+
+    if (postmaster_is_running(old->datadir)) {
+        standby_proof_refuse_running(old, error);
     } else if (!control->standby) {
         error_set(error, "the cluster in \"%s\" is not a standby that was shut down cleanly",
                   old->datadir);
@@ -63,19 +74,33 @@ static void compare(const Cluster *old, Control *control, const KitManifest *kit
     } else if (has_gone_further(control)) {
         error_set(error, "the standby has replayed more than the old primary's last checkpoint");
         error_hint(error, "See that the kit is of the latest upgrade. " REBUILD);
-    } else if (text_is(kit->old_checksums, "on") && !control->data_checksums) {
-        error_set(error, "the standby has no data checksums, and the primary has");
-        error_hint(error, "Run the old version's pg_checksums --enable on the standby, and then "
-                          "this command again.");
     }
+}
+
+bool standby_proof_refuse_running(const Cluster *old, Error *error)
+{
+    error_set(error, "the server in \"%s\" is running", old->datadir);
+    return error_hint(error, "If it is the standby, stop it in fast mode, and run this command "
+                             "again. --restart does that by itself.");
+}
+
+bool standby_proof_of_cluster(const Cluster *old, const KitManifest *kit, Error *error)
+{
+    Control control = {0};
+    bool ok = control_read(&control, old->bindir, old->datadir, error) &&
+              compare_cluster(&control, kit, error);
+
+    control_free(&control);
+    return ok;
 }
 
 bool standby_proof_of_files(const Cluster *old, const KitManifest *kit, Error *error)
 {
     Control control = {0};
 
-    if (control_read(&control, old->bindir, old->datadir, error))
-        compare(old, &control, kit, error);
+    if (control_read(&control, old->bindir, old->datadir, error) &&
+        compare_cluster(&control, kit, error))
+        compare_files(old, &control, kit, error);
     control_free(&control);
     return !error_is_set(error);
 }

@@ -37,6 +37,7 @@ static const struct {
              {"mark", offsetof(Record, mark)},
              {"old_start", offsetof(Record, old_start)},
              {"slots", offsetof(Record, slots)},
+             {"kept", offsetof(Record, kept)},
              {"script", offsetof(Record, script)},
              {"kit_file", offsetof(Record, kit_file)},
              {"kit", offsetof(Record, kit)},

@@ -181,15 +181,19 @@ bool rollback_set_aside(Situation *situation, Error *error)
     return ok;
 }
 
-static void tell_next_step(Situation *situation)
+static void tell_next_step(Situation *situation, const Debian *debian)
 {
     const Cluster *old = situation->old;
     Buf command = {0};
 
-    quote_shell(&command, path_join(&situation->arena, old->bindir, "pg_ctl"));
-    buf_format(&command, " %s -D ", situation->record.old_start ? "restart" : "start");
-    quote_shell(&command, old->directory);
-    buf_add_text(&command, " -l LOGFILE");
+    if (debian != NULL) {
+        buf_format(&command, "pg_ctlcluster %s %s start", debian->old.version, debian->name);
+    } else {
+        quote_shell(&command, path_join(&situation->arena, old->bindir, "pg_ctl"));
+        buf_format(&command, " %s -D ", situation->record.old_start ? "restart" : "start");
+        quote_shell(&command, old->directory);
+        buf_add_text(&command, " -l LOGFILE");
+    }
     if (situation_is_unstarted(situation))
         log_line("the new cluster has never run; remove it when you need neither its logs nor its "
                  "configuration, and use %s for another attempt",
@@ -210,7 +214,7 @@ static void tell_next_step(Situation *situation)
     buf_free(&command);
 }
 
-int rollback_run(const Cluster *old, const Cluster *new, Error *error)
+int rollback_run(const Cluster *old, const Cluster *new, Debian *debian, Error *error)
 {
     Situation situation = {0};
     int lock = -1;
@@ -223,11 +227,12 @@ int rollback_run(const Cluster *old, const Cluster *new, Error *error)
     }
     if (ok) {
         assembly_remove(old->datadir, new->datadir);
-        ok = rollback_set_aside(&situation, error) ||
+        ok = ((debian == NULL || debian_hand_back(debian, error)) &&
+              rollback_set_aside(&situation, error)) ||
              error_detail(error, "The old cluster can be started all the same.");
     }
     if (ok)
-        tell_next_step(&situation);
+        tell_next_step(&situation, debian);
     if (lock >= 0)
         close(lock);
     situation_free(&situation);

@@ -55,6 +55,22 @@ static void add_line(Buf *out, const char *label, const char *directory, const c
     buf_add_char(out, '\n');
 }
 
+static const char *describe_way_back(Situation *situation, const char *obstacle)
+{
+    const char *kept = situation->record.kept;
+
+    if (obstacle == NULL)
+        return "open";
+    if (kept == NULL || situation->record.step < RECORD_RESTORED)
+        return arena_format(&situation->arena, "none. %s", obstacle);
+    return arena_format(
+        &situation->arena,
+        "only by promoting a standby that was kept on the old version: %s. It "
+        "lacks the commits since the cutover. Read \"Going back to a kept standby\" "
+        "in the runbook first.",
+        kept);
+}
+
 bool status_describe(const Cluster *old, const Cluster *new, const char *report, Buf *out,
                      Error *error)
 {
@@ -76,21 +92,20 @@ bool status_describe(const Cluster *old, const Cluster *new, const char *report,
     add_line(out, "Progress:     ", NULL,
              situation.record_unreadable ? "unknown, because the record cannot be read"
                                          : progress[situation.record.step]);
-    add_line(out, "Way back:     ", NULL,
-             obstacle ? arena_format(&situation.arena, "none. %s", obstacle) : "open");
+    add_line(out, "Way back:     ", NULL, describe_way_back(&situation, obstacle));
     add_line(out, "Next:         ", NULL, next);
 
-    bool ok =
-        report == NULL ||
-        report_write_json(
-            report,
-            json_pack("{ss ss ss sb ss sb sb sb so ss}", "live", live, "old",
-                      old_states[situation.old_state].name, "new",
-                      new_states[situation.new_state].name, "new_running", situation.new_running,
-                      "step", record_step_name(situation.record.step), "standby",
-                      situation.record.standby, "busy", busy, "can_roll_back",
-                      obstacle == NULL && !busy, "obstacle", json_text(obstacle), "next", next),
-            error);
+    bool ok = report == NULL ||
+              report_write_json(
+                  report,
+                  json_pack("{ss ss ss sb ss sb sb sb so so ss}", "live", live, "old",
+                            old_states[situation.old_state].name, "new",
+                            new_states[situation.new_state].name, "new_running",
+                            situation.new_running, "step", record_step_name(situation.record.step),
+                            "standby", situation.record.standby, "busy", busy, "can_roll_back",
+                            obstacle == NULL && !busy, "obstacle", json_text(obstacle),
+                            "kept_standbys", json_text(situation.record.kept), "next", next),
+                  error);
     situation_free(&situation);
     return ok;
 }

@@ -18,7 +18,6 @@
 #include "switch/multixact.h"
 
 #define CATALOGS "catalogs"
-#define WHOLE "whole"
 
 /* For the directories, and for what production writes meanwhile. */
 #define SPARE_BYTES ((uint64_t)100 * 1000 * 1000)
@@ -146,7 +145,8 @@ static bool add_place(Assembly *assembly, size_t tablespace, size_t database, Er
     uint32_t oid = oid_of(assembly, &place);
     const char *source = arena_format(&assembly->arena, "%s/%" PRIu32 "/%" PRIu32,
                                       assembly->stage->directory, oid, space->oid);
-    const char *whole = arena_format(&assembly->arena, "%s/" WHOLE "/%" PRIu32, space->root, oid);
+    const char *whole =
+        arena_format(&assembly->arena, "%s/" ASSEMBLY_WHOLE "/%" PRIu32, space->root, oid);
     Selection selection;
 
     if (!file_exists(source))
@@ -215,7 +215,7 @@ static bool add_tablespace(Assembly *assembly, uint32_t oid, const char *version
 
     bool ok = make_directory(assembly, space.root, error) &&
               make_directory(assembly, space.catalogs, error) &&
-              make_directory(assembly, path_join(arena, space.root, WHOLE), error);
+              make_directory(assembly, path_join(arena, space.root, ASSEMBLY_WHOLE), error);
 
     /* The census begins with the shared catalogs, and has no template0. */
     for (size_t i = 1; ok && i <= assembly->staged->databases.count; i++)
@@ -461,7 +461,7 @@ bool assembly_install_whole(Assembly *assembly, Error *error)
             return false;
     }
     vec_each (space, &assembly->tablespaces)
-        if (!replace(assembly, space->root, WHOLE, space->target, error) ||
+        if (!replace(assembly, space->root, ASSEMBLY_WHOLE, space->target, error) ||
             !file_sync(space->root, error) ||
             !file_sync(path_directory(&assembly->arena, space->target), error))
             return false;

@@ -175,6 +175,11 @@ bool mirror_update(Mirror *mirror, const char *source, MirrorUpdate update, Erro
     return ok;
 }
 
+void mirror_disown(Mirror *mirror, const char *name)
+{
+    find_file(mirror, name)->present = false;
+}
+
 void mirror_free(Mirror *mirror)
 {
     free(mirror->files.items);

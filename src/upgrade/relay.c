@@ -34,10 +34,6 @@ int relay_write(Relay *relay, int fd, Span bytes, bool last)
     Buf shown = {0};
     int cause = 0;
 
-    if (relay->context->options->output != NULL) {
-        buf_add_span(relay->context->options->output, bytes);
-        return 0;
-    }
     buf_add_span(text, bytes);
     if (relay->progress != NULL && fd == STDOUT_FILENO && !last)
         progress_note_output(relay->progress, bytes);
@@ -48,6 +44,10 @@ int relay_write(Relay *relay, int fd, Span bytes, bool last)
     buf_drop_front(text, length);
     if (last)
         buf_free(text);
+    if (relay->context->options->output != NULL) {
+        buf_add_span(relay->context->options->output, buf_span(&shown));
+        buf_truncate(&shown, 0);
+    }
     if (relay->progress != NULL)
         progress_make_way(relay->progress, fd, buf_span(&shown));
     if (!(fd == STDOUT_FILENO && relay->lost_stdout) &&

@@ -1,9 +1,12 @@
 #include "upgrade/upgrade.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/log.h"
+#include "base/path.h"
 #include "base/signals.h"
 #include "kit/pack.h"
 #include "preflight/preflight.h"
@@ -13,13 +16,62 @@
 #include "upgrade/pg_upgrade.h"
 #include "upgrade/start_lock.h"
 
+static void add_sources(const Assembly *assembly, const char *datadir, Arena *arena,
+                        PackSources *sources)
+{
+    static const char *const shared[] = {"global", "pg_xact", "pg_multixact"};
+
+    for (size_t i = 0; i < lengthof(shared); i++)
+        vec_push(sources,
+                 ((PackSource){shared[i],
+                               path_join(arena, assembly->tablespaces.items[0].root, shared[i])}));
+    vec_push(sources, ((PackSource){CONTROL_FILE, path_join(arena, datadir, CONTROL_FILE)}));
+    vec_each (space, &assembly->tablespaces) {
+        const char *name = "base";
+
+        if (space->location != NULL) {
+            name = arena_format(arena, "pg_tblspc/%" PRIu32, space->oid);
+            vec_push(sources, ((PackSource){name, space->root}));
+            name = path_join(arena, name, path_name(space->target));
+        }
+        vec_push(sources, ((PackSource){name, path_join(arena, space->root, ASSEMBLY_WHOLE)}));
+    }
+}
+
+bool upgrade_pack_ahead(Upgrade *upgrade, Error *error)
+{
+    const UpgradeOptions *options = upgrade->options;
+    const Switch *plan = upgrade->to_stage;
+    PackPart part = {.new = &options->new, .padded = options->settings.standby_command != NULL};
+    Arena arena = {0};
+    Buf files = {0};
+
+    if (plan != NULL && plan->assembly.stage != NULL && !error_is_set(&plan->obstacle)) {
+        add_sources(&plan->assembly, options->new.datadir, &arena, &part.sources);
+        assembly_classify(&plan->assembly, &plan->proof.then, &files);
+        part.files = buf_span(&files);
+
+        /* A file that has no stamp yet would be sent again in the outage. */
+        file_await_stamps();
+    } else {
+        vec_push(&part.sources, ((PackSource){"base", NULL}));
+    }
+
+    bool ok = pack_note_running(&upgrade->kit, &options->old, error) &&
+              pack_add_part(&upgrade->kit, options->settings.standby_kit, &part, error);
+    free(part.sources.items);
+    buf_free(&files);
+    arena_free(&arena);
+    return ok;
+}
+
 bool upgrade_begin(Upgrade *upgrade, Error *error)
 {
     const UpgradeOptions *options = upgrade->options;
 
     upgrade->record.kit_file = options->settings.standby_kit;
     return options->settings.standby_kit == NULL ||
-           pack_note_checkpoint(&upgrade->kit, &options->old, &upgrade->report->arena, error);
+           pack_note_checkpoint(&upgrade->kit, &options->old, error);
 }
 
 static bool run_with_standins(RunContext *context, Coordinator *coordinator)
@@ -163,8 +215,11 @@ void upgrade_finish(Upgrade *upgrade)
         report_warn(report, NULL, &trouble);
     }
     if (path != NULL) {
-        report->kit_written = untouched && pack_write(path, upgrade->kit, &options->new,
-                                                      buf_span(&upgrade->files), &trouble);
+        report->kit_written =
+            untouched &&
+            pack_add_part(&upgrade->kit, path,
+                          &(PackPart){.new = &options->new, .files = buf_span(&upgrade->files)},
+                          &trouble);
         report_add_phase(report, "standby kit", start);
     }
     if (path != NULL && !report->kit_written) {
@@ -177,5 +232,6 @@ void upgrade_finish(Upgrade *upgrade)
 
 void upgrade_free(Upgrade *upgrade)
 {
+    pack_close(&upgrade->kit);
     buf_free(&upgrade->files);
 }

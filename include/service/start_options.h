@@ -1,6 +1,6 @@
 /* The options that the old server was started with, for the servers that follow it. */
-#ifndef CUTOVER_START_OPTIONS_H
-#define CUTOVER_START_OPTIONS_H
+#ifndef SERVICE_START_OPTIONS_H
+#define SERVICE_START_OPTIONS_H
 
 #include "report/report.h"
 #include "server/cluster_query.h"

@@ -1,4 +1,4 @@
-#include "cutover/service.h"
+#include "service/service.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -11,14 +11,15 @@
 #include "base/path.h"
 #include "cluster/bindir.h"
 #include "cluster/control.h"
-#include "cutover/command_check.h"
 #include "io/capture.h"
 #include "io/server_log.h"
 #include "server/postmaster.h"
+#include "service/command_check.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
 #define PATIENCE "3600"
 #define POLL_SECONDS 0.005
+#define PATRONI "Patroni"
 
 /* Its own control group, or that of a unit of systemd. */
 static const char *group_of(Arena *arena, const char *process)
@@ -44,7 +45,7 @@ static const char *find_manager(Service *service, int pid)
     const char *group = group_of(arena, arena_format(arena, "%d", pid));
 
     if (file_exists_in(service->old->datadir, "patroni.dynamic.json"))
-        return "Patroni";
+        return PATRONI;
     if (text_is(strrchr(group, '.'), ".service") && !text_is(group, group_of(arena, "self")))
         return arena_format(arena, "systemd, as %s", path_name(group));
     return NULL;
@@ -67,8 +68,12 @@ static bool find_old_server(Service *service, Error *error)
     }
 
     const char *manager = find_manager(service, pid);
-    if (manager != NULL && service->settings->stop_command == NULL) {
+    if (manager != NULL && service->settings->stop_command == NULL &&
+        (service->debian == NULL || text_is(manager, PATRONI))) {
         error_set(error, "the old server is run by %s, which would start it again", manager);
+        if (strstr(manager, "postgresql@") != NULL)
+            error_hint(error,
+                       "Name the cluster with --cluster, such as --cluster 15/main. Or else:");
         return error_hint(error, "Give --stop-command, --start-command and --restart-old-command.");
     }
     service->log = path_resolve(arena, arena_format(arena, "/proc/%d/fd/%d", pid, STDERR_FILENO));
@@ -78,7 +83,7 @@ static bool find_old_server(Service *service, Error *error)
     return true;
 }
 
-static void set_facts(Service *service, Args *environment)
+void service_set_facts(const Service *service, Args *environment)
 {
     MajorName old = major_name(bindir_major(service->old->bindir));
     MajorName new = major_name(bindir_major(service->new->bindir));
@@ -97,17 +102,18 @@ static void set_facts(Service *service, Args *environment)
         process_set_variable(environment, facts[i][0], facts[i][1]);
 }
 
-static bool check_commands(Service *service, Error *error)
+bool service_check_commands(Service *service, Error *error)
 {
     const Settings *settings = service->settings;
     const char *const commands[][2] = {
-        {"pause", settings->pause_command},   {"stop", settings->stop_command},
-        {"start", settings->start_command},   {"ready", settings->ready_command},
-        {"resume", settings->resume_command}, {"restart-old", settings->restart_old_command}};
+        {"pause", settings->pause_command},    {"stop", settings->stop_command},
+        {"start", settings->start_command},    {"ready", settings->ready_command},
+        {"resume", settings->resume_command},  {"restart-old", settings->restart_old_command},
+        {"standby", settings->standby_command}};
     Args environment = {0};
     bool ok = true;
 
-    set_facts(service, &environment);
+    service_set_facts(service, &environment);
     for (size_t i = 0; ok && i < lengthof(commands); i++)
         ok = commands[i][1] == NULL ||
              command_check(commands[i][0], commands[i][1], environment.items, error);
@@ -117,7 +123,7 @@ static bool check_commands(Service *service, Error *error)
 
 bool service_open(Service *service, Error *error)
 {
-    return find_old_server(service, error) && check_commands(service, error);
+    return find_old_server(service, error) && service_check_commands(service, error);
 }
 
 /*
@@ -131,7 +137,7 @@ static bool run_command(Service *service, const char *name, const char *command,
     Args environment = {0};
     Buf output = {0};
 
-    set_facts(service, &environment);
+    service_set_facts(service, &environment);
     options.environment = environment.items;
     options.own_session = true;
     options.name = arena_format(&service->arena, "the %s command", name);
@@ -152,11 +158,16 @@ static bool run_command(Service *service, const char *name, const char *command,
 bool service_pause(Service *service, Error *error)
 {
     const Settings *settings = service->settings;
+    double limit = clock_now() + (double)settings->timeout;
 
-    return settings->pause_command == NULL ||
-           run_command(service, "pause", settings->pause_command,
-                       (CaptureOptions){.interruptible = true, .seconds = settings->timeout},
-                       error);
+    if (settings->pause_command == NULL ||
+        run_command(service, "pause", settings->pause_command,
+                    (CaptureOptions){.interruptible = true, .seconds = settings->timeout}, error))
+        return true;
+    if (clock_now() >= limit)
+        error_detail(error, "PgBouncer's PAUSE waits for every open transaction. Under session "
+                            "pooling it cannot finish while any client is connected.");
+    return false;
 }
 
 bool service_ready(Service *service, Error *error)
@@ -202,18 +213,27 @@ static bool has_stopped(const Service *service, CaptureTick tick)
     return true;
 }
 
-bool service_stop(Service *service, CaptureTick tick, Error *error)
+static bool tell_to_stop(Service *service, CaptureTick tick, Error *error)
 {
     const char *command = service->settings->stop_command;
+
+    if (command != NULL)
+        return run_command(service, "stop", command, (CaptureOptions){.tick = tick}, error);
+    if (service->debian != NULL)
+        return debian_stop_old(service->debian, tick, error);
+    return run_pg_ctl(service, service->old, (char *[]){"-m", "fast", "stop", NULL}, tick, error);
+}
+
+bool service_stop(Service *service, CaptureTick tick, Error *error)
+{
     const Cluster *old = service->old;
     Control control = {0};
-    bool ok =
-        (command ? run_command(service, "stop", command, (CaptureOptions){.tick = tick}, error)
-                 : run_pg_ctl(service, old, (char *[]){"-m", "fast", "stop", NULL}, tick, error)) &&
-        (has_stopped(service, tick) ||
-         error_set(error, "the stop command has left the old server running")) &&
-        control_read(&control, old->bindir, old->datadir, error) &&
-        (control.shut_down || error_set(error, "the old server did not shut down cleanly"));
+    bool ok = tell_to_stop(service, tick, error) &&
+              (has_stopped(service, tick) ||
+               error_set(error, "the stop command has left the old server running")) &&
+              control_read(&control, old->bindir, old->datadir, error) &&
+              (control.shut_down || control.standby ||
+               error_set(error, "the old server did not shut down cleanly"));
 
     /* Whatever follows must not meet a server that is half-way down. */
     for (; !ok && postmaster_is_stopping(old->datadir); clock_sleep(POLL_SECONDS))
@@ -266,16 +286,62 @@ bool service_await(Service *service, const Cluster *cluster, Error *error)
     return true;
 }
 
-bool service_start(Service *service, const Cluster *cluster, Error *error)
+static bool tell_to_start(Service *service, const Cluster *cluster, Error *error)
 {
+    Debian *debian = service->debian;
     bool is_old = cluster == service->old;
     const char *command =
         is_old ? service->settings->restart_old_command : service->settings->start_command;
 
-    return (command ? run_command(service, is_old ? "restart-old" : "start", command,
-                                  (CaptureOptions){0}, error)
-                    : start_by_pg_ctl(service, cluster, error)) &&
-           service_await(service, cluster, error);
+    if (command != NULL)
+        return run_command(service, is_old ? "restart-old" : "start", command, (CaptureOptions){0},
+                           error);
+    if (debian != NULL)
+        return debian_start(debian, is_old ? &debian->old : &debian->new, error);
+    return start_by_pg_ctl(service, cluster, error);
+}
+
+bool service_start(Service *service, const Cluster *cluster, Error *error)
+{
+    Debian *debian = service->debian;
+    Error trouble = {0};
+
+    if (debian != NULL && cluster == service->new && !debian_hand_over(debian, error))
+        return false;
+    if (debian != NULL && cluster == service->old && !debian_hand_back(debian, &trouble))
+        report_warn(service->report, NULL, &trouble);
+    error_clear(&trouble);
+    if (tell_to_start(service, cluster, error))
+        return service_await(service, cluster, error);
+    if (!postmaster_is_running(cluster->datadir) || !service_await(service, cluster, error))
+        return false;
+    report_warn(service->report, NULL, error);
+    error_clear(error);
+    return true;
+}
+
+void service_conclude(Service *service)
+{
+    Debian *debian = service->debian;
+    Error warning = {0};
+
+    if (debian == NULL)
+        return;
+    if (!debian_conclude(debian, &warning)) {
+        error_prefix(&warning, "the old cluster may still have the new one's port: ");
+        report_warn(service->report, NULL, &warning);
+        error_clear(&warning);
+    }
+    if (debian_bypasses_systemd(debian) && service->settings->start_command == NULL) {
+        error_set(&warning,
+                  "the new server does not run under systemd, which only root can ask for");
+        error_hint(&warning,
+                   "As root, run \"systemctl daemon-reload\". At a quiet time, stop and start the "
+                   "server with \"pg_ctlcluster %s %s\".",
+                   debian->new.version, debian->name);
+        report_warn_for_later(service->report, NULL, &warning);
+        error_clear(&warning);
+    }
 }
 
 void service_free(Service *service)

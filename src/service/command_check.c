@@ -1,4 +1,4 @@
-#include "cutover/command_check.h"
+#include "service/command_check.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Finds mistakes in an operator's shell command without running it. */
-#ifndef CUTOVER_COMMAND_CHECK_H
-#define CUTOVER_COMMAND_CHECK_H
+#ifndef SERVICE_COMMAND_CHECK_H
+#define SERVICE_COMMAND_CHECK_H
 
 #include "base/error.h"
 

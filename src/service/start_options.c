@@ -1,4 +1,4 @@
-#include "cutover/start_options.h"
+#include "service/start_options.h"
 
 #include "base/path.h"
 #include "base/quote.h"
