@@ -18,6 +18,8 @@ VARIANTS: dict[str, tuple[Tool, list[str]]] = {
     "cutover-churn": ("hoist", []),
     "cutover-locks": ("hoist", []),
     "cutover-ddl": ("hoist", []),
+    "cutover-async": ("hoist", []),
+    "cutover-sync": ("hoist", []),
     "stage": ("hoist", []),
     "stage-ddl": ("hoist", []),
     "stage-kit": ("hoist", []),
@@ -96,7 +98,8 @@ OUTAGES: dict[Case, dict[str, float]] = {
     **{case: {"cutover": 0.5} for case in (
         Case("serial", 1), Case("serial", 16000), Case("partitions", 8000), Case("blobs", 500000),
         Case("tenants", 10000, 17))},
-    Case("tenants", 10000): {"cutover": 0.5, "cutover-churn": 1, "cutover-ddl": 3},
+    Case("tenants", 10000): {"cutover": 0.5, "cutover-churn": 1, "cutover-ddl": 3,
+                             "cutover-async": 0.5, "cutover-sync": 1.5},
     Case("tenants", 10000, 19): {"cutover-locks": 1.5},
     Case("serial", 100000): {"cutover": 1},
     Case("databases", 200): {"cutover": 1},

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
+import shlex
 import subprocess
 import threading
 import time
@@ -28,6 +29,8 @@ class Load:
     setup: str = ""
     each: str = ""  # in the same transaction
     each_second: str = ""  # with {} for a number
+    standby: bool = False  # one follows the server, on the same machine
+    synchronous: bool = False
 
 
 LOADS = {
@@ -41,6 +44,8 @@ LOADS = {
         SAVEPOINT s;
         UPDATE shared SET n = n + 1;"""),
     "cutover-ddl": Load(each_second="CREATE TABLE late_{} (id serial PRIMARY KEY, note text);"),
+    "cutover-async": Load(standby=True),
+    "cutover-sync": Load(standby=True, synchronous=True),
 }
 
 
@@ -135,11 +140,34 @@ def _stop_new(upgrade: Upgrade) -> None:
         upgrade.new.stop()
 
 
+@contextlib.contextmanager
+def _following(upgrade: Upgrade, synchronous: bool) -> Iterator[None]:
+    """Adds a standby, and the command that upgrades it."""
+    primary = upgrade.old
+    old = Cluster.at(primary.major, make_dir(upgrade.root / "standby"))
+    new = Cluster.at(upgrade.new.major, make_dir(upgrade.root / "new-standby"))
+    primary.command("pg_basebackup", "-D", old.data, "-NR", "-cfast").run()
+    os.sync()
+    old.start(_SERVING)
+    if synchronous:
+        primary.psql("ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf()")
+    upgrade.args = [*upgrade.args, "--standby-command", shlex.join(map(str, [
+        upgrade.pg_hoist, "standby", "--kit", "-", "--restart", "-b", old.major.bindir,
+        "-B", new.major.bindir, "-d", old.data, "-D", new.data]))]
+    try:
+        yield
+    finally:
+        for cluster in (old, new):
+            if cluster.postmaster_pid():
+                cluster.stop()
+
+
 def measure_cutover(upgrade: Upgrade, load: Load = Load()) -> Measurement:
     """Its `total` is that of the upgrade within it."""
     upgrade.old.start(_SERVING)
     try:
-        with Writer(upgrade.old, DATABASE, load).writing() as writer:
+        with (_following(upgrade, load.synchronous) if load.standby else contextlib.nullcontext(),
+              Writer(upgrade.old, DATABASE, load).writing() as writer):
             report = Cutover.like(upgrade).run(timeout=None).report
     finally:
         _stop_new(upgrade)
