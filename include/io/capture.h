@@ -37,6 +37,10 @@ typedef struct CaptureOptions {
     bool interruptible;
     uint64_t seconds;
     const char *until; /* it has printed this */
+
+    /* Asked every few milliseconds.  Once it is true, the program is killed and has succeeded. */
+    bool (*has_done)(const void *subject, int pid);
+    const void *subject;
 } CaptureOptions;
 
 /* The general form of the two above. */

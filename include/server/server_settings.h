@@ -1,8 +1,9 @@
 /*
  * The settings that the servers get for the run.
  *
- * None may be one that pg_control records, because those reach the standbys: see server/locks.h,
- * and also wal_level, wal_log_hints and track_commit_timestamp.
+ * None that pg_control records may be changed on the old server, or at the new one's last start,
+ * because those reach the standbys: see server/locks.h, and also wal_level, wal_log_hints and
+ * track_commit_timestamp.
  */
 #ifndef SERVER_SERVER_SETTINGS_H
 #define SERVER_SERVER_SETTINGS_H

@@ -8,7 +8,7 @@ import pytest
 from harness import majors
 from harness.sources import Source
 from harness.upgrade import Tool
-from rig import MakeRig, Rig, Server, assert_replayed, configure, own_lines, slow
+from rig import MakeRig, Rig, Server, assert_replayed, configure, needs_major, own_lines, slow
 
 TABLES = 2000
 MANY = Source("many", f"""
@@ -74,6 +74,22 @@ def test_more_jobs_than_the_servers_take(make_rig: MakeRig) -> None:
     rig = make_rig(MANY, jobs=32)
     before = cramp(rig)
     assert_replayed(rig.run())
+    assert recorded(rig) == before
+
+
+@pytest.mark.parametrize("tool", ["hoist", slow("wrap")])
+def test_large_lock_table_adds_few_slots(make_rig: MakeRig, tool: Tool) -> None:
+    """Each slot slows every strong lock down, which would make a large restore quadratic."""
+    rig = make_rig(MANY, tool=tool, jobs=4)
+    needs_major(18, "autovacuum_worker_slots")
+    before = cramp(rig)
+    running, gate = rig.start_until("restore")
+    locks, slots = map(int, Server.of(rig.new).psql(
+        "SELECT setting FROM pg_settings WHERE name IN ('max_locks_per_transaction',"
+        " 'autovacuum_worker_slots') ORDER BY name DESC", "template1").split())
+    gate.open()
+    running.wait()
+    assert locks > 40 and slots <= 256 + 16 and locks * slots > TABLES + 4 * 3000
     assert recorded(rig) == before
 
 

@@ -3,11 +3,14 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <string.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/path.h"
 #include "base/signals.h"
 #include "io/process.h"
+
+#define QUICK_CHECK_MS 2
 
 typedef struct Capture {
     ProcessSpec spec;
@@ -19,6 +22,7 @@ typedef struct Capture {
     uv_timer_t timer;
     double started;
     double interrupted; /* when; or 0 */
+    bool done;
     int status;
 } Capture;
 
@@ -50,8 +54,12 @@ static void on_tick(uv_timer_t *timer)
     int target = (capture->spec.own_session ? -1 : 1) * process_id(capture->process);
     double now = clock_now();
 
-    if (target == 0)
+    if (target == 0 || capture->done)
         return;
+    if (options->has_done != NULL && options->has_done(options->subject, abs(target))) {
+        capture->done = kill(abs(target), SIGKILL) == 0;
+        return;
+    }
     if (options->tick.call != NULL)
         options->tick.call(options->tick.context);
     if (capture->interrupted > 0) {
@@ -71,6 +79,7 @@ static void on_tick(uv_timer_t *timer)
 static bool run_capture(Capture *capture)
 {
     const char *program = capture->spec.arguments[0];
+    uint64_t interval = capture->options.has_done ? QUICK_CHECK_MS : SIGNALS_CHECK_MS;
     uv_loop_t loop;
     int result = uv_loop_init(&loop);
 
@@ -82,14 +91,14 @@ static bool run_capture(Capture *capture)
     uv_timer_init(&loop, &capture->timer);
     capture->process = process_start(&loop, &capture->spec, capture->error);
     if (capture->process != NULL)
-        uv_timer_start(&capture->timer, on_tick, SIGNALS_CHECK_MS, SIGNALS_CHECK_MS);
+        uv_timer_start(&capture->timer, on_tick, interval, interval);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_close((uv_handle_t *)&capture->timer, NULL);
     uv_run(&loop, UV_RUN_DEFAULT);
     uv_loop_close(&loop);
     if (capture->process == NULL || capture->interrupted > 0)
         return false;
-    if (capture->status == 0)
+    if (capture->status == 0 || capture->done)
         return true;
     process_error(capture->error, capture->options.name, capture->status);
     return capture->output->length > 0 && error_detail(capture->error, "%s", capture->output->data);

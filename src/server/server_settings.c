@@ -1,10 +1,16 @@
 #include "server/server_settings.h"
 
+#include <inttypes.h>
+#include <string.h>
+
 #include "base/quote.h"
 #include "cluster/datadir.h"
 #include "server/locks.h"
 
 #define DEFAULT_LOCKS_PER_SLOT 64
+
+/* So many more backend slots cost a restore less than 1%. */
+#define MOST_SLOTS_OF_NEW 256
 
 /* 128 MB, in blocks of the usual size. */
 #define PIPELINED_BUFFERS 16384
@@ -22,12 +28,27 @@ static uint64_t configured_number(const ServerStart *start, const char *name, ui
     return value;
 }
 
+/*
+ * For each strong lock, a server visits every backend slot.  The new cluster has no standby yet, and
+ * pg_upgrade's last start records its own settings again, so it can have larger slots instead.
+ */
+static void enlarge_lock_table(const ServerStart *start, Buf *out)
+{
+    uint64_t per_slot = MAX_OF(configured_number(start, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT), 1);
+    bool callers_own = strstr(start->options, "locks_per_transaction") != NULL ||
+                       strstr(start->options, "locks-per-transaction") != NULL;
+
+    if (!start->is_old && !callers_own && start->locks / per_slot > MOST_SLOTS_OF_NEW) {
+        per_slot = start->locks / MOST_SLOTS_OF_NEW + 1;
+        buf_format(out, "-c max_locks_per_transaction=%" PRIu64 " ", per_slot);
+    }
+    locks_add_setting(start->major, start->locks, per_slot, out);
+}
+
 /* Nothing here raises a limit that the operator has set on disk space or on shared buffers. */
 static void add_tuning(const ServerStart *start, Buf *out)
 {
-    locks_add_setting(start->major, start->locks,
-                      configured_number(start, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT),
-                      out);
+    enlarge_lock_table(start, out);
 
     /* With io_uring, every backend slot takes a file descriptor. */
     if (major_has(start->major, FEATURE_IO_METHOD))

@@ -15,6 +15,7 @@
 #include "io/server_log.h"
 #include "server/postmaster.h"
 #include "service/command_check.h"
+#include "server/pg_ctl.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
 #define PATIENCE "3600"
@@ -183,8 +184,7 @@ bool service_resume(Service *service, Error *error)
     return command == NULL || run_command(service, "resume", command, (CaptureOptions){0}, error);
 }
 
-static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *words,
-                       CaptureTick tick, Error *error)
+static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *words, CaptureOptions options, Error *error)
 {
     Args command = {0};
     Buf output = {0};
@@ -192,9 +192,10 @@ static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *wo
     args_add_all(&command, (char *[]){path_join(&service->arena, cluster->bindir, "pg_ctl"), "-w",
                                       "-t", PATIENCE, "-D", (char *)cluster->directory, NULL});
     args_add_all(&command, words);
+    options.own_session = true;
+    options.subject = cluster->datadir;
 
-    bool ok = capture_run(command.items, (CaptureOptions){.own_session = true, .tick = tick},
-                          &output, error);
+    bool ok = capture_run(command.items, options, &output, error);
     args_free(&command);
     buf_free(&output);
     return ok;
@@ -221,7 +222,7 @@ static bool tell_to_stop(Service *service, CaptureTick tick, Error *error)
         return run_command(service, "stop", command, (CaptureOptions){.tick = tick}, error);
     if (service->debian != NULL)
         return debian_stop_old(service->debian, tick, error);
-    return run_pg_ctl(service, service->old, (char *[]){"-m", "fast", "stop", NULL}, tick, error);
+    return run_pg_ctl(service, service->old, (char *[]){"-m", "fast", "stop", NULL}, (CaptureOptions){.tick = tick, .has_done = postmaster_is_running(service->old->datadir) ? pg_ctl_has_stopped : NULL}, error);
 }
 
 bool service_stop(Service *service, CaptureTick tick, Error *error)
@@ -255,8 +256,7 @@ static bool start_by_pg_ctl(Service *service, const Cluster *cluster, Error *err
         arena_strdup(arena, buf_text(is_old ? &service->options.old : &service->options.new));
     uint64_t earlier = file_size(log);
     Buf text = {0};
-    bool ok = run_pg_ctl(service, cluster, (char *[]){"-l", log, "-o", options, "start", NULL},
-                         (CaptureTick){0}, error);
+    bool ok = run_pg_ctl(service, cluster, (char *[]){"-l", log, "-o", options, "start", NULL}, (CaptureOptions){.has_done = pg_ctl_has_started}, error);
 
     if (!ok && file_read_from(log, earlier, &text))
         server_log_explain(buf_span(&text), error);

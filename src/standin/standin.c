@@ -14,6 +14,11 @@
 #include "server/server_settings.h"
 #include "standin/channel.h"
 #include "standin/wrapped.h"
+#include "base/clock.h"
+#include "server/pg_ctl.h"
+#include "server/postmaster.h"
+
+#define POLL_SECONDS 0.002
 
 /* What a stand-in runs in its place; empty if it has done the call's work itself. */
 typedef struct Launch {
@@ -77,13 +82,38 @@ static bool act(const Wrap *wrap, const Call *call, SettingsLoader *load_setting
     return true;
 }
 
-static bool succeeds(const Args *command)
+/* Runs pg_ctl for a start or a stop, and returns its exit status; or -1 if it could not be run. */
+static int run_pg_ctl(const Call *call, const Args *command)
 {
+    bool starts = call->type == CALL_START;
+    bool was_running = postmaster_is_running(call->datadir);
     int status;
     pid_t child;
+    pid_t ended;
 
-    return posix_spawn(&child, command->items[0], NULL, NULL, command->items, environ) == 0 &&
-           waitpid(child, &status, 0) == child && status == 0;
+    if (posix_spawn(&child, command->items[0], NULL, NULL, command->items, environ) != 0)
+        return -1;
+    for (; (ended = waitpid(child, &status, WNOHANG)) == 0; clock_sleep(POLL_SECONDS)) {
+        if (starts ? pg_ctl_has_started(call->datadir, child)
+                   : was_running && pg_ctl_has_stopped(call->datadir, child)) {
+            kill(child, SIGKILL);
+            waitpid(child, NULL, 0);
+            return EXIT_SUCCESS;
+        }
+    }
+    return ended == child && WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+}
+
+/* Returns the exit status, or -1 with the error set.  Other programs take this process's place. */
+static int run_real(const Call *call, const Args *command, Error *error)
+{
+    int status = call->type == CALL_START || call->type == CALL_STOP ? run_pg_ctl(call, command) : -1;
+
+    if (status >= 0)
+        return status;
+    execv(command->items[0], command->items);
+    error_file(error, "run", command->items[0]);
+    return -1;
 }
 
 int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_settings)
@@ -105,19 +135,17 @@ int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_
     if (ok && launch.command.count > 0)
         (void)signal(SIGPIPE, SIG_DFL);
     if (ok && launch.tentative) {
-        call.repeated = !succeeds(&launch.command);
+        call.repeated = run_pg_ctl(&call, &launch.command) != EXIT_SUCCESS;
         args_free(&launch.command);
         ok = !call.repeated || act(wrap, &call, load_settings, &arena, &launch, &error);
     }
-    if (ok && launch.command.count > 0) {
-        execv(launch.command.items[0], launch.command.items);
-        ok = error_file(&error, "run", launch.command.items[0]);
-    }
-    if (!ok)
+    
+    int status = !ok ? -1 : launch.command.count > 0 ? run_real(&call, &launch.command, &error) : EXIT_SUCCESS;
+    if (status < 0)
         log_error(&error, "error");
     error_clear(&error);
     args_free(&launch.command);
     call_free(&call);
     arena_free(&arena);
-    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status < 0 ? EXIT_FAILURE : status;
 }
