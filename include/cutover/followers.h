@@ -44,6 +44,12 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
 /* Call it during the old server's shutdown, which a standby that does not answer would hold up. */
 void followers_watch_shutdown(void *followers);
 
+/*
+ * From then on, while there is a way back: fails if a standby that is kept, or one that commits
+ * will wait for, has disconnected or has been left behind.
+ */
+bool followers_check_essential(const Followers *followers, Error *error) MUST_CHECK;
+
 /* Creates the physical slots, unless it has done so before. */
 void followers_keep_wal(Followers *followers, const Endpoint *new);
 

@@ -43,6 +43,9 @@ typedef struct Standbys {
 /* Asks the old server which standbys it has.  Refuses a name in "kept" that none of them has. */
 bool standbys_find(Standbys *standbys, const Args *kept, Error *error) MUST_CHECK;
 
+/* Whether that one can be expected to confirm commits of the new server. */
+bool standbys_will_confirm(const Standbys *standbys, const StandbyTask *task);
+
 /* Whether so many synchronous standbys will follow the new server.  If not, it sets the error. */
 bool standbys_suffice(const Standbys *standbys, uint64_t needed, Error *error) MUST_CHECK;
 
@@ -58,9 +61,12 @@ bool standbys_send_ahead(Standbys *standbys, Error *error) MUST_CHECK;
 /* Just before the old server is stopped: fails if a command has ended meanwhile. */
 bool standbys_check_waiting(Standbys *standbys, Error *error) MUST_CHECK;
 
+/* After the upgrade: notes the commands that have ended, or for which there is no kit. */
+void standbys_notice_failures(Standbys *standbys);
+
 /*
- * The rest is for a new server that runs, and whose slots exist.  No wait is longer than the time
- * limit, counted from a standby's last progress.
+ * The rest is for a new server that runs, and whose slots exist.  In the outage, no wait is longer
+ * than the time limit, counted from a standby's last progress.
  */
 
 /* Sends the last part to the synchronous standbys. */

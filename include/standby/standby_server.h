@@ -4,8 +4,14 @@
 
 #include "service/service.h"
 
-/* Finds the running old server, and refuses one that is no standby or that cannot be asked. */
-bool standby_server_open(Service *service, Error *error) MUST_CHECK;
+/*
+ * Finds the running old server, and refuses one that cannot be asked or upgraded.  "ahead" says
+ * that the primary has not been stopped yet.
+ */
+bool standby_server_open(Service *service, bool ahead, Error *error) MUST_CHECK;
+
+/* Has it write a restartpoint, which leaves its shutdown less to do. */
+bool standby_server_flush(Service *service, Error *error) MUST_CHECK;
 
 /* Once the new cluster has its configuration: notes the options that both will be started with. */
 bool standby_server_note_options(Service *service, Error *error) MUST_CHECK;

@@ -227,6 +227,41 @@ def test_standby_after_a_late_schema_change(make_rig: MakeRig) -> None:
     standby.assert_sound()
 
 
+@pytest.mark.parametrize("role", ["synchronous", slow("kept")])
+def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role: str) -> None:
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "5")
+    standby = Standby.of(rig, rig.old, "standby", slot=False)
+    if role == "kept":
+        rig.add("--keep-standby", "standby")
+    else:
+        make_synchronous(rig, "standby")
+    stop = shlex.join(map(str, standby.old.command("pg_ctl", "stop", "-D", standby.old.data).argv))
+    outcome = attempt(rig, "--standby-command", standby_command(rig), "--pause-command", stop)
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
+
+
+@pytest.mark.slow
+def test_standbys_that_must_not_be_restarted_as_they_are(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK, source=RICH)
+    standby = Standby.of(rig, rig.old, "standby")
+    promoted = Standby.of(rig, rig.old, "promoted")
+    cascaded = Standby.of(rig, standby.old, "cascaded")
+    rig.add("--standby-command", standby_command(rig))
+    assert '"cascaded" follows this one' in attempt(rig, "--check").output
+    cascaded.old.stop()
+
+    configure(standby.old, {"restore_command": "cp /old/archive/%f %p"})
+    pid = promoted.old.postmaster_pid()
+    promote = promoted.old.command("pg_ctl", "promote", "-D", promoted.old.data)
+    outcome = attempt(rig, "--ready-command", shlex.join(map(str, promote.argv)))
+    assert outcome.status == 3 and "the standby has been promoted" in outcome.output
+    assert_unchanged(promoted, pid)
+    assert_upgraded(standby)
+    assert "restore_command is commented out" in outcome.output
+    assert standby.old.psql("SHOW restore_command") == ""
+
+
 def test_advice_before_the_outage(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, "--check",
                       settings={"archive_mode": "on", "archive_command": "true pgbackrest"})

@@ -249,6 +249,37 @@ void followers_watch_shutdown(void *context)
     }
 }
 
+static bool has_everything(const Followers *followers, const StandbyTask *task)
+{
+    for (size_t i = 0; i < followers->standbys.count; i++) {
+        uint32_t sender = (uint32_t)rows_number(&followers->standbys, i, STANDBY_PROCESS);
+
+        if (text_is(rows_text(&followers->standbys, i, STANDBY_NAME), task->label) &&
+            !is_behind(followers, i) && map_get(&followers->ended, map_key(&sender)) == MAP_NONE)
+            return true;
+    }
+    return false;
+}
+
+bool followers_check_essential(const Followers *followers, Error *error)
+{
+    uint64_t synchronous = 0;
+
+    vec_each (task, &followers->tasks->tasks) {
+        if (task->role == STANDBY_IS_KEPT && !has_everything(followers, task))
+            return error_set(
+                error, "standby \"%s\" is to be the way back, but lacks commits of the old server",
+                task->label);
+        synchronous +=
+            standbys_will_confirm(followers->tasks, task) && has_everything(followers, task);
+    }
+    return followers->report->settings->standby_command == NULL ||
+           synchronous >= followers->needed ||
+           error_set(
+               error,
+               "a synchronous standby could not follow the new server, whose commits would wait for it");
+}
+
 static void create_slot(Followers *followers, const Endpoint *new, const char *name, bool reserve)
 {
     Error warning = {0};
@@ -329,6 +360,26 @@ bool followers_need_kit(const Followers *followers)
     return false;
 }
 
+/* Until a standby without a slot has caught up, the next checkpoint could recycle its WAL. */
+static void drop_shared_slot(const Followers *followers, const Endpoint *new)
+{
+    double limit = clock_now() + (double)followers->report->settings->timeout;
+    Error harmless = {0};
+    Rows dropped = {0};
+
+    while (
+        query_one(
+            new, "template1",
+            "SELECT pg_drop_replication_slot('" FOLLOWERS_SHARED_SLOT "')"
+            " WHERE NOT EXISTS (SELECT FROM pg_stat_replication WHERE state IN ('startup', 'catchup')"
+            " AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = pid))",
+            &dropped, &harmless) &&
+        dropped.count == 0 && clock_now() < limit)
+        clock_sleep(5 * POLL_SECONDS);
+    error_clear(&harmless);
+    rows_free(&dropped);
+}
+
 void followers_release_wal(Followers *followers, const Endpoint *new)
 {
     Error harmless = {0};
@@ -336,9 +387,7 @@ void followers_release_wal(Followers *followers, const Endpoint *new)
 
     if (followers->report->settings->standby_command != NULL && !followers_need_kit(followers) &&
         args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
-        (void)!query_one(new, "template1",
-                         "SELECT pg_drop_replication_slot('" FOLLOWERS_SHARED_SLOT "')", NULL,
-                         &harmless);
+        drop_shared_slot(followers, new);
     if (followers->kept.count > 0 &&
         query_one(new, "template1",
                   "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'physical'"

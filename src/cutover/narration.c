@@ -103,7 +103,7 @@ static void list_standby_tasks(const Cutover *cutover, Args *tasks)
                     "on each standby that is not upgraded yet, run \"pg_hoist standby --restart\" "
                     "with the kit \"%s\", and then remove the kit",
                     kit);
-    else if (followers_need_kit(followers) || followers->kept.count > 0)
+    else if (followers_need_kit(followers) || (!has_command && followers->kept.count > 0))
         args_format(tasks, "rebuild each standby%s from the new server",
                     has_command ? " that does not follow" : "");
     vec_each (slot, &followers->kept)

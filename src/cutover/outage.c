@@ -28,7 +28,9 @@ bool outage_catch_up(Cutover *cutover)
 {
     const Rows *slots = &cutover->followers.slots;
     const char **list = &cutover->upgrade.record.slots;
-    bool ok = followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error);
+    bool ok =
+        followers_catch_up(&cutover->followers, &cutover->service.endpoint, &cutover->error) &&
+        followers_check_essential(&cutover->followers, &cutover->error);
 
     *list = NULL;
     for (size_t i = 0; i < slots->count; i++)
@@ -67,7 +69,8 @@ bool outage_stop_old_server(Cutover *cutover)
     bool ok =
         service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
     consumers_end_watch(&cutover->consumers);
-    return ok && consumers_prove(&cutover->consumers, &cutover->error);
+    return ok && consumers_prove(&cutover->consumers, &cutover->error) &&
+           followers_check_essential(&cutover->followers, &cutover->error);
 }
 
 bool outage_upgrade(Cutover *cutover)
@@ -97,6 +100,10 @@ bool outage_upgrade(Cutover *cutover)
     upgrade_finish(upgrade);
     cutover->upgraded = true;
     if (!signals_check(error) || !upgrade_check_old_stayed_down(&cutover->options, error))
+        return false;
+    standbys_notice_failures(&cutover->standbys);
+    if (cutover->options.transfer != TRANSFER_SWAP &&
+        !followers_check_essential(&cutover->followers, error))
         return false;
     signals_ignore();
 

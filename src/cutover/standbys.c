@@ -13,6 +13,9 @@
 #define POLL_SECONDS 0.002
 #define ASK_SECONDS 0.01
 
+/* In time limits.  A standby replays, stops, syncs and starts after it has read the kit. */
+#define PATIENCE_AFTERWARDS 10
+
 enum {
     ROW_NAME,
     ROW_ADDRESS,
@@ -107,6 +110,14 @@ static bool is_named_after_version(const StandbyTask *task)
     return digits > 0 && task->name[digits] == '/';
 }
 
+/* A receiver of the old version refuses the new server, unless the ready command replaces it. */
+bool standbys_will_confirm(const Standbys *standbys, const StandbyTask *task)
+{
+    return task->synchronous && !error_is_set(&task->failure) &&
+           (task->role == STANDBY_IS_UPGRADED ||
+            (task->role == STANDBY_IS_RECEIVER && settings_of(standbys)->ready_command != NULL));
+}
+
 bool standbys_suffice(const Standbys *standbys, uint64_t needed, Error *error)
 {
     const char *names =
@@ -116,7 +127,7 @@ bool standbys_suffice(const Standbys *standbys, uint64_t needed, Error *error)
     uint64_t count = 0;
 
     vec_each (task, &standbys->tasks) {
-        if (!task->synchronous || task->role == STANDBY_IS_KEPT)
+        if (!standbys_will_confirm(standbys, task))
             continue;
         count++;
         if (is_named_after_version(task) && names != NULL && strchr(names, '*') == NULL) {
@@ -178,7 +189,8 @@ typedef enum Goal {
 /* One step for one command, without waiting.  Returns whether it has not reached the goal yet. */
 static bool advance(Standbys *standbys, StandbyTask *task, Goal goal, bool *moved)
 {
-    uint64_t seconds = settings_of(standbys)->timeout;
+    uint64_t seconds =
+        settings_of(standbys)->timeout * (goal == GOAL_ENDED ? PATIENCE_AFTERWARDS : 1);
     Feed *feed = &task->feed;
     double now = clock_now();
 
@@ -288,11 +300,16 @@ bool standbys_check_waiting(Standbys *standbys, Error *error)
     return pursue(standbys, GOAL_TAKEN, false, error) && refuse_failed(standbys, error);
 }
 
-/* Without its last part the kit is of no use, and a command must not take it for complete. */
-static void fail_without_kit(Standbys *standbys)
+/* Nothing is sent here, because the cutover may still go back. */
+void standbys_notice_failures(Standbys *standbys)
 {
     vec_each (task, &standbys->tasks) {
-        if (is_at_work(task) && !standbys->service->report->kit_written) {
+        if (!is_at_work(task))
+            continue;
+        (void)feed_advance(&task->feed, -1, 0);
+        if (task->feed.pid == 0) {
+            process_error(&task->failure, "the standby command", task->feed.status);
+        } else if (!standbys->service->report->kit_written) {
             feed_close(&task->feed);
             error_set(&task->failure, "there is no standby kit");
         }
@@ -303,7 +320,6 @@ void standbys_send_to_synchronous(Standbys *standbys)
 {
     Error interruption = {0};
 
-    fail_without_kit(standbys);
     (void)pursue(standbys, GOAL_SENT, true, &interruption);
     error_clear(&interruption);
 }
@@ -314,7 +330,7 @@ static bool may_suffice(const Standbys *standbys, uint64_t needed)
     uint64_t left = 0;
 
     vec_each (task, &standbys->tasks)
-        left += task->synchronous && task->role != STANDBY_IS_KEPT && !error_is_set(&task->failure);
+        left += standbys_will_confirm(standbys, task);
     return left >= needed;
 }
 
@@ -337,7 +353,10 @@ void standbys_await_synchronous(Standbys *standbys, uint64_t needed)
     rows_free(&rows);
 }
 
-/* A standby may have another name now, so one that is left over is known by its address alone. */
+/*
+ * A standby with a default name may have another now, and is then known by its address alone.  From
+ * 12 on, that name is its cluster_name.
+ */
 static bool match_followers(Standbys *standbys, const Rows *rows)
 {
     bool *taken = mem_alloc(rows->count + 1, sizeof(bool));
@@ -353,7 +372,7 @@ static bool match_followers(Standbys *standbys, const Rows *rows)
                     text_is(rows_text(rows, i, ROW_REPLAYS), "t") &&
                     text_is(rows_text(rows, i, ROW_ADDRESS), task->address) &&
                     (by_name ? text_is(rows_text(rows, i, ROW_NAME), task->name)
-                             : is_named_after_version(task)))
+                             : is_named_after_version(task) || text_is(task->name, "walreceiver")))
                     task->follows = taken[i] = true;
             all &= by_name || task->role != STANDBY_IS_UPGRADED || task->follows ||
                    error_is_set(&task->failure);
@@ -387,11 +406,16 @@ static void record_failure(Standbys *standbys, StandbyTask *task, Health *health
     explain(task, &failure);
     error_prefix(&failure,
                  arena_format(&standbys->arena, "standby \"%s\" has failed: ", task->label));
-    if (health->report->kit_written)
+    if (task->feed.pid > 0 && health->report->kit_written)
+        error_hint(&failure,
+                   "The command may still succeed. Touch nothing on that standby until process %d "
+                   "has ended. Then \"pg_hoist status\" on the standby says what may be done.",
+                   (int)task->feed.pid);
+    else if (health->report->kit_written)
         error_hint(
             &failure,
             "Fix the cause, and run the standby command by hand for it, with the file \"%s\" "
-            "on its standard input. If that refuses, rebuild the standby with pg_basebackup.",
+            "on its standard input. That says so if the standby must be rebuilt.",
             settings_of(standbys)->standby_kit);
     else
         error_hint(&failure, "Rebuild the standby from the new server, with pg_basebackup.");
@@ -404,7 +428,6 @@ void standbys_finish(Standbys *standbys, Health *health)
     size_t following = 0;
     size_t failed = 0;
 
-    fail_without_kit(standbys);
     if (standbys->started && pursue(standbys, GOAL_ENDED, false, &trouble))
         await_followers(standbys, &trouble);
     error_clear(&trouble);

@@ -130,7 +130,12 @@ static bool note_old(Pack *pack, const Cluster *old, bool stopped, Error *error)
 
 bool pack_note_running(Pack *pack, const Cluster *old, Error *error)
 {
-    return note_old(pack, old, false, error);
+    /* The file grows with each part, perhaps on the file system of a server in service. */
+    if (pack->temporary != NULL && file_free_space(pack->temporary) <
+                                       2 * expected_size(old, &pack->arena, error) + PADDING_BYTES)
+        return error_set(error, "too little free space for the standby kit \"%s\"",
+                         pack->temporary);
+    return !error_is_set(error) && note_old(pack, old, false, error);
 }
 
 bool pack_note_checkpoint(Pack *pack, const Cluster *old, Error *error)

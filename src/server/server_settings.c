@@ -29,12 +29,13 @@ static uint64_t configured_number(const ServerStart *start, const char *name, ui
 }
 
 /*
- * For each strong lock, a server visits every backend slot.  The new cluster has no standby yet, and
- * pg_upgrade's last start records its own settings again, so it can have larger slots instead.
+ * For each strong lock, a server visits every backend slot.  The new cluster has no standby yet,
+ * and pg_upgrade's last start records its own settings again, so it can have larger slots instead.
  */
 static void enlarge_lock_table(const ServerStart *start, Buf *out)
 {
-    uint64_t per_slot = MAX_OF(configured_number(start, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT), 1);
+    uint64_t per_slot =
+        MAX_OF(configured_number(start, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT), 1);
     bool callers_own = strstr(start->options, "locks_per_transaction") != NULL ||
                        strstr(start->options, "locks-per-transaction") != NULL;
 

@@ -13,9 +13,9 @@
 #include "cluster/control.h"
 #include "io/capture.h"
 #include "io/server_log.h"
+#include "server/pg_ctl.h"
 #include "server/postmaster.h"
 #include "service/command_check.h"
-#include "server/pg_ctl.h"
 
 /* For pg_ctl, whose own minute is too short for a large checkpoint or a recovery. */
 #define PATIENCE "3600"
@@ -184,7 +184,8 @@ bool service_resume(Service *service, Error *error)
     return command == NULL || run_command(service, "resume", command, (CaptureOptions){0}, error);
 }
 
-static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *words, CaptureOptions options, Error *error)
+static bool run_pg_ctl(Service *service, const Cluster *cluster, char *const *words,
+                       CaptureOptions options, Error *error)
 {
     Args command = {0};
     Buf output = {0};
@@ -222,7 +223,12 @@ static bool tell_to_stop(Service *service, CaptureTick tick, Error *error)
         return run_command(service, "stop", command, (CaptureOptions){.tick = tick}, error);
     if (service->debian != NULL)
         return debian_stop_old(service->debian, tick, error);
-    return run_pg_ctl(service, service->old, (char *[]){"-m", "fast", "stop", NULL}, (CaptureOptions){.tick = tick, .has_done = postmaster_is_running(service->old->datadir) ? pg_ctl_has_stopped : NULL}, error);
+    return run_pg_ctl(service, service->old, (char *[]){"-m", "fast", "stop", NULL},
+                      (CaptureOptions){.tick = tick,
+                                       .has_done = postmaster_is_running(service->old->datadir)
+                                                       ? pg_ctl_has_stopped
+                                                       : NULL},
+                      error);
 }
 
 bool service_stop(Service *service, CaptureTick tick, Error *error)
@@ -256,7 +262,8 @@ static bool start_by_pg_ctl(Service *service, const Cluster *cluster, Error *err
         arena_strdup(arena, buf_text(is_old ? &service->options.old : &service->options.new));
     uint64_t earlier = file_size(log);
     Buf text = {0};
-    bool ok = run_pg_ctl(service, cluster, (char *[]){"-l", log, "-o", options, "start", NULL}, (CaptureOptions){.has_done = pg_ctl_has_started}, error);
+    bool ok = run_pg_ctl(service, cluster, (char *[]){"-l", log, "-o", options, "start", NULL},
+                         (CaptureOptions){.has_done = pg_ctl_has_started}, error);
 
     if (!ok && file_read_from(log, earlier, &text))
         server_log_explain(buf_span(&text), error);

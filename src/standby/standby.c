@@ -170,7 +170,8 @@ static bool examine_server(Standby *standby)
                (standby->kit.manifest.old_checkpoint == NULL ||
                 standby_proof_of_files(&spec->old, &standby->kit.manifest, error));
     standby->serving = spec->restart;
-    return spec->restart ? standby_server_open(&standby->service, error)
+    return spec->restart ? standby_server_open(&standby->service,
+                                               standby->kit.manifest.old_checkpoint == NULL, error)
                          : standby_proof_refuse_running(&spec->old, error);
 }
 
@@ -235,8 +236,8 @@ static bool begin(Standby *standby)
     return make_directories(standby) && can_link(standby) &&
            kit_reader_extract(&standby->kit, standby->new, standby->old, error) &&
            standby_proof_of_build(&spec->new, standby->private_directory, error) &&
-           standby_config_copy(&spec->old, &spec->new, standby->private_directory, &standby->report,
-                               error) &&
+           standby_config_copy(&spec->old, &spec->new, spec->restart, standby->private_directory,
+                               &standby->report, error) &&
            (!standby->serving || standby_server_note_options(&standby->service, error));
 }
 
@@ -250,6 +251,7 @@ static bool read_other_parts(Standby *standby)
     while (ok && standby->kit.manifest.old_checkpoint == NULL)
         ok = (!standby->serving ||
               ((spec->transfer != TRANSFER_LINK || takeover_update(&standby->takeover, error)) &&
+               standby_server_flush(&standby->service, error) &&
                sync_whole_cluster(spec->new.bindir, standby->new, error))) &&
              kit_reader_next(&standby->kit, error) &&
              kit_reader_extract(&standby->kit, standby->new, standby->old, error);

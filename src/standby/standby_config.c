@@ -1,5 +1,6 @@
 #include "standby/standby_config.h"
 
+#include <strings.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -44,22 +45,38 @@ static void warn_if_alone(const Config *config, Report *report)
 }
 
 /* The new cluster begins on timeline 1, and its segments have names that the old one has used. */
-static void warn_of_archive(const Config *config, Report *report)
+static bool refers_to_old_wal(const ConfigLine *line)
 {
-    static const char *const names[] = {"restore_command", "archive_cleanup_command",
-                                        "archive_command", "recovery_target_timeline"};
+    return !text_is_empty(line->value) &&
+           (text_is(line->name, "restore_command") ||
+            text_is(line->name, "archive_cleanup_command") ||
+            text_is(line->name, "archive_command") ||
+            (text_is(line->name, "recovery_target_timeline") && !text_is(line->value, "latest") &&
+             !text_is(line->value, "current")));
+}
 
-    for (size_t i = 0; i < lengthof(names); i++) {
-        const ConfigLine *line = config_find(config, names[i]);
+/* A standby archives only with archive_mode = always.  Streaming needs none of these settings. */
+static void guard_archive(Config *config, bool unattended, Report *report)
+{
+    const ConfigLine *mode = config_find(config, "archive_mode");
+    bool archives = mode != NULL && strcasecmp(mode->value, "always") == 0;
+
+    vec_each (line, &config->lines) {
         Error warning = {0};
 
-        if (line == NULL || text_is_empty(line->value) || text_is(line->value, "latest") ||
-            text_is(line->value, "current"))
+        if (!refers_to_old_wal(line))
             continue;
-        error_set(&warning, "the new standby has the old one's %s, in \"%s\"", names[i],
-                  line->file->target);
-        error_hint(&warning,
-                   "Before it starts, see that this refers to the new cluster's own WAL.");
+        if (unattended && (archives || !text_is(line->name, "archive_command"))) {
+            error_set(&warning, "%s is commented out in the new standby's \"%s\"", line->name,
+                      line->file->target);
+            error_hint(&warning, "Set it again once it refers to the new cluster's own WAL.");
+            config_comment_out(config, line, "it may refer to the old cluster's WAL");
+        } else {
+            error_set(&warning, "the new standby has the old one's %s, in \"%s\"", line->name,
+                      line->file->target);
+            error_hint(&warning, "Before it %s, see that this refers to the new cluster's own WAL.",
+                       unattended ? "is promoted" : "starts");
+        }
         report_warn(report, NULL, &warning);
         error_clear(&warning);
     }
@@ -73,8 +90,8 @@ static bool check_settings(const Cluster *new, Error *error)
     return error_hint(error, "Fix that in the old standby's files, and run this command again.");
 }
 
-bool standby_config_copy(const Cluster *old, const Cluster *new, const char *private_directory,
-                         Report *report, Error *error)
+bool standby_config_copy(const Cluster *old, const Cluster *new, bool unattended,
+                         const char *private_directory, Report *report, Error *error)
 {
     Control control = {0};
     Config config = {0};
@@ -90,8 +107,10 @@ bool standby_config_copy(const Cluster *old, const Cluster *new, const char *pri
                           &control.arena, error) &&
               config_read(&config, &reader, old->datadir, error) &&
               config_add_recovery(&config, error);
-    if (ok)
+    if (ok) {
         config_add_command_line(&config, &start, report);
+        guard_archive(&config, unattended, report);
+    }
 
     Identity identity = {.wal_segment_mb = control.wal_segment_bytes >> 20};
     ConfigCopy copy = {old, new, &identity, private_directory, report, false};
@@ -99,10 +118,8 @@ bool standby_config_copy(const Cluster *old, const Cluster *new, const char *pri
          config_copy_write(&copy, &config, error) && check_settings(new, error) &&
          file_replace(path_join(&control.arena, new->datadir, "standby.signal"), span_of(""),
                       file_mode(new->datadir) & 0640, error);
-    if (ok) {
+    if (ok)
         warn_if_alone(&config, report);
-        warn_of_archive(&config, report);
-    }
     config_free(&config);
     command_line_free(&start);
     control_free(&control);

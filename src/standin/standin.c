@@ -7,16 +7,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "cluster/bindir.h"
 #include "cluster/sync.h"
+#include "server/pg_ctl.h"
+#include "server/postmaster.h"
 #include "server/server_settings.h"
 #include "standin/channel.h"
 #include "standin/wrapped.h"
-#include "base/clock.h"
-#include "server/pg_ctl.h"
-#include "server/postmaster.h"
 
 #define POLL_SECONDS 0.002
 
@@ -107,7 +107,8 @@ static int run_pg_ctl(const Call *call, const Args *command)
 /* Returns the exit status, or -1 with the error set.  Other programs take this process's place. */
 static int run_real(const Call *call, const Args *command, Error *error)
 {
-    int status = call->type == CALL_START || call->type == CALL_STOP ? run_pg_ctl(call, command) : -1;
+    int status =
+        call->type == CALL_START || call->type == CALL_STOP ? run_pg_ctl(call, command) : -1;
 
     if (status >= 0)
         return status;
@@ -139,8 +140,10 @@ int standin_main(const Wrap *wrap, char *const *arguments, SettingsLoader *load_
         args_free(&launch.command);
         ok = !call.repeated || act(wrap, &call, load_settings, &arena, &launch, &error);
     }
-    
-    int status = !ok ? -1 : launch.command.count > 0 ? run_real(&call, &launch.command, &error) : EXIT_SUCCESS;
+
+    int status = !ok                        ? -1
+                 : launch.command.count > 0 ? run_real(&call, &launch.command, &error)
+                                            : EXIT_SUCCESS;
     if (status < 0)
         log_error(&error, "error");
     error_clear(&error);
