@@ -19,7 +19,6 @@ typedef struct Scratch {
     const char *options; /* the caller's -O, as shell text */
     const Live *live;
     const Watcher *watcher;
-    bool configured; /* it is to get the live server's configuration */
 
     /* Set by scratch_create(). */
     Cluster cluster;
@@ -36,5 +35,11 @@ bool scratch_run(Scratch *scratch, const Endpoint *server, const char *const *wo
 
 /* Syncs the stopped cluster in the way that an upgrade would here. */
 bool scratch_sync(Scratch *scratch, Error *error) MUST_CHECK;
+
+/*
+ * Once it has production's configuration: gives it initdb's values of all that takes memory or
+ * disk. Production's background workers get no slot.
+ */
+bool scratch_limit_sizes(Scratch *scratch, Error *error) MUST_CHECK;
 
 #endif

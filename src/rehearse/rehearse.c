@@ -175,7 +175,8 @@ static bool copy_configuration(Rehearsal *rehearsal)
     if (!ok)
         report_fail(rehearsal->report, NULL, &refusal);
     error_clear(&refusal);
-    return ok || config_store_revert(scratch->datadir, rehearsal->error);
+    return (ok || config_store_revert(scratch->datadir, rehearsal->error)) &&
+           scratch_limit_sizes(scratch, rehearsal->error);
 }
 
 static bool check_beforehand(Rehearsal *rehearsal)
@@ -392,7 +393,7 @@ static void place(Rehearsal *rehearsal, ScratchGuard *guard)
                                    .bindir = options->new.bindir,
                                    .major = options->major,
                                    .options = options->new.options,
-                                   .configured = rehearsal->request.configured_like != NULL,
+
                                    .watcher = &guard->guardian.watcher,
                                    .live = &rehearsal->live};
     rehearsal->copy = (CatalogCopy){.live = &rehearsal->live.cluster,

@@ -40,22 +40,6 @@ bool scratch_run(Scratch *scratch, const Endpoint *server, const char *const *wo
     return ok;
 }
 
-/* initdb's values of all that takes memory or disk in a server that only restores a schema.
- * Production's background workers get no slot. */
-static void add_small_sizes(const Scratch *scratch, Buf *out)
-{
-    buf_format(
-        out,
-        " -c shared_buffers=128MB -c huge_pages=off -c wal_buffers=-1 -c max_connections=100"
-        " -c superuser_reserved_connections=3 -c max_prepared_transactions=0 -c max_worker_processes=0 -c max_locks_per_transaction=64"
-        " -c max_pred_locks_per_transaction=64 -c min_dynamic_shared_memory=0 -c work_mem=4MB"
-        " -c maintenance_work_mem=64MB -c wal_keep_size=0 -c min_wal_size=%" PRIu64 "MB"
-        " -c log_statement=none -c log_min_duration_statement=-1%s ",
-        MAX_OF(80, 2 * scratch->live->identity.wal_segment_mb),
-        major_has(scratch->major, FEATURE_RESERVED_CONNECTIONS) ? " -c reserved_connections=0"
-                                                                : "");
-}
-
 /* What keeps the server inside its directory comes last, so that no -O can undo it. */
 static void compose_options(Scratch *scratch)
 {
@@ -63,8 +47,6 @@ static void compose_options(Scratch *scratch)
     Buf options = {0};
 
     server_settings_undo_production(scratch->major, &options);
-    if (scratch->configured)
-        add_small_sizes(scratch, &options);
     if (text_is(live->wal_level, "logical"))
         buf_add_text(&options, " -c wal_level=logical");
     buf_format(&options,
@@ -104,6 +86,30 @@ bool scratch_create(Scratch *scratch, Error *error)
               file_replace(path_join(&scratch->arena, scratch->socket_directory, "pg_hba.conf"),
                            span_of("local all all trust\n"), 0600, error);
     args_free(&arguments);
+    return ok;
+}
+
+/* They are not options, because pg_upgrade has room for only 2 kB in a command line. */
+bool scratch_limit_sizes(Scratch *scratch, Error *error)
+{
+    const char *path = path_join(&scratch->arena, scratch->datadir, "postgresql.auto.conf");
+    Buf text = {0};
+
+    (void)!file_read(path, &text);
+    buf_format(
+        &text,
+        "\nshared_buffers = 128MB\nhuge_pages = off\nwal_buffers = -1\nmax_connections = 100\n"
+        "superuser_reserved_connections = 3\nmax_prepared_transactions = 0\n"
+        "max_worker_processes = 0\nmax_locks_per_transaction = 64\n"
+        "max_pred_locks_per_transaction = 64\nmin_dynamic_shared_memory = 0\nwork_mem = 4MB\n"
+        "maintenance_work_mem = 64MB\nwal_keep_size = 0\nmin_wal_size = %" PRIu64 "MB\n"
+        "log_statement = none\nlog_min_duration_statement = -1\n%s",
+        MAX_OF(80, 2 * scratch->live->identity.wal_segment_mb),
+        major_has(scratch->major, FEATURE_RESERVED_CONNECTIONS) ? "reserved_connections = 0\n"
+                                                                : "");
+
+    bool ok = file_replace(path, buf_span(&text), 0600, error);
+    buf_free(&text);
     return ok;
 }
 
