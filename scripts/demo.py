@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Upgrade one generated cluster with pg_upgrade and with pg_hoist, and cut over under load."""
+"""Cut a generated cluster over under load, and then compare pg_hoist with pg_upgrade on it."""
 
 import argparse
 import os
@@ -31,8 +31,15 @@ def demo(root: Path, tables: int, jobs: int) -> None:
     say(f"Generating a PostgreSQL {old.number} cluster of {tables:,} tables in {root}")
     store.old(source, old)
 
+    say(f"Cutting a copy over to {new.number} with pg_hoist cutover, while a client commits every "
+        "10 ms")
+    cutover = store.prepare(source, old, new, root / "cutover", "hoist", ["--link"], jobs,
+                            sync=True)
+    outage = measure_cutover(cutover).outage
+    say(f"\n{cutover.output()}\nThe client lost no commit, and saw an outage of {outage:.1f} s.\n")
+
     def timed(tool: Tool, name: str) -> tuple[Upgrade, Measurement]:
-        say(f"Upgrading a copy to {new.number} with {name} --link -j{jobs}")
+        say(f"Upgrading a stopped copy to {new.number} with {name} --link -j{jobs}")
         upgrade = store.prepare(source, old, new, root / tool, tool, ["--link"], jobs, sync=True)
         os.sync()
         return upgrade, measure(upgrade)
@@ -42,21 +49,16 @@ def demo(root: Path, tables: int, jobs: int) -> None:
     say("Comparing the dumps, catalogs and rows; running pg_amcheck, VACUUM and writes")
     verify(hoist.new, take_snapshot(stock.new))
 
-    say("Cutting a third copy over with pg_hoist cutover, while a client commits every 10 ms")
-    cutover = measure_cutover(store.prepare(source, old, new, root / "cutover", "hoist", ["--link"],
-                                            jobs, sync=True))
-
     say(f"\n{'':12}{'dump':>9}{'restore':>9}{'total':>9}")
     for name, result in (("pg_upgrade", stock_time), ("pg_hoist", hoist_time)):
         say(f"{name:12}{result.dump:7.1f} s{result.restore:7.1f} s{result.total:7.1f} s")
     say(f"\nThe two clusters agree. pg_hoist was {stock_time.total / hoist_time.total:.1f}x "
         "as fast.")
-    say(f"In the cutover the client lost no commit, and saw an outage of {cutover.outage:.1f} s.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=2000, help="default: 2000")
+    parser.add_argument("--tables", type=int, default=1000, help="default: 1000")
     parser.add_argument("-j", "--jobs", type=int, default=min(8, len(os.sched_getaffinity(0))),
                         help="default: the CPUs, at most 8")
     options = parser.parse_args()
