@@ -40,7 +40,6 @@ typedef struct Cutover {
     int catch_ups; /* rehearsals so far */
     bool paused;   /* the pause command has been tried, or would have been */
     bool upgraded;
-    bool has_extension_updates;
     bool resumed;
     bool own_configuration; /* the operator has made or edited the new cluster's */
     int signal_number;

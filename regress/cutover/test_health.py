@@ -28,7 +28,7 @@ def test_synchronous_standby(make_rig: MakeRig) -> None:
     process = rig.old.postmaster_pid()
 
     refusal = last_lines(rig.run(check=False).output)
-    assert "would wait for a synchronous standby" in refusal and "--ready-command" in refusal
+    assert "would wait for a synchronous standby" in refusal and "--standby-command" in refusal
     assert "resume command" not in refusal and rig.old.postmaster_pid() == process
 
     # The standby comes back a second after the resume command, however long that takes to come.

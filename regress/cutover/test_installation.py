@@ -262,6 +262,13 @@ def test_standbys_that_must_not_be_restarted_as_they_are(make_rig: MakeRig) -> N
     assert standby.old.psql("SHOW restore_command") == ""
 
 
+@pytest.mark.slow
+def test_long_paths_fit_into_the_commands_of_pg_upgrade(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--check", "--link", settings=LOGICAL)
+    rig.add("--stage", make_dir(rig.root / ("long" * 12)) / "stage")
+    assert "the cutover is prepared" in rig.run().output
+
+
 def test_advice_before_the_outage(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, "--check",
                       settings={"archive_mode": "on", "archive_command": "true pgbackrest"})

@@ -248,7 +248,7 @@ def test_bad_kits_an_interruption_and_a_rollback(make_rig: MakeRig) -> None:
         place = tar.getmember("data/base/1/1259").offset_data + 100
     for contents, message in ((whole[:len(whole) // 2], "cut short or damaged"), (b"", "cut short"),
                               (whole[:place] + b"\xff\xfe" + whole[place + 2:], "checksums"),
-                              (whole.replace(b"kit\t1", b"kit\t9", 1), "later pg_hoist")):
+                              (whole.replace(b"kit\t2", b"kit\t9", 1), "later pg_hoist")):
         bad.write_bytes(contents)
         standby.assert_refused(message, bad)
     for name, kind in (("data/base/../../escaped", tarfile.REGTYPE),
@@ -289,7 +289,7 @@ def test_stalled_standby_is_named(make_rig: MakeRig) -> None:
     finally:
         os.kill(receiver, signal.SIGCONT)
     assert output.count('warning: standby "stalled" has not received') == 1
-    assert output.index("will wait until a synchronous") < output.index("stopping the old server")
+    assert output.index("will wait until a synchronous") < output.index("stopped the old server")
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from cutting import on_clusters, rollback, shown, status
 from following import stopped_standby
 from harness.cluster import Cluster, discard
 from harness.process import Command, hand_over, make_dir
-from harness.released import BASELINE, RELEASED, built_tree, obstacle
+from harness.released import FIRST_RELEASE, RELEASED, built_tree, obstacle
 from harness.sources import Source
 from harness.store import Store
 from rig import SAMPLE, MakeRig, Rig, assert_replayed, assert_rows, configure, own_lines, slow
@@ -33,7 +33,8 @@ def released(sources: Path) -> Path:
     return sources / "pg_hoist"
 
 
-@pytest.mark.parametrize("commit, number", [(RELEASED, 2), slow(BASELINE, 1)], ids=["2", "1"])
+@pytest.mark.parametrize("commit, number", [(RELEASED, 2), slow(FIRST_RELEASE, 1)],
+                         ids=["2", "1"])
 def test_a_stage_of_an_earlier_format_is_a_lost_cache(store: Store, make_rig: MakeRig, commit: str,
                                                       number: int) -> None:
     """An upgrade says so and goes on without it, and a rehearsal builds it again."""

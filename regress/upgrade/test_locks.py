@@ -83,7 +83,7 @@ def test_large_lock_table_adds_few_slots(make_rig: MakeRig, tool: Tool) -> None:
     rig = make_rig(MANY, tool=tool, jobs=4)
     needs_major(18, "autovacuum_worker_slots")
     before = cramp(rig)
-    running, gate = rig.start_until("restore")
+    running, gate = rig.start_until("globals")
     locks, slots = map(int, Server.of(rig.new).psql(
         "SELECT setting FROM pg_settings WHERE name IN ('max_locks_per_transaction',"
         " 'autovacuum_worker_slots') ORDER BY name DESC", "template1").split())

@@ -68,7 +68,7 @@ LARGEST = {Case("tenants", 10000, new) for new in (17, 18, 19)} | {Case("blobs",
 
 # How many times as fast as stock each variant must be, in each phase.
 TARGETS: dict[Case, dict[tuple[str, str], float]] = {
-    Case("serial", 1): {("hoist", "total"): 1 / 1.1},
+    Case("serial", 1): {("hoist", "total"): 1},
     Case("serial", 16000): {("hoist", "total"): 1.7, ("hoist", "restore"): 2,
                             ("wrap", "total"): 1.3, ("stage", "total"): 5,
                             ("stage", "restore"): 10, ("cutover", "outage"): 5},
@@ -85,7 +85,8 @@ TARGETS: dict[Case, dict[tuple[str, str], float]] = {
     Case("hub", 5000): {("hoist", "total"): 2.8},
     Case("linked", 4000): {("hoist", "total"): 2},
     Case("blobs", 500000): {("hoist", "total"): 8},
-    Case("databases", 100): {("hoist", "total"): 1.25, ("stage", "total"): 1.7},
+    Case("databases", 100): {("stage", "total"): 1.7},
+    Case("databases", 200): {("hoist", "total"): 1.5},
     Case("serial", 16000, 19): {("hoist", "total"): 1.7},
     Case("partitions", 8000, 19): {("hoist", "total"): 3},
     Case("hub", 5000, 19): {("hoist", "total"): 3},
@@ -107,7 +108,7 @@ OUTAGES: dict[Case, dict[str, float]] = {
 
 # The restore of four times the objects, and a whole run against the released program's.
 MOST_GROWTH = 5.3
-MOST_OF_RELEASED = 6 / 7
+MOST_OF_RELEASED = 1.05
 # The expected outage against the real one, and the reverse.
 MOST_FACTOR_OF_ESTIMATE = 2
 # A standby kit against the rest of the run, and against the rsync method.

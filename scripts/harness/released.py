@@ -9,8 +9,8 @@ from .process import CHECKOUT, HarnessError, hand_over
 from .store import Store
 
 RELEASED = "9534d9be4af76ce422fb33299c5afd7e37d6cd61"
-# The benchmark's targets are shares of the times of this earlier release.
-BASELINE = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
+# The release before it, which wrote the first format of the stage.
+FIRST_RELEASE = "0c3817b17c0e6702399552cbf725a43e9b715cd1"
 _GIT = ["git", "-C", str(CHECKOUT)]
 
 
@@ -22,7 +22,7 @@ def obstacle(commit: str = RELEASED) -> str | None:
     return None
 
 
-def built_tree(store: Store, optimization: str, commit: str = BASELINE) -> Path:
+def built_tree(store: Store, optimization: str, commit: str = RELEASED) -> Path:
     """The program is at its top."""
     def build(folder: Path) -> None:
         if reason := obstacle(commit):

@@ -1,6 +1,5 @@
 #include "cutover/narration.h"
 
-#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -44,7 +43,7 @@ void narration_keep_output(Cutover *cutover, bool shown)
         (void)!file_replace(path, buf_span(output), file_mode(datadir) & 0640, &harmless);
     if (shown)
         (void)!file_write_all(STDOUT_FILENO, output->data, output->length);
-    cutover->has_extension_updates |= strstr(output->data, STAGE_EXTENSION_UPDATES) != NULL;
+
     buf_truncate(output, 0);
     error_clear(&harmless);
 }
@@ -149,8 +148,7 @@ void narration_tasks(Cutover *cutover)
             args_format(&tasks, "%s. %s%s%s", warning->message, warning->detail,
                         warning->detail[0] ? " " : "", warning->hint);
     list_standby_tasks(cutover, &tasks);
-    if (cutover->has_extension_updates)
-        args_add(&tasks, "update the extensions; \"" STAGE_EXTENSION_UPDATES "\" has the commands");
+
     if (stage != NULL && file_exists(stage))
         args_format(&tasks, "remove the stage in \"%s\", which holds the roles' passwords", stage);
     args_add(&tasks, "take a new base backup, since the old ones cannot replay the new WAL");

@@ -121,9 +121,10 @@ static bool register_new_cluster(Cutover *cutover)
                   debian->new.version, debian->name);
         error_detail(&cutover->error,
                      "Installing a version may create such a cluster, which is empty.");
-        return error_hint(&cutover->error,
-                          "Look at what it holds. Give it another name with pg_renamecluster, or "
-                          "if you are sure that it holds nothing, remove it with pg_dropcluster.");
+        return error_hint(
+            &cutover->error,
+            "If nobody uses it, stop it with \"pg_ctlcluster %s %s stop\", and run this command again. Otherwise give it another name with pg_renamecluster.",
+            debian->new.version, debian->name);
     }
     return (file_exists_in(new->datadir, "global") && !situation_is_unused(new)) ||
            debian_register(debian, &cutover->error);

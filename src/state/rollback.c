@@ -194,7 +194,11 @@ static void tell_next_step(Situation *situation, const Debian *debian)
         quote_shell(&command, old->directory);
         buf_add_text(&command, " -l LOGFILE");
     }
-    if (situation_is_unstarted(situation))
+    if (situation_is_unstarted(situation) && debian != NULL)
+        log_line("the new cluster has never run; remove what was moved when you no longer need its "
+                 "logs, and either repeat the upgrade or run: pg_dropcluster %s %s",
+                 debian->new.version, debian->name);
+    else if (situation_is_unstarted(situation))
         log_line("the new cluster has never run; remove it when you need neither its logs nor its "
                  "configuration, and use %s for another attempt",
                  situation->record.standby ? "\"pg_hoist standby\""
