@@ -46,6 +46,8 @@ class Case:
 # The variants of each case in docs/performance.md.
 PUBLISHED: dict[Case, str] = {
     Case("serial", 1): "hoist stock cutover",
+    Case("serial", 1000): "stock cutover",
+    Case("serial", 4000): "stock cutover",
     Case("serial", 16000): "quarter released hoist stock cutover",
     Case("events", 4000): "quarter hoist stock cutover",
     Case("chunks", 5000): "quarter hoist stock cutover",
