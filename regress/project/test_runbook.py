@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,47 +12,61 @@ from harness.majors import Major
 from harness.process import CHECKOUT, Command, HarnessError, copy_tree, hand_over
 from harness.store import Store
 from rig import SAMPLE, configure, wait_until
-from runbook import BLOCKS, NOT_RUN, PATRONI, SLOT, TUTORIAL, TUTORIAL_OUTPUT, Host
+from runbook import BLOCKS, NOT_RUN, PATRONI, TUTORIAL, TUTORIAL_OUTPUT, Host
 
 CUT_OVER = ["Prepare", "Cut over"]
-GO_BACK = ["Rolling back", "Go back to the old cluster"]
-OTHERS = ["Variables", "Upgrade the standbys", "Clean up", "Promote an old standby",
-          "Promote an old standby/2", "Rebuild a standby"]
+GO_BACK = "Rolling back"
+DETACH, STOP, PROMOTE, SUBSCRIBE = (f"Going back to a kept standby{number}"
+                                    for number in ("", "/2", "/3", "/4"))
+OTHERS = ["Variables", "Clean up", GO_BACK, DETACH, STOP, PROMOTE, SUBSCRIBE, "Rebuild a standby",
+          "Upgrade the standbys"]
+
+
+def address(host: Host) -> str:
+    return f"host={host.root} port={PORT} user={SUPERUSER}"
 
 
 class Site:
-    """A primary and a standby of the old version, running and in step."""
+    """A primary and two standbys of the old version, running and in step."""
 
     def __init__(self, store: Store, root: Path) -> None:
+        self.store, self.root = store, root
         self.old, self.new = majors.default_pair()
         if self.old.number < 12:
             raise majors.MissingMajor("standby.signal needs PostgreSQL 12 or later")
-        self.primary, self.standby = (Host(store, root / name, self.old, self.new)
-                                      for name in ("primary", "standby"))
-        self.standby.variables["PRIMARY"] = f"host={self.primary.root} port={PORT} user={SUPERUSER}"
-        for host in (self.primary, self.standby):
-            copy_tree(store.old(SAMPLE, self.old).data, host.old.data)
-            configure(host.old, {"listen_addresses": "", "fsync": "off",
-                                 "unix_socket_directories": host.root})
-        configure(self.standby.old, {"primary_conninfo": self.standby.variables["PRIMARY"],
-                                     "primary_slot_name": SLOT})
-        (self.standby.old.data / "standby.signal").touch()
-        hand_over(self.standby.old.data / "standby.signal")
+        self.primary, self.standby, self.kept = map(self.host, ("db1", "db2", "db3"))
+        self.primary.variables["STANDBY"] = self.standby.standby_command()
         self.start(self.primary.old)
-        self.primary.client.psql(f"SELECT pg_create_physical_replication_slot('{SLOT}', true)")
-        self.start(self.standby.old)
-        self.assert_replicating(self.old, 101)
+        for host in (self.standby, self.kept):
+            name = host.root.name
+            host.variables.update(PRIMARY=address(self.primary), SLOT=name)
+            configure(host.old, {
+                "primary_conninfo": f"{address(self.primary)} application_name={name}",
+                "primary_slot_name": name, "wal_retrieve_retry_interval": "100ms"})
+            (host.old.data / "standby.signal").touch()
+            hand_over(host.old.data / "standby.signal")
+            self.primary.client.psql(f"SELECT pg_create_physical_replication_slot('{name}', true)")
+            self.start(host.old)
+        self.assert_replicating(self.old, 101, self.standby, self.kept)
+
+    def host(self, name: str) -> Host:
+        host = Host(self.store, self.root / name, self.old, self.new)
+        copy_tree(self.store.old(SAMPLE, self.old).data, host.old.data)
+        configure(host.old, {"listen_addresses": "", "fsync": "off", "wal_level": "logical",
+                             "unix_socket_directories": host.root})
+        return host
 
     def start(self, cluster: Cluster, *options: str) -> None:
         cluster.command("pg_ctl", "start", "-D", cluster.data, "-l", cluster.log, *options).run()
 
-    def assert_replicating(self, major: Major, rows: int) -> None:
+    def assert_replicating(self, major: Major, rows: int, *standbys: Host) -> None:
         """Adds a row, which makes `rows`."""
         self.primary.client.psql("INSERT INTO items (label) VALUES ('more')", "app")
-        wait_until(lambda: self.standby.rows() == rows, f"{rows} rows on the standby")
-        for host, recovering in ((self.primary, "f"), (self.standby, "t")):
-            assert host.client.psql("SELECT current_setting('server_version_num')::int / 10000,"
-                                    " pg_is_in_recovery()") == f"{major.number}|{recovering}"
+        wait_until(lambda: all(host.rows() == rows for host in standbys), f"{rows} rows")
+        for host in (self.primary, *standbys):
+            assert host.client.psql(
+                "SELECT current_setting('server_version_num')::int / 10000, pg_is_in_recovery()"
+            ) == f"{major.number}|{'f' if host is self.primary else 't'}"
 
 
 @pytest.fixture
@@ -63,7 +76,7 @@ def site(store: Store, workdir: Path) -> Site:
 
 def test_every_block_is_run_or_marked() -> None:
     marked = {name for name, text in BLOCKS.items() if text.startswith(NOT_RUN)}
-    assert set(BLOCKS) - marked == {*CUT_OVER, *GO_BACK, *OTHERS, *PATRONI}
+    assert set(BLOCKS) - marked == {*CUT_OVER, *OTHERS, *PATRONI}
     for name in marked:
         assert "systemctl" in BLOCKS[name], f"{name} could be run"
         Command(["sh", "-n"], Path("/")).run(BLOCKS[name])
@@ -97,8 +110,9 @@ def test_the_tutorial(store: Store, workdir: Path) -> None:
     host.old.stop()
     assert "Way back:     open" in run("The cutover was killed")
     assert "server started" in run("The cutover was killed/2")
-    run("Prepare and rehearse", "new cluster", "expected outage", "is prepared")
-    run("Cut over", "outage", "health:", "to do:")
+    run("Prepare and rehearse", "new cluster", "expected outage", "will be stopped", "way back",
+        "is prepared")
+    run("Cut over", "(… s)", "outage", "health:", "to do:")
     run("Check the result", ":")
     with pytest.raises(HarnessError, match="no safe way back"):
         run("The cutover was killed/2")
@@ -111,38 +125,53 @@ def test_the_way_forward(site: Site) -> None:
     site.primary.run(*CUT_OVER)
     report = json.loads((site.primary.work / "cutover.json").read_text())
     assert {database["path"] for database in report["databases"]} == {"stage"}
-    hand_over(Path(shutil.copy(site.primary.work / "kit", site.standby.work)))
-    site.standby.run("Upgrade the standbys")
-    site.assert_replicating(site.new, 102)
+    site.assert_replicating(site.new, 102, site.standby)
+    assert site.kept.rows() == 101
+    assert f'"db3". It lacks the commits since the cutover. Read "{DETACH}"' in site.primary.shell(
+        "pg_hoist status")
     with pytest.raises(HarnessError, match="no safe way back"):
-        site.primary.run(*GO_BACK)
+        site.primary.run(GO_BACK)
     site.primary.run("Clean up")
     assert not site.primary.old.data.exists()
-    site.assert_replicating(site.new, 103)
+    site.assert_replicating(site.new, 103, site.standby)
 
 
 @pytest.mark.slow
 def test_going_back_and_a_second_attempt(site: Site) -> None:
     site.primary.old.stop()
     site.primary.shell("pg_hoist upgrade --initdb --link")
-    assert "Way back:     open" in site.primary.run(*GO_BACK)
-    site.assert_replicating(site.old, 102)
+    assert "Way back:     open" in site.primary.run(GO_BACK)
+    site.assert_replicating(site.old, 102, site.standby, site.kept)
 
-    site.standby.old.stop()
     site.primary.run(*CUT_OVER)
-    site.standby.run("Rebuild a standby")
-    site.start(site.standby.new, "-o", f"-k {site.standby.root}")
-    site.assert_replicating(site.new, 103)
+    site.kept.old.stop()
+    site.kept.run("Rebuild a standby")
+    site.start(site.kept.new, "-o", f"-k {site.kept.root}")
+    site.assert_replicating(site.new, 103, site.standby, site.kept)
 
 
 @pytest.mark.slow
-def test_going_back_to_an_old_standby(site: Site) -> None:
+def test_going_back_to_a_kept_standby(site: Site) -> None:
+    subscriber = site.host("subscriber")
+    subscriber.variables["KEPT"] = address(site.kept)
+    site.start(subscriber.old)
+    subscriber.client.psql("DROP TABLE hook", "app")  # Its foreign key forbids TRUNCATE.
+    site.primary.client.psql("CREATE PUBLICATION news FOR TABLE items", "app")
+    subscriber.shell(BLOCKS[SUBSCRIBE].replace("$KEPT", address(site.primary)))
+    wait_until(lambda: subscriber.client.psql("SELECT srsubstate FROM pg_subscription_rel", "app")
+               == "r", "the first copy")
     site.primary.run("Cut over")
     site.primary.client.psql("DELETE FROM items", "app")
-    site.primary.run("Promote an old standby")
-    site.standby.run("Promote an old standby/2")
-    site.standby.client.psql("INSERT INTO items (label) VALUES ('more')", "app")
-    assert site.standby.rows() == 102
+    wait_until(lambda: subscriber.rows() == 0, "the new server's change")
+
+    subscriber.run(DETACH)
+    site.primary.run(STOP)
+    site.standby.run(STOP)
+    site.kept.run(PROMOTE)
+    subscriber.run(SUBSCRIBE)
+    wait_until(lambda: subscriber.rows() == 101, "the second copy")
+    site.kept.client.psql("INSERT INTO items (label) VALUES ('more')", "app")
+    wait_until(lambda: subscriber.rows() == 102, "the promoted server's row")
 
 
 def source_messages() -> str:

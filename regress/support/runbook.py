@@ -12,8 +12,7 @@ from harness.process import CHECKOUT, Command, make_dir
 from harness.store import Store
 
 NOT_RUN = "# NOT RUN by the tests"
-SLOT = "standby"
-PATRONI = ["Patroni", "Patroni/3", "Patroni/4"]
+PATRONI = ["Patroni", "Patroni/3", "Start Patroni again"]
 
 
 def _read_blocks(page: str, language: str) -> dict[str, str]:
@@ -31,7 +30,7 @@ def _read_blocks(page: str, language: str) -> dict[str, str]:
     return blocks
 
 
-BLOCKS = _read_blocks("runbook.md", "sh")
+BLOCKS = _read_blocks("runbook.md", "sh") | _read_blocks("patroni.md", "sh")
 TUTORIAL = _read_blocks("tutorial.md", "sh")
 TUTORIAL_OUTPUT = _read_blocks("tutorial.md", "text")
 
@@ -49,7 +48,7 @@ class Host:
         self.variables: dict[str, object] = {
             "PGBINOLD": old.bindir, "PGBINNEW": new.bindir, "PGDATAOLD": self.old.data,
             "PGDATANEW": self.new.data, "PGHOST": root, "PGPORT": PORT, "PGUSER": SUPERUSER,
-            "WORK": self.work, "PRIMARY": "", "SLOT": SLOT}
+            "WORK": self.work, "KEEP": "db3", "STANDBY": "false"}
         assert set(self.variables) == set(re.findall(r"\b([A-Z]+)=", BLOCKS["Variables"]))
 
     def shell(self, script: str, preamble: str = BLOCKS["Variables"]) -> str:
@@ -59,6 +58,14 @@ class Host:
                          self.root, self.environment).run()
         print(f"--- on the {self.root.name}\n{script}{result.stdout}{result.stderr}")
         return result.stdout
+
+    def standby_command(self) -> str:
+        """The runbook's own for this host, which is reached without ssh."""
+        remote = 'ssh $PG_HOIST_STANDBY_HOST '
+        command = self.shell(BLOCKS["Variables"][BLOCKS["Variables"].index("STANDBY="):]
+                             + 'printf %s "$STANDBY"')
+        assert command.startswith(remote)
+        return command.removeprefix(remote)
 
     def run(self, *blocks: str) -> str:
         return "".join(self.shell(BLOCKS[block]) for block in blocks)
