@@ -2,7 +2,6 @@
 #ifndef CUTOVER_CUTOVER_STATE_H
 #define CUTOVER_CUTOVER_STATE_H
 
-#include "cutover/cutover.h"
 #include "cutover/followers.h"
 #include "cutover/health.h"
 #include "cutover/indexes.h"
@@ -10,6 +9,13 @@
 #include "replication/consumers.h"
 #include "service/service.h"
 #include "upgrade/upgrade.h"
+
+typedef struct CutoverRequest {
+    bool rehearse;
+    bool check_only; /* it ends before the outage */
+    Debian *debian;  /* or NULL */
+    Args kept;       /* the names of the standbys that stay on the old version */
+} CutoverRequest;
 
 typedef struct Cutover {
     /* The command line's, with what the running old server has added.  A switch turns --swap into
