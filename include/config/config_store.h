@@ -30,6 +30,9 @@ bool config_store_supplement(const ConfigTree *tree, const char *datadir, Error 
 
 bool config_store_is_present(const char *datadir);
 
+/* The next copy then takes the directory's files for somebody else's, and sets them aside. */
+void config_store_forget(const char *directory);
+
 /* Whether there is a copy, and it is as it was written. */
 bool config_store_is_unedited(const char *datadir);
 

@@ -24,6 +24,7 @@ typedef struct Debian {
     DebianCluster old;
     DebianCluster new;
     bool privileged; /* the helper is root */
+    bool waiting;    /* this run has prepared the new cluster, or has gone back from it */
 
     pid_t helper;
     int socket;
@@ -64,6 +65,7 @@ bool debian_conclude(Debian *debian, Error *error) MUST_CHECK;
 /* Whether systemd runs this machine's clusters, and could not be told to run the new one. */
 bool debian_bypasses_systemd(const Debian *debian);
 
+/* A new cluster that has not taken over is left on a free port. */
 void debian_close(Debian *debian);
 
 #endif

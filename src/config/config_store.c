@@ -158,7 +158,9 @@ static bool write_text(Store *store, const ConfigFile *file, const char *path, E
     if (foreign && earlier != MAP_NONE) {
         ok = keep_edited(store, file, path, buf_span(&text), error);
     } else {
-        ok = (!foreign || set_aside(store, path, error)) &&
+        bool is_placeholder = !store->is_datadir && file_size(path) == 0;
+
+        ok = (!foreign || is_placeholder || set_aside(store, path, error)) &&
              file_replace(path, buf_span(&text), mode_of(store, file), error);
         list(store, file->target, sum);
     }
@@ -270,6 +272,14 @@ bool config_store_supplement(const ConfigTree *tree, const char *datadir, Error 
 bool config_store_is_present(const char *datadir)
 {
     return file_exists_in(datadir, LIST_FILE);
+}
+
+void config_store_forget(const char *directory)
+{
+    Arena arena = {0};
+
+    unlink(path_join(&arena, directory, LIST_FILE));
+    arena_free(&arena);
 }
 
 bool config_store_is_unedited(const char *datadir)

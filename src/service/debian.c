@@ -12,6 +12,8 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "cluster/datadir.h"
+#include "config/config_store.h"
+#include "server/postmaster.h"
 #include "service/debian_helper.h"
 
 #define PROGRAMS "/usr/lib/postgresql"
@@ -21,6 +23,9 @@
 #define START_FILE "start.conf"
 #define EARLIER_START_FILE "start.conf.pg_hoist"
 #define MANUAL "# pg_hoist has set this, so that only one cluster starts on the port.\nmanual\n"
+
+#define PARKING_FILE "conf.d/zz_pg_hoist.conf"
+#define PARKING "# pg_hoist removes this file when this cluster takes over the old one's port.\n"
 
 static void describe(Debian *debian, DebianCluster *cluster, const char *version)
 {
@@ -149,6 +154,22 @@ static bool read_datadir(Debian *debian, DebianCluster *cluster, Error *error)
             error_set(error, "\"%s\" names no data directory", cluster->directory));
 }
 
+/* pg_dropcluster removes a cluster's directories with all that is in them. */
+static bool check_datadir(Debian *debian, Error *error)
+{
+    const char *const places[] = {debian->old.datadir, debian->old.directory,
+                                  debian->new.directory};
+
+    for (size_t i = 0; i < lengthof(places); i++) {
+        if (path_below(debian->new.datadir, places[i]) != NULL) {
+            error_set(error, "the new data directory cannot be in \"%s\"", places[i]);
+            return error_hint(error, "With --cluster, -D names an empty directory for the new "
+                                     "cluster's data, and may be left out.");
+        }
+    }
+    return true;
+}
+
 static bool find_datadirs(Debian *debian, const char *wanted, Error *error)
 {
     DebianCluster *new = &debian->new;
@@ -157,7 +178,7 @@ static bool find_datadirs(Debian *debian, const char *wanted, Error *error)
         return false;
     if (!is_registered(new)) {
         new->datadir = wanted ? wanted : choose_datadir(debian);
-        return true;
+        return check_datadir(debian, error);
     }
     if (!read_datadir(debian, new, error))
         return false;
@@ -172,6 +193,8 @@ bool debian_open(Debian *debian, DebianRequest request, Error *error)
 {
     Arena *arena = &debian->arena;
 
+    /* Debian's client programs read a cluster's configuration as any user. */
+    umask(022);
     return find_old(debian, request.cluster, error) && find_new(debian, request, error) &&
            debian_helper_start(debian, error) && become_owner(debian, error) &&
            find_datadirs(debian,
@@ -234,67 +257,6 @@ static bool create(Debian *debian, Error *error)
     return ok;
 }
 
-bool debian_register(Debian *debian, Error *error)
-{
-    const DebianCluster *new = &debian->new;
-
-    if (!is_registered(new))
-        return create(debian, error);
-
-    /* A run that was killed in create() has left this. */
-    if (!file_exists_in(new->datadir, "global") && !file_exists_in(new->datadir, "base"))
-        unlink(path_join(&debian->arena, new->datadir, "PG_VERSION"));
-    return debian_hand_back(debian, error) && set_manual(debian, new, error);
-}
-
-bool debian_stop_old(Debian *debian, CaptureTick tick, Error *error)
-{
-    return debian_helper_run(debian, DEBIAN_STOP_OLD, NULL, tick, NULL, error);
-}
-
-bool debian_start(Debian *debian, const DebianCluster *cluster, Error *error)
-{
-    return debian_helper_run(debian, cluster == &debian->old ? DEBIAN_START_OLD : DEBIAN_START_NEW,
-                             NULL, (CaptureTick){0}, cluster->datadir, error);
-}
-
-/* In this order, a boot never starts both.  A cluster without the file starts at boot. */
-bool debian_hand_over(Debian *debian, Error *error)
-{
-    Arena *arena = &debian->arena;
-    const char *old = debian->old.directory;
-    const char *earlier = path_join(arena, old, EARLIER_START_FILE);
-
-    return (file_exists(earlier) ||
-            (file_exists_in(old, START_FILE)
-                 ? copy_file(debian, old, START_FILE, earlier, error)
-                 : file_replace_durably(earlier, span_of("auto\n"), 0644, error))) &&
-           set_manual(debian, &debian->old, error) &&
-           copy_file(debian, old, EARLIER_START_FILE,
-                     path_join(arena, debian->new.directory, START_FILE), error);
-}
-
-bool debian_hand_back(Debian *debian, Error *error)
-{
-    Arena *arena = &debian->arena;
-    const char *earlier = path_join(arena, debian->old.directory, EARLIER_START_FILE);
-
-    return !file_exists(earlier) ||
-           ((!is_registered(&debian->new) || set_manual(debian, &debian->new, error)) &&
-            file_rename_durably(earlier, path_join(arena, debian->old.directory, START_FILE),
-                                error));
-}
-
-static bool uses_systemd(void)
-{
-    return file_exists("/run/systemd/system") && getenv(ROOT_VARIABLE) == NULL;
-}
-
-bool debian_bypasses_systemd(const Debian *debian)
-{
-    return uses_systemd() && !debian->privileged;
-}
-
 /* The third column of pg_lsclusters is the port. */
 static bool find_free_port(Debian *debian, char **port, Error *error)
 {
@@ -317,6 +279,100 @@ static bool find_free_port(Debian *debian, char **port, Error *error)
     return ok;
 }
 
+/*
+ * Of two clusters on one port, pg_wrapper takes the later version, and would run its pg_dump on the
+ * old server.  The port has a file of its own, so that the copied ones do not seem edited.
+ */
+static void park_new(Debian *debian)
+{
+    Arena *arena = &debian->arena;
+    Error ignored = {0};
+    char *port;
+
+    if (is_registered(&debian->new) && find_free_port(debian, &port, &ignored))
+        (void)!file_replace_in(debian->new.directory, PARKING_FILE,
+                               span_of(arena_format(arena, PARKING "port = %s\n", port)), 0644,
+                               &ignored);
+    error_clear(&ignored);
+}
+
+static bool unpark_new(Debian *debian, Error *error)
+{
+    const char *path = path_join(&debian->arena, debian->new.directory, PARKING_FILE);
+
+    return unlink(path) == 0 || errno == ENOENT || error_file(error, "remove file", path);
+}
+
+bool debian_register(Debian *debian, Error *error)
+{
+    const DebianCluster *new = &debian->new;
+
+    /* pg_dropcluster leaves the list of copied files, which would make new ones seem edited. */
+    if (!is_registered(new) ||
+        (file_exists_in(new->datadir, "global") && !config_store_is_present(new->datadir)))
+        config_store_forget(new->directory);
+    debian->waiting = true;
+    if (!is_registered(new))
+        return unpark_new(debian, error) && create(debian, error);
+
+    /* A run that was killed in create() has left this. */
+    if (!file_exists_in(new->datadir, "global") && !file_exists_in(new->datadir, "base"))
+        unlink(path_join(&debian->arena, new->datadir, "PG_VERSION"));
+    return debian_hand_back(debian, error) && unpark_new(debian, error) &&
+           set_manual(debian, new, error);
+}
+
+bool debian_stop_old(Debian *debian, CaptureTick tick, Error *error)
+{
+    return debian_helper_run(debian, DEBIAN_STOP_OLD, NULL, tick, NULL, error);
+}
+
+bool debian_start(Debian *debian, const DebianCluster *cluster, Error *error)
+{
+    return debian_helper_run(debian, cluster == &debian->old ? DEBIAN_START_OLD : DEBIAN_START_NEW,
+                             NULL, (CaptureTick){0}, cluster->datadir, error);
+}
+
+/* In this order, a boot never starts both.  A cluster without the file starts at boot. */
+bool debian_hand_over(Debian *debian, Error *error)
+{
+    Arena *arena = &debian->arena;
+    const char *old = debian->old.directory;
+    const char *earlier = path_join(arena, old, EARLIER_START_FILE);
+
+    debian->waiting = false;
+    return unpark_new(debian, error) &&
+           (file_exists(earlier) ||
+            (file_exists_in(old, START_FILE)
+                 ? copy_file(debian, old, START_FILE, earlier, error)
+                 : file_replace_durably(earlier, span_of("auto\n"), 0644, error))) &&
+           set_manual(debian, &debian->old, error) &&
+           copy_file(debian, old, EARLIER_START_FILE,
+                     path_join(arena, debian->new.directory, START_FILE), error);
+}
+
+bool debian_hand_back(Debian *debian, Error *error)
+{
+    Arena *arena = &debian->arena;
+    const char *earlier = path_join(arena, debian->old.directory, EARLIER_START_FILE);
+
+    debian->waiting = true;
+    return !file_exists(earlier) ||
+           ((!is_registered(&debian->new) || set_manual(debian, &debian->new, error)) &&
+            file_rename_durably(earlier, path_join(arena, debian->old.directory, START_FILE),
+                                error));
+}
+
+static bool uses_systemd(void)
+{
+    return file_exists("/run/systemd/system") && getenv(ROOT_VARIABLE) == NULL;
+}
+
+bool debian_bypasses_systemd(const Debian *debian)
+{
+    return uses_systemd() && !debian->privileged;
+}
+
 bool debian_conclude(Debian *debian, Error *error)
 {
     Buf output = {0};
@@ -330,7 +386,12 @@ bool debian_conclude(Debian *debian, Error *error)
         find_free_port(debian, &port, error) &&
         capture_program((char *[]){"/usr/bin/pg_conftool", (char *)debian->old.version,
                                    (char *)debian->name, "set", "port", port, NULL},
-                        NULL, &output, error);
+                        NULL, &output, error) &&
+        (text_is(
+             datadir_setting(&debian->arena, debian->old.bindir, debian->old.directory, "", "port"),
+             port) ||
+         error_set(error, "another file overrides the port in \"%s/postgresql.conf\"",
+                   debian->old.directory));
     buf_free(&output);
     return ok;
 }
@@ -338,5 +399,10 @@ bool debian_conclude(Debian *debian, Error *error)
 void debian_close(Debian *debian)
 {
     debian_helper_stop(debian);
+
+    /* An upgraded cluster that may yet be started by hand needs the port. */
+    if (debian->waiting && (postmaster_is_running(debian->old.datadir) ||
+                            !file_exists_in(debian->new.datadir, "global")))
+        park_new(debian);
     arena_free(&debian->arena);
 }

@@ -1,6 +1,7 @@
 #include "upgrade/new_cluster.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -27,6 +28,11 @@ static void build_command(const UpgradeOptions *options, const Identity *identit
         args_add(out, "--allow-group-access");
 }
 
+static bool is_debians(const Cluster *cluster)
+{
+    return file_exists_in(cluster->directory, "start.conf");
+}
+
 /* -D may be production's by mistake, which must be neither started nor said to need emptying. */
 static bool is_unused(const Cluster *cluster, Error *error)
 {
@@ -49,17 +55,28 @@ static bool is_unused(const Cluster *cluster, Error *error)
         error_set(error,
                   "\"%s\" holds a cluster that has been used, by an upgrade that did not finish",
                   cluster->datadir);
-        ok = error_hint(error, "\"pg_hoist status\" with the same -b, -B, -d and -D says whether "
+        ok = error_hint(error, "\"pg_hoist status\" with the same options says whether "
                                "\"pg_hoist rollback\" can set it aside.");
     } else if (ok && !control_is_pristine(&control)) {
         error_set(error, "\"%s\" holds a cluster that has been used", cluster->datadir);
         ok = error_hint(
-            error,
-            "Touch nothing in it: it may be the live one. To upgrade into a new cluster, name another directory with -D.");
+            error, "Touch nothing in it: it may be the live one. %s",
+            is_debians(cluster)
+                ? "To make room for a new cluster, give it another name with pg_renamecluster."
+                : "To upgrade into a new cluster, name another directory with -D.");
     }
     error_clear(&unreadable);
     control_free(&control);
     return ok;
+}
+
+/* No server would read these, so whoever edited them would be misled. */
+static void remove_initial_configuration(const char *datadir, Arena *arena)
+{
+    static const char *const names[] = {"postgresql.conf", "pg_hba.conf", "pg_ident.conf"};
+
+    for (size_t i = 0; i < lengthof(names); i++)
+        unlink(path_join(arena, datadir, names[i]));
 }
 
 static bool create(const UpgradeOptions *options, const Identity *identity, bool copies,
@@ -73,6 +90,8 @@ static bool create(const UpgradeOptions *options, const Identity *identity, bool
     bool ok = capture_detached(command.items, false, &output, error) &&
               access_rules_admit_owner(options->new.datadir, identity->superuser, error) &&
               identity_complete(identity, &options->new, options->major, error);
+    if (ok && copies && !text_is(options->new.directory, options->new.datadir))
+        remove_initial_configuration(options->new.datadir, arena);
     if (ok)
         log_line("created the new cluster in \"%s\"%s", options->new.datadir,
                  copies ? "" : ", with initdb's settings");
