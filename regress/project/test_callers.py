@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping
@@ -12,11 +11,12 @@ from typing import Any
 import pytest
 
 from bindir import Bindir, quote
+from debian import Debian
 from harness import majors
-from harness.cluster import PORT, SUPERUSER, Cluster, discard
-from harness.process import Command, Word, copy_tree, make_dir, server_user
+from harness.cluster import PORT, SUPERUSER, discard
+from harness.process import Command, make_dir
 from harness.store import Store
-from rig import SAMPLE, MakeRig, Rig, assert_rows, configure, own_lines, slow, unshare
+from rig import MakeRig, Rig, assert_rows, configure, own_lines, slow, unshare
 
 DATABASES = ("app", "other", "postgres", "template1")
 
@@ -89,66 +89,10 @@ def test_it_never_calls_itself(store: Store, workdir: Path, args: list[str]) -> 
     assert own_lines(result.stderr).count("could not find") == 1
 
 
-class Debian:
-    """postgresql-common's own programs, run by root in namespaces that hide the machine's clusters.
+class Diverting(Debian):
+    """pg_upgradecluster, with pg_hoist in the place of pg_upgrade."""
 
-    Each directory in which they write is one of the test's, and /etc is read-only.
-    """
-
-    OWN = ("/usr/lib/postgresql", "/usr/local/bin", "/var/lib/postgresql", "/var/log", "/run",
-           "/tmp")
-    CONFIGURATION = "/var/lib/postgresql/etc"
     REPORT = "/var/log/postgresql/pg_hoist.json"
-
-    def __init__(self, store: Store, root: Path) -> None:
-        self.root = root
-        self.old, self.new = majors.default_pair()
-        if not shutil.which("pg_upgradecluster"):
-            pytest.skip("postgresql-common is not installed")
-        if not (user := server_user()) or user.pw_name != SUPERUSER:
-            pytest.skip("needs root, and the user postgres")
-        if self.old == self.new:
-            raise majors.MissingMajor("pg_upgradecluster needs two majors")
-        for folder in (*self.OWN, "/etc", "/run/postgresql", "/var/log/postgresql", "/run/dpkg",
-                       self.CONFIGURATION):
-            make_dir(self.outside(folder))
-        shutil.copy(store.pg_hoist(), self.outside("/usr/local/bin"))
-
-        mounts: list[list[Word]] = []
-        for major in (self.old, self.new):
-            prefix = make_dir(self.outside(f"/usr/lib/postgresql/{major.number}"))
-            mounts.append(["--bind", "-o", "ro", major.bindir.parent, prefix])
-        copy_tree(self.new.bindir, root / "bin")
-        mounts.append(["--bind", root / "bin", self.outside(self.bindir(self.new))])
-        mounts.append(["-t", "overlay", "-o", f"lowerdir={root}/etc:/etc", "overlay", "/etc"])
-        mounts += [["--rbind", self.outside(folder), folder] for folder in self.OWN]
-        self._mounts = "; ".join(shlex.join(["mount", "-n", *map(str, each)]) for each in mounts)
-        if (probe := self.run("true", check=False)).returncode != 0:
-            pytest.skip(f"this machine does not allow the mounts: {probe.stdout.strip()}")
-
-        data = self.outside(f"/var/lib/postgresql/{self.old.number}/main")
-        make_dir(data.parent)
-        copy_tree(store.old(SAMPLE, self.old).data, data)
-        self.run("pg_createcluster", "--no-status", "-o", "listen_addresses=localhost",
-                 "-o", "ssl=off", str(self.old.number), "main")
-
-    @staticmethod
-    def bindir(major: majors.Major) -> str:
-        return f"/usr/lib/postgresql/{major.number}/bin"
-
-    def outside(self, path: str) -> Path:
-        return self.root / path.lstrip("/")
-
-    def run(self, *argv: str, check: bool = True) -> "subprocess.CompletedProcess[str]":
-        result = subprocess.run(
-            ["unshare", "--mount", "--net", "sh", "-ec", f'{self._mounts}; exec "$@"', "sh", *argv],
-            cwd="/", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            env={"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C",
-                 "PG_CLUSTER_CONF_ROOT": self.CONFIGURATION, "DPKG_ADMINDIR": "/run/dpkg"},
-            text=True, timeout=120)
-        print(result.stdout)
-        assert result.returncode == 0 or not check
-        return result
 
     def slot_in(self, settings: str = "") -> None:
         program = f"{self.bindir(self.new)}/pg_upgrade"
@@ -162,31 +106,20 @@ class Debian:
         self.run("rm", program)
         self.run("dpkg-divert", "--local", "--rename", "--remove", program)
 
-    def start_old(self) -> None:
-        self.run("pg_ctlcluster", str(self.old.number), "main", "start")
-
     def upgrade(self, *args: str, check: bool = True) -> "subprocess.CompletedProcess[str]":
         return self.run("pg_upgradecluster", "-v", str(self.new.number), "-m", "upgrade", *args,
                         str(self.old.number), "main", check=check)
 
-    def psql(self, sql: str) -> str:
-        """On the first cluster's port, which an upgrade gives to the new one."""
-        return Cluster.at(self.new, self.outside("/run/postgresql")).psql(sql, "app")
-
     def report(self) -> Any:
         return json.loads(self.outside(self.REPORT).read_text())
 
-    def assert_upgraded(self) -> None:
-        assert int(self.psql("SHOW server_version_num")) // 10000 == self.new.number
-        assert self.psql("SELECT count(label), sum(id) FROM items") == "100|5050"
-
 
 @pytest.fixture
-def debian(store: Store, workdir: Path) -> Debian:
-    return Debian(store, workdir)
+def debian(store: Store, workdir: Path) -> Diverting:
+    return Diverting(store, workdir)
 
 
-def test_pg_upgradecluster(debian: Debian) -> None:
+def test_pg_upgradecluster(debian: Diverting) -> None:
     debian.slot_in()
     debian.start_old()
     assert "Success. Please check" in debian.upgrade().stdout
@@ -198,7 +131,7 @@ def test_pg_upgradecluster(debian: Debian) -> None:
 
 
 @pytest.mark.slow
-def test_pg_upgradecluster_reuses_a_stage(debian: Debian) -> None:
+def test_pg_upgradecluster_reuses_a_stage(debian: Diverting) -> None:
     debian.slot_in("stage = '/var/lib/postgresql/stage'\n")
     debian.start_old()
     debian.run("setpriv", "--reuid=postgres", "--regid=postgres", "--init-groups",
@@ -212,7 +145,7 @@ def test_pg_upgradecluster_reuses_a_stage(debian: Debian) -> None:
 
 
 @pytest.mark.slow
-def test_pg_upgradecluster_fails(debian: Debian) -> None:
+def test_pg_upgradecluster_fails(debian: Diverting) -> None:
     """It drops the new cluster with pg_upgrade's logs, so the cause must be in the output."""
     debian.slot_in()
     debian.start_old()
@@ -340,7 +273,7 @@ def test_version_under_the_name_pg_upgrade(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.slow
-def test_cutover_through_pg_ctlcluster(debian: Debian) -> None:
+def test_cutover_through_pg_ctlcluster(debian: Diverting) -> None:
     """The first attempt fails at the start, and so needs all three commands."""
     old, new = (f"{major.number} main" for major in (debian.old, debian.new))
     create = (f"pg_createcluster --no-status -p {PORT + 1} -o ssl=off --locale=C -e UTF8 {new} --"
