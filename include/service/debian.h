@@ -7,9 +7,7 @@
 #ifndef SERVICE_DEBIAN_H
 #define SERVICE_DEBIAN_H
 
-#include <sys/types.h>
-
-#include "io/capture.h"
+#include "service/debian_helper.h"
 
 typedef struct DebianCluster {
     const char *version;
@@ -23,12 +21,9 @@ typedef struct Debian {
     const char *name;
     DebianCluster old;
     DebianCluster new;
-    bool privileged; /* the helper is root */
-    bool waiting;    /* this run has prepared the new cluster, or has gone back from it */
+    bool waiting; /* this run has prepared the new cluster, or has gone back from it */
 
-    pid_t helper;
-    int socket;
-    bool unanswered;
+    DebianHelper helper;
     Arena arena;
 } Debian;
 

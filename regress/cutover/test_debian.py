@@ -142,10 +142,14 @@ def test_standby(site: Site) -> None:
     site.run("pg_ctlcluster", *old.split("/"), "start")
     port = site.clusters()[old][0]
     args = (*QUICK, "--standby-command", f"pg_hoist standby --cluster {old} --restart --kit -")
+    args += ("--standby-kit", "/var/lib/postgresql/kit")
     site.hoist("cutover", *args, "--check")
     assert site.clusters()[old] == (port, "online,recovery", "auto")
     assert "1 standby follows" in site.hoist("cutover", *args).stdout
     site.assert_moved()
+    site.run("pg_ctlcluster", *new.split("/"), "stop")
+    site.run("pg_hoist", "standby", "--cluster", old, "--restart", "--kit",
+             "/var/lib/postgresql/kit")
     clusters = site.clusters()
     assert clusters[new] == (port, "online,recovery", "auto")
     assert clusters[old][1].startswith("down") and clusters[old][2] == "manual"

@@ -14,7 +14,6 @@
 #include "cluster/datadir.h"
 #include "config/config_store.h"
 #include "server/postmaster.h"
-#include "service/debian_helper.h"
 
 #define PROGRAMS "/usr/lib/postgresql"
 #define ROOT_VARIABLE "PG_CLUSTER_CONF_ROOT"
@@ -189,6 +188,14 @@ static bool find_datadirs(Debian *debian, const char *wanted, Error *error)
     return error_hint(error, "Leave out -D.");
 }
 
+static bool start_helper(Debian *debian, Error *error)
+{
+    debian->helper = (DebianHelper){.name = debian->name,
+                                    .old_version = debian->old.version,
+                                    .new_version = debian->new.version};
+    return debian_helper_start(&debian->helper, error);
+}
+
 bool debian_open(Debian *debian, DebianRequest request, Error *error)
 {
     Arena *arena = &debian->arena;
@@ -196,7 +203,7 @@ bool debian_open(Debian *debian, DebianRequest request, Error *error)
     /* Debian's client programs read a cluster's configuration as any user. */
     umask(022);
     return find_old(debian, request.cluster, error) && find_new(debian, request, error) &&
-           debian_helper_start(debian, error) && become_owner(debian, error) &&
+           start_helper(debian, error) && become_owner(debian, error) &&
            find_datadirs(debian,
                          request.new_datadir
                              ? path_from(arena, "/", path_absolute(arena, request.new_datadir))
@@ -223,6 +230,24 @@ static bool set_manual(Debian *debian, const DebianCluster *cluster, Error *erro
                                 span_of(MANUAL), 0644, error);
 }
 
+/* As root it would follow symbolic links in a directory that the owner can change meanwhile. */
+static bool run_pg_createcluster(const Debian *debian, Error *error)
+{
+    Buf output = {0};
+    bool ok =
+        capture_detached((char *[]){"/usr/bin/pg_createcluster", "--no-status", "--start-conf",
+                                    "manual", "--datadir", (char *)debian->new.datadir,
+                                    (char *)debian->new.version, (char *)debian->name, NULL},
+                         false, &output, error) ||
+        error_hint(
+            error,
+            "If the cluster's owner may not create clusters, create the new one as root with "
+            "pg_createcluster --user, leave it stopped, and run this command again.");
+
+    buf_free(&output);
+    return ok;
+}
+
 /*
  * pg_createcluster takes these files for a cluster, and then runs no initdb, which would not match
  * the old cluster.  It removes the directory if it fails, so that must hold nothing else.
@@ -247,7 +272,7 @@ static bool create(Debian *debian, Error *error)
     ok = ok &&
          file_replace_in(new->datadir, "PG_VERSION",
                          span_of(arena_format(arena, "%s\n", new->version)), 0600, error) &&
-         debian_helper_run(debian, DEBIAN_CREATE, new->datadir, (CaptureTick){0}, NULL, error);
+         run_pg_createcluster(debian, error);
     for (size_t i = 0; i < lengthof(empty); i++)
         unlink(path_join(arena, new->datadir, empty[i]));
     for (size_t i = 0; i < lengthof(inherited); i++)
@@ -324,13 +349,21 @@ bool debian_register(Debian *debian, Error *error)
 
 bool debian_stop_old(Debian *debian, CaptureTick tick, Error *error)
 {
-    return debian_helper_run(debian, DEBIAN_STOP_OLD, NULL, tick, NULL, error);
+    if (debian_helper_run(&debian->helper, DEBIAN_STOP_OLD, tick, NULL, error))
+        return true;
+
+    /* pg_ctlcluster gives up after a minute, and a large checkpoint may take longer. */
+    if (!postmaster_is_stopping(debian->old.datadir))
+        return false;
+    error_clear(error);
+    return true;
 }
 
 bool debian_start(Debian *debian, const DebianCluster *cluster, Error *error)
 {
-    return debian_helper_run(debian, cluster == &debian->old ? DEBIAN_START_OLD : DEBIAN_START_NEW,
-                             NULL, (CaptureTick){0}, cluster->datadir, error);
+    return debian_helper_run(&debian->helper,
+                             cluster == &debian->old ? DEBIAN_START_OLD : DEBIAN_START_NEW,
+                             (CaptureTick){0}, cluster->datadir, error);
 }
 
 /* In this order, a boot never starts both.  A cluster without the file starts at boot. */
@@ -339,8 +372,16 @@ bool debian_hand_over(Debian *debian, Error *error)
     Arena *arena = &debian->arena;
     const char *old = debian->old.directory;
     const char *earlier = path_join(arena, old, EARLIER_START_FILE);
+    Buf start = {0};
 
+    /* After debian_conclude(), the old cluster's file no longer says what the operator wants. */
+    bool concluded = !file_exists(earlier) && file_read_in(old, START_FILE, &start) &&
+                     text_is(start.data, MANUAL);
+
+    buf_free(&start);
     debian->waiting = false;
+    if (concluded)
+        return unpark_new(debian, error);
     return unpark_new(debian, error) &&
            (file_exists(earlier) ||
             (file_exists_in(old, START_FILE)
@@ -370,7 +411,7 @@ static bool uses_systemd(void)
 
 bool debian_bypasses_systemd(const Debian *debian)
 {
-    return uses_systemd() && !debian->privileged;
+    return uses_systemd() && !debian->helper.privileged;
 }
 
 bool debian_conclude(Debian *debian, Error *error)
@@ -380,25 +421,25 @@ bool debian_conclude(Debian *debian, Error *error)
 
     unlink(path_join(&debian->arena, debian->old.directory, EARLIER_START_FILE));
 
-    bool ok =
-        (!uses_systemd() || !debian->privileged ||
-         debian_helper_run(debian, DEBIAN_RELOAD_SYSTEMD, NULL, (CaptureTick){0}, NULL, error)) &&
-        find_free_port(debian, &port, error) &&
-        capture_program((char *[]){"/usr/bin/pg_conftool", (char *)debian->old.version,
-                                   (char *)debian->name, "set", "port", port, NULL},
-                        NULL, &output, error) &&
-        (text_is(
-             datadir_setting(&debian->arena, debian->old.bindir, debian->old.directory, "", "port"),
-             port) ||
-         error_set(error, "another file overrides the port in \"%s/postgresql.conf\"",
-                   debian->old.directory));
+    bool ok = (!uses_systemd() || !debian->helper.privileged ||
+               debian_helper_run(&debian->helper, DEBIAN_RELOAD_SYSTEMD, (CaptureTick){0}, NULL,
+                                 error)) &&
+              find_free_port(debian, &port, error) &&
+              capture_program((char *[]){"/usr/bin/pg_conftool", (char *)debian->old.version,
+                                         (char *)debian->name, "set", "port", port, NULL},
+                              NULL, &output, error) &&
+              (text_is(datadir_setting(&debian->arena, debian->old.bindir, debian->old.directory,
+                                       "", "port"),
+                       port) ||
+               error_set(error, "another file overrides the port in \"%s/postgresql.conf\"",
+                         debian->old.directory));
     buf_free(&output);
     return ok;
 }
 
 void debian_close(Debian *debian)
 {
-    debian_helper_stop(debian);
+    debian_helper_stop(&debian->helper);
 
     /* An upgraded cluster that may yet be started by hand needs the port. */
     if (debian->waiting && (postmaster_is_running(debian->old.datadir) ||

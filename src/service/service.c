@@ -64,7 +64,7 @@ static bool find_old_server(Service *service, Error *error)
     service->endpoint.options = QUERY_WITHOUT_WAITING;
     if (pid == 0 || !postmaster_find_endpoint(arena, datadir, &service->endpoint)) {
         error_set(error, "no server is running in \"%s\"", datadir);
-        return error_hint(error, "\"pg_hoist status\" with the same -b, -B, -d and -D says which "
+        return error_hint(error, "\"pg_hoist status\" for the same clusters says which "
                                  "cluster is the live one, and what may be done.");
     }
 

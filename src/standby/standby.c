@@ -90,7 +90,7 @@ static bool is_same_kit(Standby *standby, const Record *record)
         return true;
     error_set(&standby->error, "\"%s\" was made from the kit of another upgrade", standby->new);
     return error_hint(&standby->error,
-                      "\"pg_hoist status\" with the same -b, -B, -d and -D says whether there is a "
+                      "\"pg_hoist status\" for the same clusters says whether there is a "
                       "way back. If not, rebuild the standby with pg_basebackup.");
 }
 

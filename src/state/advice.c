@@ -192,7 +192,7 @@ static void advise_retry(const Attempt *attempt, bool accepted, Error *error)
     const char *datadir = attempt->new->datadir;
 
     if (accepted)
-        error_hint(error, "\"pg_hoist rollback\" with the same -b, -B, -d and -D sets this attempt "
+        error_hint(error, "\"pg_hoist rollback\" for the same clusters sets this attempt "
                           "aside, and makes way for one with --initdb. Without it:");
     if (!file_exists_in(datadir, "PG_VERSION") || situation_is_unused(attempt->new))
         error_hint(error, "Fix the cause and try again. Nothing was restored into the new cluster, "
@@ -291,12 +291,11 @@ void advice_after_failure(const Attempt *attempt, const Record *record, Error *e
         error_detail(error, "The old cluster has all its data, but pg_upgrade has disabled it, "
                             "because the two clusters share files.");
         error_hint(error, "Do not start the new cluster. To use the old one, %s",
-                   accepted
-                       ? "run \"pg_hoist rollback\" with the same -b, -B, -d and -D. That also "
-                         "makes way for another attempt with --initdb."
-                       : "move the new data directory and its directories in the tablespaces "
-                         "away. Only then rename the old " CONTROL_FILE_DISABLED " to " CONTROL_FILE
-                         ".");
+                   accepted ? "run \"pg_hoist rollback\" for the same clusters. That also "
+                              "makes way for another attempt with --initdb."
+                            : "move the new data directory and its directories in the tablespaces "
+                              "away. Only then rename the old " CONTROL_FILE_DISABLED
+                              " to " CONTROL_FILE ".");
     } else {
         error_detail(error,
                      "The old cluster is no longer usable: --swap had begun to move its files.");
@@ -335,6 +334,5 @@ void advice_after_going_back(const Situation *situation, bool own_configuration,
                  trouble->message.data);
     if (trouble->detail.length > 0)
         error_detail(error, "%s", trouble->detail.data);
-    error_hint(error,
-               "\"pg_hoist status\" with the same -b, -B, -d and -D says which server to start.");
+    error_hint(error, "\"pg_hoist status\" for the same clusters says which server to start.");
 }
