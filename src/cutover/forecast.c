@@ -9,11 +9,11 @@
 #include "stage/digest.h"
 
 /* Seconds, as measured on two cores with a local disk.  A rehearsal has none of these steps. */
-#define STOP_AND_START 0.35
-#define SWITCH 0.15
+#define STOP_AND_START 0.15
+#define SWITCH 0.1
 #define PRIVATE_START 0.1
 #define KIT 0.15
-#define SYNCHRONOUS_STANDBY 0.8
+#define SYNCHRONOUS_STANDBY 0.3
 #define PER_RELATION 2e-6
 #define PER_DATABASE 1e-3
 #define PER_COPIED_RELATION 60e-6
@@ -109,7 +109,7 @@ void forecast_update(Cutover *cutover)
     if (cutover->options.settings.standby_kit != NULL)
         seconds += PRIVATE_START + KIT + (double)relations * PER_RELATION;
     if (cutover->followers.needed > 0)
-        seconds += SYNCHRONOUS_STANDBY + 2 * (double)relations * PER_RELATION;
+        seconds += SYNCHRONOUS_STANDBY + (double)relations * PER_RELATION;
     cutover->copy_seconds = time_to_copy(cutover, relations);
     cutover->report.expected_outage = seconds + cutover->copy_seconds;
 }
