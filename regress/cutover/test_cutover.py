@@ -64,7 +64,7 @@ def test_cutover(make_rig: MakeRig, old: float, new: int, mode: str) -> None:
     assert not (rig.new.data / "pg_hoist.stage").exists() and not list(rig.tmp.iterdir())
 
     again = rig.run(check=False)
-    assert again.status == 1 and "pg_hoist status" in again.output
+    assert again.status == 1 and "has finished already" in again.output
     assert (status(rig)["live"], rollback(rig).returncode) == ("new", 1)
     assert "slots" not in status(rig)["next"]
     assert serving(rig) == rig.new.data

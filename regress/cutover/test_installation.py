@@ -152,6 +152,8 @@ def test_check_and_going_back_leave_the_standby_alone(make_rig: MakeRig) -> None
     assert unknown.status == 1 and "The streaming standbys are: standby." in unknown.output
     wrong = attempt(rig, "--check", "--standby-command", good.replace("/data -D", "/none -D"))
     assert wrong.status == 1 and 'standby "standby" cannot be upgraded' in wrong.output
+    deaf = attempt(rig, "--check", "--standby-command", "true")
+    assert deaf.status == 1 and "before it had read the kit" in deaf.output
     checked = attempt(rig, "--check", "--standby-command", good)
     assert checked.status == 0
     assert [line.split(": ")[1] for line in checked.output.splitlines()[-4:-1]] == [

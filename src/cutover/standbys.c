@@ -206,8 +206,7 @@ static bool advance(Standbys *standbys, StandbyTask *task, Goal goal, bool *move
         feed_close(feed);
     if (feed->pid == 0 && feed->status != 0)
         process_error(&task->failure, "the standby command", feed->status);
-    else if (feed->pid == 0 &&
-             (goal == GOAL_TAKEN || (!has_all && !standbys->kit->manifest.is_check)))
+    else if (feed->pid == 0 && (goal == GOAL_TAKEN || !has_all))
         error_set(&task->failure, "the standby command has ended before it had read the kit");
     else if (feed->pid == 0 || (has_all && goal != GOAL_ENDED))
         return false;

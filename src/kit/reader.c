@@ -256,7 +256,8 @@ static bool compare_checksums(KitReader *reader, Error *error)
               (!is_last || archive_read_next_header(reader->tar, &entry) == ARCHIVE_EOF ||
                refuse(error, "it does not end after its checksums"));
 
-    while (ok && is_last && read(reader->fd, reader->buffer, KIT_BUFFER_SIZE) > 0)
+    while (ok && (is_last || reader->manifest.is_check) &&
+           read(reader->fd, reader->buffer, KIT_BUFFER_SIZE) > 0)
         continue;
     buf_free(&listed);
     return ok;
