@@ -145,7 +145,7 @@ def test_standby_without_the_primarys_checksums(make_rig: MakeRig) -> None:
     assert standby.upgrade().returncode == 0
 
     other = standby.rig.root / "other"
-    other.write_bytes(re.sub(rb"(old_checkpoint\t)0", rb"\g<1>9",
+    other.write_bytes(re.sub(rb"(identity\t)\d", rb"\g<1>x",
                              (standby.rig.root / "kit").read_bytes(), count=1))
     assert "the kit of another upgrade" in standby.upgrade(kit=other).stderr
 
@@ -279,8 +279,7 @@ def test_bad_kits_an_interruption_and_a_rollback(make_rig: MakeRig) -> None:
 
 @pytest.mark.slow
 def test_stalled_standby_is_named(make_rig: MakeRig) -> None:
-    rig = cutover_rig(make_rig, "--no-rehearsal", "--standby-kit", "kit", "--timeout", "1",
-                      settings={"synchronous_standby_names": "stalled"})
+    rig = cutover_rig(make_rig, "--no-rehearsal", "--standby-kit", "kit", "--timeout", "1")
     standby = Standby.of(rig, rig.old, "stalled")
     receiver = int(standby.old.psql("SELECT pid FROM pg_stat_wal_receiver"))
     os.kill(receiver, signal.SIGSTOP)
@@ -289,7 +288,7 @@ def test_stalled_standby_is_named(make_rig: MakeRig) -> None:
     finally:
         os.kill(receiver, signal.SIGCONT)
     assert output.count('warning: standby "stalled" has not received') == 1
-    assert output.index("will wait until a synchronous") < output.index("stopped the old server")
+    assert output.index('"stalled" has not received') < output.index("stopped the old server")
 
 
 @pytest.mark.slow

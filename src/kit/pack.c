@@ -375,7 +375,7 @@ static void find_segments(Packer *packer, const Control *control)
     args_free(&names);
 }
 
-/* An upgrade keeps the system identifier that initdb has chosen. */
+/* The system identifier alone is no identity, since copies of one new cluster share it. */
 static bool note_new(Packer *packer)
 {
     Pack *pack = packer->pack;
@@ -385,7 +385,9 @@ static bool note_new(Packer *packer)
               (control.shut_down || error_set(packer->error, "the new cluster is not shut down"));
 
     if (ok && pack->manifest.identity == NULL) {
-        pack->manifest.identity = control_value(&control, CONTROL_SYSTEM, &pack->arena);
+        pack->manifest.identity = arena_format(
+            &pack->arena, "%s.%lld", control_value(&control, CONTROL_SYSTEM, &pack->arena),
+            (long long)time(NULL));
         pack->manifest.new_version = bindir_version(&pack->arena, new->bindir);
         pack->manifest.superuser = new->endpoint.user;
     }
