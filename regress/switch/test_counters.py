@@ -97,7 +97,7 @@ def test_idle_old_server(make_rig: MakeRig, boundary: int) -> None:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pair", [None, (10, 17)], ids=str)
+@pytest.mark.parametrize("pair", [None, (13, 17)], ids=str)
 def test_xids_wrap_around_after_staging(make_rig: MakeRig, pair: tuple[int, int] | None) -> None:
     rig = advanced_rig(make_rig, pair, xid=2**32 - 2000)
     result = cut_over(rig, use_xids_until(2**32 + 500) + "TRUNCATE unvisited")
@@ -127,7 +127,7 @@ def test_multixacts(make_rig: MakeRig, pair: tuple[int, int] | None, multixact: 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pair", [None, (10, 16), (17, 19)], ids=str)
+@pytest.mark.parametrize("pair", [None, (13, 16), (17, 19)], ids=str)
 def test_status_is_truncated_after_staging(make_rig: MakeRig, pair: tuple[int, int] | None) -> None:
     """The stage's frozen XIDs and multixacts then lie in segments that are gone."""
     xid = 5 * XIDS_PER_SEGMENT
