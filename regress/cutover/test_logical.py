@@ -195,7 +195,7 @@ def test_new_cluster_without_logical_decoding(make_rig: MakeRig) -> None:
     rig.old.stop()
     configure(rig.old, LOGICAL)
     rig.old.start()
-    rig.store.empty(rig.new.major).copy(rig.new.root)
+    configure(rig.store.empty(rig.new.major).copy(rig.new.root), {"wal_level": "replica"})
     with consuming(rig):
         outcome = rig.run(check=False)
     assert 'cannot have logical replication slot "feed"' in last_lines(outcome.output)
