@@ -46,8 +46,12 @@ bool standbys_find(Standbys *standbys, const Args *kept, Error *error) MUST_CHEC
 /* Whether that one can be expected to confirm commits of the new server. */
 bool standbys_will_confirm(const Standbys *standbys, const StandbyTask *task);
 
-/* Whether so many synchronous standbys will follow the new server.  If not, it sets the error. */
-bool standbys_suffice(const Standbys *standbys, uint64_t needed, Error *error) MUST_CHECK;
+/*
+ * Whether so many synchronous standbys will follow the new server, whose synchronous_standby_names
+ * is "names".  If not, it sets the error.
+ */
+bool standbys_suffice(const Standbys *standbys, const char *names, uint64_t needed,
+                      Error *error) MUST_CHECK;
 
 /* The labels of those with that role as a list, in the arena; or NULL. */
 const char *standbys_list(const Standbys *standbys, StandbyRole role, Arena *arena);

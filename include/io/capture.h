@@ -24,6 +24,9 @@ typedef struct CaptureTick {
     void *context;
 } CaptureTick;
 
+/* Makes that call, if there is one. */
+void capture_tick(CaptureTick tick);
+
 /* All zeroes is a program that is simply waited for. */
 typedef struct CaptureOptions {
     char *const *environment;

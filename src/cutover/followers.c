@@ -118,7 +118,7 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
 
         followers->needed = count - MIN_OF(count, rows_number(&rows, 0, 2));
         if (settings->standby_command != NULL)
-            ok = standbys_suffice(followers->tasks, followers->needed, error);
+            ok = standbys_suffice(followers->tasks, names, followers->needed, error);
         else if (settings->ready_command == NULL)
             ok = refuse_synchronous(names, error);
     }

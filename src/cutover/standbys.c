@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/signals.h"
-#include "cluster/datadir.h"
 
 #define POLL_SECONDS 0.002
 #define ASK_SECONDS 0.01
@@ -118,19 +117,15 @@ bool standbys_will_confirm(const Standbys *standbys, const StandbyTask *task)
             (task->role == STANDBY_IS_RECEIVER && settings_of(standbys)->ready_command != NULL));
 }
 
-bool standbys_suffice(const Standbys *standbys, uint64_t needed, Error *error)
+bool standbys_suffice(const Standbys *standbys, const char *names, uint64_t needed, Error *error)
 {
-    const char *names =
-        datadir_setting(&standbys->service->arena, standbys->service->new->bindir,
-                        standbys->service->new->directory,
-                        buf_text(&standbys->service->options.new), "synchronous_standby_names");
     uint64_t count = 0;
 
     vec_each (task, &standbys->tasks) {
         if (!standbys_will_confirm(standbys, task))
             continue;
         count++;
-        if (is_named_after_version(task) && names != NULL && strchr(names, '*') == NULL) {
+        if (is_named_after_version(task) && strchr(names, '*') == NULL) {
             error_set(error, "synchronous standby \"%s\" would get another name by its upgrade",
                       task->label);
             return error_hint(error, "Put an application_name into its primary_conninfo, and list "

@@ -26,6 +26,12 @@ typedef struct Capture {
     int status;
 } Capture;
 
+void capture_tick(CaptureTick tick)
+{
+    if (tick.call != NULL)
+        tick.call(tick.context);
+}
+
 static void capture_output(void *context, Span bytes)
 {
     Capture *capture = context;
@@ -60,8 +66,7 @@ static void on_tick(uv_timer_t *timer)
         capture->done = kill(abs(target), SIGKILL) == 0;
         return;
     }
-    if (options->tick.call != NULL)
-        options->tick.call(options->tick.context);
+    capture_tick(options->tick);
     if (capture->interrupted > 0) {
         if (options->seconds > 0 && now > capture->interrupted + 1)
             kill(target, SIGKILL);

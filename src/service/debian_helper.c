@@ -113,8 +113,7 @@ bool debian_helper_run(DebianHelper *helper, DebianVerb verb, CaptureTick tick,
     while (helper->unanswered && poll(&answer, 1, POLL_MS) <= 0) {
         if (ready_in != NULL && postmaster_is_running(ready_in) && postmaster_is_ready(ready_in))
             return true;
-        if (tick.call != NULL)
-            tick.call(tick.context);
+        capture_tick(tick);
     }
     return take_answer(helper, error);
 }

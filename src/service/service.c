@@ -210,7 +210,7 @@ static bool has_stopped(const Service *service, CaptureTick tick)
     for (; postmaster_is_running(service->old->datadir); clock_sleep(POLL_SECONDS)) {
         if (clock_now() > limit && !postmaster_is_stopping(service->old->datadir))
             return false;
-        tick.call(tick.context);
+        capture_tick(tick);
     }
     return true;
 }
@@ -244,7 +244,7 @@ bool service_stop(Service *service, CaptureTick tick, Error *error)
 
     /* Whatever follows must not meet a server that is half-way down. */
     for (; !ok && postmaster_is_stopping(old->datadir); clock_sleep(POLL_SECONDS))
-        tick.call(tick.context);
+        capture_tick(tick);
     control_free(&control);
     return ok;
 }

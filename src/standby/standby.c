@@ -258,10 +258,6 @@ static bool read_other_parts(Standby *standby)
     return ok;
 }
 
-static void do_nothing(void *context)
-{
-}
-
 /* From here on, each step leads to a running server. */
 static bool stop_old_server(Standby *standby)
 {
@@ -272,7 +268,7 @@ static bool stop_old_server(Standby *standby)
         return false;
     signals_ignore();
     standby->stopped = true;
-    return service_stop(service, (CaptureTick){do_nothing, NULL}, &standby->error);
+    return service_stop(service, (CaptureTick){0}, &standby->error);
 }
 
 static bool build(Standby *standby)
