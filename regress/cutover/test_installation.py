@@ -244,6 +244,23 @@ def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role:
 
 
 @pytest.mark.slow
+def test_lost_standby_cannot_pass_for_its_twin(make_rig: MakeRig) -> None:
+    """Standbys behind one address may have the same name."""
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "5")
+    _, lost = twins = [Standby.of(rig, rig.old, name, slot=False).old for name in ("one", "two")]
+    for twin in twins:
+        twin.stop()
+        twin.start({"cluster_name": "twin"})
+    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "2",
+               "the twins")
+    make_synchronous(rig, "2 (twin)")
+    stop = shlex.join(map(str, lost.command("pg_ctl", "stop", "-D", lost.data).argv))
+    outcome = attempt(rig, "--standby-command", "cat > /dev/null", "--pause-command", stop)
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert "could not follow" in outcome.output
+
+
+@pytest.mark.slow
 def test_standbys_that_must_not_be_restarted_as_they_are(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, *QUICK, source=RICH)
     standby = Standby.of(rig, rig.old, "standby")

@@ -113,7 +113,7 @@ def test_prepare_first_and_upgrade_later(host: Host) -> None:
     """Until its real start, the new server must keep out of production's archive."""
     old, archive = host.rig.old, make_dir(host.rig.root / "archive")
     configure(old, {"archive_mode": "on", "archive_command": f'cp %p "{archive}"',
-                    "synchronous_standby_names": "absent"})
+                    "synchronous_standby_names": "absent", "synchronous_commit": "local"})
     pid = old.postmaster_pid()
     host.play("--check")
     assert not host.workdir.exists()

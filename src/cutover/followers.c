@@ -249,16 +249,27 @@ void followers_watch_shutdown(void *context)
     }
 }
 
+/*
+ * A standby is known by its name and address, since one that connects again gets another sender.
+ * Several may share both, and then none counts unless all of them have everything.
+ */
 static bool has_everything(const Followers *followers, const StandbyTask *task)
 {
+    size_t expected = 0;
+    size_t complete = 0;
+
+    vec_each (twin, &followers->tasks->tasks)
+        expected += text_is(twin->label, task->label);
     for (size_t i = 0; i < followers->standbys.count; i++) {
         uint32_t sender = (uint32_t)rows_number(&followers->standbys, i, STANDBY_PROCESS);
 
-        if (text_is(rows_text(&followers->standbys, i, STANDBY_NAME), task->label) &&
-            !is_behind(followers, i) && map_get(&followers->ended, map_key(&sender)) == MAP_NONE)
-            return true;
+        if (!text_is(rows_text(&followers->standbys, i, STANDBY_NAME), task->label))
+            continue;
+        if (is_behind(followers, i) || map_get(&followers->ended, map_key(&sender)) != MAP_NONE)
+            return false;
+        complete++;
     }
-    return false;
+    return complete >= expected;
 }
 
 bool followers_check_essential(const Followers *followers, Error *error)
