@@ -16,9 +16,11 @@ bool file_replace(const char *path, Span content, unsigned mode, Error *error) M
 bool file_replace_in(const char *directory, const char *name, Span content, unsigned mode,
                      Error *error) MUST_CHECK;
 
-/* These two wait until a power cut can no longer undo them. */
+/* These wait until a power cut can no longer undo them. */
 bool file_replace_durably(const char *path, Span content, unsigned mode, Error *error) MUST_CHECK;
 bool file_rename_durably(const char *from, const char *to, Error *error) MUST_CHECK;
+bool file_rename_durably_in(const char *directory, const char *from, const char *to,
+                            Error *error) MUST_CHECK;
 
 /* Waits until a file or a directory is on the disk. */
 bool file_sync(const char *path, Error *error) MUST_CHECK;

@@ -96,6 +96,16 @@ bool file_rename_durably(const char *from, const char *to, Error *error)
     return ok;
 }
 
+bool file_rename_durably_in(const char *directory, const char *from, const char *to, Error *error)
+{
+    Arena arena = {0};
+    bool ok = file_rename_durably(path_join(&arena, directory, from),
+                                  path_join(&arena, directory, to), error);
+
+    arena_free(&arena);
+    return ok;
+}
+
 static bool replace(const char *path, Span content, unsigned mode, bool durably, Error *error)
 {
     char *temporary = mem_format("%s.%ld.tmp", path, (long)getpid());

@@ -286,20 +286,16 @@ static bool build(Standby *standby)
            standby_proof_of_files(&spec->old, manifest, error);
 }
 
-static bool rename_in(Standby *standby, const char *datadir, const char *from, const char *to)
-{
-    return file_rename_durably(path_join(&standby->arena, datadir, from),
-                               path_join(&standby->arena, datadir, to), &standby->error);
-}
-
 /* The two share their files, so the old one is disabled before the new one can be started. */
 static bool hand_over(Standby *standby)
 {
     return (record(standby, RECORD_RESTORED) &&
             (standby->spec.transfer != TRANSFER_LINK ||
-             rename_in(standby, standby->old, CONTROL_FILE, CONTROL_FILE_DISABLED)) &&
+             file_rename_durably_in(standby->old, CONTROL_FILE, CONTROL_FILE_DISABLED,
+                                    &standby->error)) &&
             record(standby, RECORD_UPGRADED) &&
-            rename_in(standby, standby->new, CONTROL_FILE_UNFINISHED, CONTROL_FILE)) ||
+            file_rename_durably_in(standby->new, CONTROL_FILE_UNFINISHED, CONTROL_FILE,
+                                   &standby->error)) ||
            error_hint(&standby->error, "Fix the cause, and run this command again.");
 }
 

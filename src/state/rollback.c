@@ -18,13 +18,6 @@
 /* What the guardian of a killed run may take to stop the servers. */
 #define LOCK_SECONDS 20.0
 
-static bool rename_in(Situation *situation, const char *datadir, const char *from, const char *to,
-                      Error *error)
-{
-    return file_rename_durably(path_join(&situation->arena, datadir, from),
-                               path_join(&situation->arena, datadir, to), error);
-}
-
 /* pg_upgrade's own starts have replaced the options that "pg_ctl restart" would use. */
 static void restore_old_start(Situation *situation)
 {
@@ -70,9 +63,9 @@ bool rollback_switch_control_files(Situation *situation, Error *error)
     const char *new = situation->new->datadir;
 
     return (!situation_is_unstarted(situation) || !file_exists_in(new, CONTROL_FILE) ||
-            rename_in(situation, new, CONTROL_FILE, CONTROL_FILE_ABANDONED, error)) &&
+            file_rename_durably_in(new, CONTROL_FILE, CONTROL_FILE_ABANDONED, error)) &&
            (file_exists_in(old, CONTROL_FILE) ||
-            rename_in(situation, old, CONTROL_FILE_DISABLED, CONTROL_FILE, error));
+            file_rename_durably_in(old, CONTROL_FILE_DISABLED, CONTROL_FILE, error));
 }
 
 bool rollback_enable_old(Situation *situation, Error *error)

@@ -301,17 +301,10 @@ static bool run_statements(Run *run)
     return ok && control_check_shut_down(run->new.bindir, run->new.datadir, run->error);
 }
 
-static bool rename_control(Run *run, const Cluster *cluster, const char *from, const char *to)
-{
-    Arena *arena = &run->plan->arena;
-
-    return file_rename_durably(path_join(arena, cluster->datadir, from),
-                               path_join(arena, cluster->datadir, to), run->error);
-}
-
 static bool disable_new(Run *run)
 {
-    return rename_control(run, &run->new, CONTROL_FILE, CONTROL_FILE_UNFINISHED) &&
+    return file_rename_durably_in(run->new.datadir, CONTROL_FILE, CONTROL_FILE_UNFINISHED,
+                                  run->error) &&
            ((record_has_last_start(run->plan->record, run->new.datadir) &&
              !postmaster_is_running(run->new.datadir)) ||
             error_set(run->error, "the new server has been started during the upgrade"));
@@ -335,9 +328,11 @@ static bool hand_over(Run *run)
            (text_is(run->plan->record->old_control, run->old_control) ||
             start_lock_explain(run->error)) &&
            (run->plan->record->transfer != TRANSFER_LINK ||
-            rename_control(run, &run->old, CONTROL_FILE, CONTROL_FILE_DISABLED)) &&
+            file_rename_durably_in(run->old.datadir, CONTROL_FILE, CONTROL_FILE_DISABLED,
+                                   run->error)) &&
            record(run, RECORD_UPGRADED) &&
-           rename_control(run, &run->new, CONTROL_FILE_UNFINISHED, CONTROL_FILE);
+           file_rename_durably_in(run->new.datadir, CONTROL_FILE_UNFINISHED, CONTROL_FILE,
+                                  run->error);
 }
 
 /* The counters come first, since they show that the new cluster is no longer as initdb made it. */
