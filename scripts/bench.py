@@ -141,16 +141,16 @@ class Bench:
                     discard(root)
 
     def variants(self) -> list[str]:
-        usual = PUBLISHED.get(self.case, "").split() or [
-            "stock", "hoist", *(variant for variant, _ in TARGETS.get(self.case, {}))]
-        if self.case in OUTAGES:
-            usual += ["yardstick", *OUTAGES[self.case]]
+        usual = (PUBLISHED | LARGEST).get(self.case, "").split() or [
+            "stock", "hoist", *(variant for variant, _ in TARGETS.get(self.case, {})),
+            *OUTAGES.get(self.case, {})]
+        if OUTAGES.get(self.case, {}).keys() & usual:
+            usual.append("yardstick")
         return [variant for variant in VARIANTS if variant in (self.options.variants or usual)]
 
     def order(self, number: int) -> list[str]:
         """Every other round runs backwards, so that a drift favours no variant."""
-        variants = [variant for variant in self.variants() if number == 0
-                    or self.case not in LARGEST or not re.search("stock|stage|cutover", variant)]
+        variants = self.variants()
         if self.options.verify and number == 0:
             variants.sort(key=lambda variant: variant != "stock")
         return variants[::-1] if number % 2 else variants
@@ -160,7 +160,7 @@ class Bench:
         # Nothing is generated between the runs of a pair.
         self.store.old(self.source, self.old)
         results: Results = {variant: [] for variant in self.variants()}
-        for number in range(self.options.runs):
+        for number in range(self.options.runs or (1 if self.case in LARGEST else 3)):
             for variant in self.order(number):
                 results[variant].append(self.run_once(variant, self.options.verify and number == 0))
         return results
@@ -187,7 +187,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--variants", type=lambda text: text.split(","), metavar="A,B",
                         help=f"among {', '.join(VARIANTS)}; default: those that are published, "
                              "or else stock, hoist, and any that has a target")
-    parser.add_argument("--runs", type=int, default=3, help="rounds of all variants (default: 3)")
+    parser.add_argument("--largest", action="store_true",
+                        help="add the largest cases, which take hours and 60 GB: "
+                             + " ".join(map(str, LARGEST)))
+    parser.add_argument("--runs", type=int, default=0,
+                        help="rounds of all variants (default: 3, or 1 for the largest cases)")
     parser.add_argument("--old", type=int, default=15, help="the old major (default: 15)")
     parser.add_argument("-j", "--jobs", type=int, default=2, help="default: 2")
     parser.add_argument("--cache", type=lambda text: Path(text).resolve(),
@@ -203,8 +207,10 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"unknown variant {', '.join(sorted(unknown))}")
     if options.verify and "stock" not in (options.variants or VARIANTS):
         parser.error("--verify needs the stock variant")
-    if min(options.runs, options.jobs) < 1:
+    if options.runs < 0 or options.jobs < 1:
         parser.error("--runs and --jobs must be at least 1")
+    if options.largest:
+        options.cases += [case for case in LARGEST if case not in options.cases]
     return options
 
 

@@ -43,30 +43,38 @@ class Case:
         return f"{self.shape}:{self.n}:{self.new}"
 
 
+_PLAIN = "released hoist stock"
+
 # The variants of each case in docs/performance.md.
 PUBLISHED: dict[Case, str] = {
-    Case("serial", 1): "hoist stock cutover",
+    Case("serial", 1): f"{_PLAIN} cutover",
     Case("serial", 1000): "stock cutover",
     Case("serial", 4000): "stock cutover",
-    Case("serial", 16000): "quarter released hoist stock cutover",
-    Case("events", 4000): "quarter hoist stock cutover",
-    Case("chunks", 5000): "quarter hoist stock cutover",
-    Case("tenants", 2500): "hoist stock cutover",
-    Case("tenants", 2500, 17): "hoist stock",
-    Case("tenants", 2500, 19): "hoist stock",
-    Case("tenants", 10000): "quarter released hoist stock cutover",
-    Case("databases", 40): "hoist stock cutover",
-    **{case: "quarter hoist stock" for case in (
-        Case("partitions", 4000), Case("hub", 2400), Case("linked", 2400), Case("referenced", 2400),
-        Case("inherit", 2400), Case("functions", 20000), Case("views", 10000),
-        Case("policies", 4000), Case("blobs", 100000))},
-    # The second points of docs/scaling.svg.
-    **{case: "hoist stock" for case in (Case("partitions", 1000), Case("hub", 600),
-                                        Case("functions", 5000), Case("blobs", 25000))},
+    Case("serial", 16000): f"quarter {_PLAIN} cutover",
+    Case("tenants", 2500): f"quarter {_PLAIN}",
+    Case("tenants", 2500, 17): _PLAIN,
+    Case("tenants", 2500, 19): _PLAIN,
+    Case("tenants", 16000): "hoist",
+    Case("databases", 200): _PLAIN,
+    **{case: f"quarter {_PLAIN}" for case in (
+        Case("events", 2000), Case("chunks", 2500), Case("partitions", 2000), Case("hub", 1600),
+        Case("linked", 2400), Case("referenced", 1600), Case("inherit", 2400),
+        Case("functions", 20000), Case("views", 10000), Case("policies", 4000),
+        Case("blobs", 100000))},
 }
 
-# In these stock takes minutes, so it and the staged variants run in the first round only.
-LARGEST = {Case("tenants", 10000, new) for new in (17, 18, 19)} | {Case("blobs", 500000)}
+# These are published too. A round takes minutes, so they get one, and only when asked for.
+LARGEST: dict[Case, str] = {
+    Case("serial", 250000): "hoist stock cutover",
+    Case("tenants", 10000): "hoist stock cutover cutover-churn cutover-ddl cutover-async"
+                            " cutover-sync",
+    Case("tenants", 10000, 17): "cutover",
+    Case("tenants", 10000, 19): "cutover-locks",
+    Case("tenants", 64000): "hoist",
+    Case("partitions", 8000): "cutover",
+    Case("blobs", 500000): "cutover",
+    Case("databases", 2000): "hoist",
+}
 
 # How many times as fast as stock each variant must be, in each phase.
 TARGETS: dict[Case, dict[tuple[str, str], float]] = {
@@ -108,6 +116,9 @@ OUTAGES: dict[Case, dict[str, float]] = {
     Case("databases", 200): {"cutover": 1},
 }
 
+# What one of n may cost in a whole run, against its cost at the size that is named here.
+MOST_COST_OF_ONE = 1.3
+COMPARED_SIZES = {"serial": 16000, "tenants": 16000, "databases": 200}
 # The restore of four times the objects, and a whole run against the released program's.
 MOST_GROWTH = 5.3
 MOST_OF_RELEASED = 1.05

@@ -86,6 +86,18 @@ def _kits(case: Case, results: Results) -> Rows:
                for whole, most in zip(wholes, targets.MOST_KIT_SHARES)]
 
 
+def _costs_of_one(measured: dict[Case, Results]) -> Rows:
+    """The two sizes are not run side by side, so this ratio has the machine's drift in it."""
+    costs = {case: [1000 * total / case.n for total in _seconds(results, "hoist", "total")]
+             for case, results in measured.items() if "hoist" in results}
+    for case, cost in costs.items():
+        smaller = Case(case.shape, targets.COMPARED_SIZES.get(case.shape, case.n), case.new)
+        if smaller.n < case.n and smaller in costs:
+            ratio = statistics.median(cost) / statistics.median(costs[smaller])
+            yield [*case.cells, spread(cost, 2), f"{spread(costs[smaller], 2)} at {smaller.n:,}",
+                   f"{ratio:.2f}, {verdict([ratio], most=targets.MOST_COST_OF_ONE)}"]
+
+
 def print_tables(measured: dict[Case, Results]) -> None:
     for header, rows in (
             ("Variant | Dump | Restore | Total | Restore gain | Total gain | Estimate "
@@ -97,3 +109,4 @@ def print_tables(measured: dict[Case, Results]) -> None:
             ("Kit / rest of the run | Kit / rsync", _kits)):
         print_table(f"Shape | n | New | {header}", (
             case.cells + row for case, results in measured.items() for row in rows(case, results)))
+    print_table("Shape | n | New | ms for one | At a smaller size | Ratio", _costs_of_one(measured))
