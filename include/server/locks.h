@@ -4,7 +4,8 @@
  * pg_control records max_locks_per_transaction, max_connections, max_worker_processes,
  * max_wal_senders and max_prepared_transactions.  They reach the standbys, which pause or refuse
  * to start when their own value is lower.  So the table is enlarged through autovacuum slots, which
- * count towards its size, and which upgrade mode leaves unused.
+ * count towards its size, and which upgrade mode leaves unused.  Only the new server, which has no
+ * standby yet, may get larger slots as well; server_settings.c decides that.
  */
 #ifndef SERVER_LOCKS_H
 #define SERVER_LOCKS_H

@@ -20,10 +20,10 @@ CRAMPED = {"max_locks_per_transaction": 40, "max_connections": 10, "max_wal_send
            "max_worker_processes": 0, "autovacuum_max_workers": 1, "shared_buffers": "8MB"}
 
 
-def cramp(rig: Rig) -> list[dict[str, str]]:
+def cramp(rig: Rig, **other: int) -> list[dict[str, str]]:
     """Returns what the two pg_control files then record."""
     for cluster in (rig.old, rig.new):
-        configure(cluster, CRAMPED)
+        configure(cluster, CRAMPED | other)
         with cluster.running():
             pass
     return recorded(rig)
@@ -77,19 +77,21 @@ def test_more_jobs_than_the_servers_take(make_rig: MakeRig) -> None:
     assert recorded(rig) == before
 
 
-@pytest.mark.parametrize("tool", ["hoist", slow("wrap")])
-def test_large_lock_table_adds_few_slots(make_rig: MakeRig, tool: Tool) -> None:
+@pytest.mark.parametrize("tool, connections", [("hoist", 10), slow("wrap", 10), slow("hoist", 80)])
+def test_large_lock_table_adds_few_slots(make_rig: MakeRig, tool: Tool, connections: int) -> None:
     """Each slot slows every strong lock down, which would make a large restore quadratic."""
     rig = make_rig(MANY, tool=tool, jobs=4)
     needs_major(18, "autovacuum_worker_slots")
-    before = cramp(rig)
+    before = cramp(rig, max_connections=connections)
     running, gate = rig.start_until("globals")
     locks, slots = map(int, Server.of(rig.new).psql(
         "SELECT setting FROM pg_settings WHERE name IN ('max_locks_per_transaction',"
         " 'autovacuum_worker_slots') ORDER BY name DESC", "template1").split())
     gate.open()
     running.wait()
-    assert locks > 40 and slots <= 256 + 16 and locks * slots > TABLES + 4 * 3000
+    needed = TABLES + 4 * 3000
+    assert locks > 40 and slots <= 256 + 16
+    assert needed < locks * (slots + connections) < 1.2 * needed
     assert recorded(rig) == before
 
 

@@ -38,12 +38,17 @@ static void enlarge_lock_table(const ServerStart *start, Buf *out)
         MAX_OF(configured_number(start, "max_locks_per_transaction", DEFAULT_LOCKS_PER_SLOT), 1);
     bool callers_own = strstr(start->options, "locks_per_transaction") != NULL ||
                        strstr(start->options, "locks-per-transaction") != NULL;
+    uint64_t locks = start->locks;
 
-    if (!start->is_old && !callers_own && start->locks / per_slot > MOST_SLOTS_OF_NEW) {
-        per_slot = start->locks / MOST_SLOTS_OF_NEW + 1;
+    /* The connections' slots grow too, and count, or thousands of them would waste gigabytes. */
+    if (!start->is_old && !callers_own && locks / per_slot > MOST_SLOTS_OF_NEW) {
+        uint64_t connections = configured_number(start, "max_connections", 0);
+
+        per_slot = MAX_OF(per_slot, locks / (MOST_SLOTS_OF_NEW + connections) + 1);
+        locks -= MIN_OF(locks, per_slot * connections);
         buf_format(out, "-c max_locks_per_transaction=%" PRIu64 " ", per_slot);
     }
-    locks_add_setting(start->major, start->locks, per_slot, out);
+    locks_add_setting(start->major, locks, per_slot, out);
 }
 
 /* Nothing here raises a limit that the operator has set on disk space or on shared buffers. */
