@@ -197,7 +197,7 @@ static void begin_to_write_out(const Coordinator *coordinator, const Database *d
 {
     const UpgradeOptions *options = coordinator->context->options;
 
-    if (options->no_sync || coordinator->rehearsal != NULL)
+    if (options->no_sync || !coordinator->settings->shortcuts || coordinator->rehearsal != NULL)
         return;
 
     uv_work_t *work = mem_alloc(1, sizeof(*work));
