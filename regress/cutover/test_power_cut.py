@@ -203,7 +203,10 @@ def test_rollback(make_rig: MakeRig, thorough: bool) -> None:
 @pytest.mark.parametrize("mode, thorough", [("--link", False), slow("--link", True),
                                             slow("--swap", True)])
 def test_cutover(make_rig: MakeRig, mode: str, thorough: bool) -> None:
-    """One commit is the old server's last, and one is the new server's first."""
+    """One commit is the old server's last, and one is the new server's first.
+
+    A switch makes links under --swap too, so the old cluster stays whole until the new one starts.
+    """
     rig = recorded_rig(make_rig, mode)
     rig.upgrade = Cutover.like(rig.upgrade)
     discard(rig.new.data)
@@ -224,7 +227,7 @@ def test_cutover(make_rig: MakeRig, mode: str, thorough: bool) -> None:
     assert len(recording.commits) == 2
     states = recording.cut_everywhere()
     assert states[0] == ("old", "absent") and ("old", "unfinished") in states
-    assert states[-2:] == [("old" if mode == "--link" else "new", "ready"), ("new", "used")]
+    assert states[-2:] == [("old", "ready"), ("new", "used")]
 
 
 @DEPTHS
