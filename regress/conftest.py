@@ -22,6 +22,7 @@ pytest.register_assert_rewrite("rig")
 
 _ROOT = pytest.StashKey[Path]()
 _ROOM_NEEDED = 6 << 30
+_KEPT_SECONDS = 600
 # Their files take little time. At the end of a run, they keep all workers busy.
 _LAST_FOLDERS = {"restore": 1, "wrap": 2, "cli": 3}
 
@@ -103,6 +104,13 @@ def sanitized_program(request: pytest.FixtureRequest, monkeypatch: pytest.Monkey
 @pytest.fixture(scope="session")
 def store(pytestconfig: pytest.Config) -> Store:
     return Store(pytestconfig.stash[_ROOT] / "store")
+
+
+@pytest.fixture(autouse=True)
+def bounded_store(request: pytest.FixtureRequest) -> None:
+    """The clusters of all slow tests together would fill tens of gigabytes of memory."""
+    if request.node.get_closest_marker("slow"):
+        request.getfixturevalue("store").forget_unused(_KEPT_SECONDS)
 
 
 @pytest.fixture

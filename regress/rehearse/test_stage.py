@@ -323,7 +323,7 @@ PAST_THE_WRAP = """
 def test_xid_counter(store: Store, make_rig: MakeRig, first_xid: int, prelude: str, epoch: int,
                      switches: bool) -> None:
     """The stage's XIDs lie in the cluster's future, or before its wrap. No dump shows that."""
-    traffic = prelude + (WRITES if switches else TRAFFIC)
+    traffic = prelude + WRITES + LATE_ROLE * (not switches)
     rig = make_rig(staged(store, SHOP, traffic, first_xid=first_xid), ["--link"])
     stage = use_stage(rig)
     newest = max(xmin for xmin, _, _ in row_headers(database_folders(stage)[2] / "1663/1255"))

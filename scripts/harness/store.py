@@ -1,11 +1,13 @@
 """Build clusters and snapshots once, for every process that shares a directory."""
 
+import contextlib
 import fcntl
 import functools
 import hashlib
 import os
 import pickle
 import shutil
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -39,6 +41,18 @@ class Store:
                 build(make_dir(folder))
                 done.touch()
         return folder
+
+    def forget_unused(self, seconds: float) -> None:
+        """Removes what nobody has asked for that long, except programs, which may be running."""
+        for path in self.root.glob("*.lock"):
+            if path.name.startswith(("bin-", "released-")):
+                continue
+            with open(path) as lock, contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                # once() truncates this file at every call.
+                if path.stat().st_mtime < time.time() - seconds:
+                    path.with_suffix(".done").unlink(missing_ok=True)
+                    discard(path.with_suffix(""))
 
     def pg_hoist(self) -> Path:
         """A copy of $PG_HOIST or build/pg_hoist that the server's user can run."""
