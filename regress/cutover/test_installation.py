@@ -1,8 +1,10 @@
 """One command upgrades a primary with everything around it."""
 
+import dataclasses
 import shlex
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from cutting import QUICK, cutover_rig, health, on_clusters, serving, shown, sta
 from following import RICH, ROWS, WRITES, Standby
 from harness import majors
 from harness.cluster import PORT, Cluster
-from harness.process import Command, hand_over, make_dir
+from harness.process import Command, Word, hand_over, make_dir
 from harness.upgrade import Outcome
 from pooling import pooled_clients, program
 from replicating import APPLYING, LOGICAL, address, wait_for_rows
@@ -300,3 +302,30 @@ def test_advice_before_the_outage(make_rig: MakeRig) -> None:
     output = rig.run().output
     assert "archives with pgBackRest, and there is no ready command" in output
     assert "with the time to copy the data" in output and "--link would save about" in output
+
+
+def test_mistakes_are_named_before_anything_is_created(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, "--check")
+    old_bin, new_bin = rig.old.major.bindir, rig.new.major.bindir
+
+    def refusal(*args: Word, cwd: Path = rig.root) -> str:
+        result = shown(dataclasses.replace(on_clusters(rig, "cutover", "--check", *args), cwd=cwd))
+        assert result.returncode == 1 and not rig.new.data.exists()
+        return result.stderr
+
+    assert 'too many command-line arguments (first is "check")' in refusal("check")
+    assert f'directory "{rig.root}/typo" does not exist' in refusal("-d", rig.root / "typo")
+    assert f'"{rig.old.root}" is not a data directory' in refusal("-d", rig.old.root)
+    assert f'directory "{rig.root}/bin" does not exist' in refusal("-b", rig.root / "bin")
+    assert "-b and -B are swapped" in refusal("-b", new_bin, "-B", old_bin)
+    assert "-D names a place in the old" in refusal("-D", rig.old.data / "new")
+    assert "cannot write in the current directory" in refusal(cwd=Path("/"))
+
+
+@pytest.mark.slow
+def test_shared_archive_is_left_to_do(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig, *QUICK)
+    rig.old.stop()
+    configure(rig.old, {"archive_mode": "on", "archive_command": "true shared"})
+    rig.old.start()
+    assert "to do: 1. the new cluster has the old one's archive_command" in rig.run().output

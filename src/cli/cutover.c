@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/path.h"
@@ -30,6 +31,30 @@ static bool refuse_swapped(Invocation *invocation, const char *bindir)
            error_set(&invocation->error,
                      "-d and -D are swapped: \"%s\" is the old cluster, and belongs after -d",
                      invocation->options.values[OPTION_NEW_DATADIR]);
+}
+
+/* The old cluster is of the version of -B, and not of that of -b. */
+static bool refuse_swapped_programs(Invocation *invocation, const char *bindir)
+{
+    const char *old = datadir_of(invocation, bindir, OPTION_OLD_DATADIR);
+    const char *new_bindir = invocation->options.values[OPTION_NEW_BINDIR];
+    Major major = old ? datadir_major(old) : 0;
+
+    return major == 0 || new_bindir == NULL || bindir_major(bindir) <= major ||
+           bindir_major(wrapdir_unwrap(&invocation->arena, new_bindir)) != major ||
+           error_set(&invocation->error,
+                     "-b and -B are swapped: \"%s\" has the old programs, and belongs after -b",
+                     new_bindir);
+}
+
+/* pg_upgrade would say so only after the new cluster has been created. */
+static bool may_write_here(Invocation *invocation)
+{
+    if (access(".", R_OK | W_OK | X_OK) == 0)
+        return true;
+    error_set(&invocation->error, "cannot write in the current directory");
+    return error_hint(&invocation->error,
+                      "Change to a directory of your own, which will get delete_old_cluster.sh.");
 }
 
 /* pg_upgrade must be given the directory that has postgresql.conf. */
@@ -67,7 +92,7 @@ static bool read_directories(Invocation *invocation)
     if (bindir == NULL)
         return true;
     find_configuration(invocation, bindir);
-    return refuse_swapped(invocation, bindir);
+    return refuse_swapped(invocation, bindir) && refuse_swapped_programs(invocation, bindir);
 }
 
 int command_cutover(Invocation *invocation)
@@ -79,7 +104,8 @@ int command_cutover(Invocation *invocation)
     UpgradeOptions options = {.english = true, .outlives_terminal = true};
 
     if (!command_refuse_root(invocation) || !read_directories(invocation) ||
-        !command_read_upgrade(invocation, "\"cutover\"", true, &options))
+        !command_read_upgrade(invocation, "\"cutover\"", true, &options) ||
+        !may_write_here(invocation))
         return EXIT_FAILURE;
 
     /* A configured stage would be one that nobody has asked for. */

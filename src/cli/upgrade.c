@@ -138,6 +138,33 @@ static bool are_compatible(Invocation *invocation, const UpgradeOptions *upgrade
     return column_versions_check(upgrade->old.bindir, upgrade->new.bindir, &invocation->error);
 }
 
+static bool is_missing(const char *directory)
+{
+    return directory != NULL && !file_exists(directory);
+}
+
+/* For a command line that is not understood, and that cannot be left to pg_upgrade. */
+static void explain(const Options *options, const char *who, const UpgradeOptions *upgrade,
+                    Error *error)
+{
+    const Cluster *old = &upgrade->old;
+
+    if (is_missing(old->bindir) || is_missing(old->directory))
+        error_set(error, "directory \"%s\" does not exist",
+                  is_missing(old->bindir) ? old->bindir : old->directory);
+    else if (options->operands.count > 0)
+        error_set(error, "too many command-line arguments (first is \"%s\")",
+                  options->operands.items[0]);
+    else if (old->directory != NULL && old->datadir == NULL)
+        error_set(error, "\"%s\" is not a data directory", old->directory);
+    else if (options->values[OPTION_NEW_DATADIR] == NULL)
+        error_set(error, "%s needs the new data directory, from -D or PGDATANEW", who);
+    else
+        error_set(error, "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s",
+                  who, major_name(major_oldest_accelerated()).text,
+                  major_name(major_newest_accelerated()).text);
+}
+
 bool command_read_upgrade(Invocation *invocation, const char *who, bool may_create,
                           UpgradeOptions *upgrade)
 {
@@ -151,13 +178,8 @@ bool command_read_upgrade(Invocation *invocation, const char *who, bool may_crea
     else if (is_understood(options, may_create, upgrade))
         return are_compatible(invocation, upgrade) &&
                (!may_create || command_keep_apart(invocation, &upgrade->old, &upgrade->new));
-    else if (options->values[OPTION_NEW_DATADIR] == NULL)
-        error_set(&invocation->error, "%s needs the new data directory, from -D or PGDATANEW", who);
     else
-        error_set(&invocation->error,
-                  "%s needs -b, -D, an old cluster in -d, and a new version of %s to %s", who,
-                  major_name(major_oldest_accelerated()).text,
-                  major_name(major_newest_accelerated()).text);
+        explain(options, who, upgrade, &invocation->error);
     return command_hint_help(invocation);
 }
 

@@ -227,8 +227,8 @@ void config_copy_warn_of_archive(const ConfigCopy *copy, const Config *config)
                   line->file->target);
         error_hint(
             &warning,
-            "Point it at an archive of its own before the new server starts. With \"cutover\", do that between --check and the real run.");
-        report_warn(copy->report, NULL, &warning);
+            "Point it at an archive of its own, so that the two clusters' WAL files are not mixed. The best time is before the new server starts, which for \"cutover\" means after --check.");
+        report_warn_for_later(copy->report, NULL, &warning);
     }
     error_clear(&warning);
     arena_free(&arena);

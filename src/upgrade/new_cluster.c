@@ -45,8 +45,9 @@ static bool is_unused(const Cluster *cluster, Error *error)
     if (found != 0 && found != wanted) {
         error_set(error, "\"%s\" holds a cluster of version %s, but the new programs are of %s",
                   cluster->datadir, major_name(found).text, major_name(wanted).text);
-        return error_hint(error,
-                          "Correct -B, or name a directory that does not exist yet with -D.");
+        return error_hint(
+            error,
+            "If -B is wrong, correct it. Otherwise name a directory that does not exist yet with -D.");
     }
 
     bool ok = control_read(&control, cluster->bindir, cluster->datadir, error);
@@ -111,21 +112,21 @@ static bool is_link(const char *path)
 }
 
 /* What lies in the old cluster's directories is removed with them. */
-static bool check_waldir(const UpgradeOptions *options, Arena *arena, Error *error)
+static bool is_outside_old(const UpgradeOptions *options, const char *option, const char *path,
+                           Arena *arena, Error *error)
 {
     const char *const places[] = {options->old.datadir,
                                   datadir_of_wal(arena, options->old.datadir)};
-    const char *parent = path_resolve(arena, path_directory(arena, options->waldir));
-    const char *real = path_resolve(arena, options->waldir);
+    const char *parent = path_resolve(arena, path_directory(arena, path));
+    const char *real = path_resolve(arena, path);
 
-    real = real     ? real
-           : parent ? path_join(arena, parent, path_name(options->waldir))
-                    : options->waldir;
+    real = real ? real : parent ? path_join(arena, parent, path_name(path)) : path;
     for (size_t i = 0; i < lengthof(places); i++) {
         const char *place = path_resolve(arena, places[i]);
 
         if (place != NULL && path_below(real, place) != NULL) {
-            error_set(error, "--waldir names a place in the old cluster's directory \"%s\"", place);
+            error_set(error, "%s names a place in the old cluster's directory \"%s\"", option,
+                      place);
             return error_hint(error, "Name a new directory beside it.");
         }
     }
@@ -188,7 +189,9 @@ static bool provide(RunContext *context, Configuring configuring, Identity *iden
     if (exists)
         log_line("\"%s\" already holds an unused cluster, which is kept%s", options->new.datadir,
                  configuring == CONFIGURE_NOTHING ? " as it is" : "");
-    else if ((options->waldir && !check_waldir(options, arena, error)) ||
+    else if (!is_outside_old(options, "-D", options->new.datadir, arena, error) ||
+             (options->waldir &&
+              !is_outside_old(options, "--waldir", options->waldir, arena, error)) ||
              !create(options, identity, configuring == CONFIGURE_COPY, arena, error))
         return false;
     warn_of_wal(options, arena, context->report);
