@@ -19,8 +19,8 @@ from harness.random_schema import random_schema
 from harness.store import Store
 from harness.upgrade import Tool
 from rig import MakeRig, own_lines, slow
-from staging import (ANY_TRAFFIC, NO_OBSTACLES, assert_staged, database_report, reasons, staged,
-                     use_stage)
+from staging import (ANY_TRAFFIC, LATE_ROLE, NO_OBSTACLES, assert_staged, database_report, reasons,
+                     staged, use_stage)
 from switching import Session, cut_over
 
 # The lengths have no common factor, so consecutive seeds go through every combination.
@@ -78,7 +78,8 @@ def test_random_schema_from_a_stage(store: Store, make_rig: MakeRig, seed: int,
     pair = PAIRS[seed % len(PAIRS)]
     old, new = map(majors.find, pair) if pair else majors.default_pair()
     between = migration(seed + 1000) if seed % 3 else ""
-    after = ANY_TRAFFIC if seed % 3 == 2 else migration(seed)
+    # The role rules out a switch, which test_random_cutover covers.
+    after = (ANY_TRAFFIC if seed % 3 == 2 else migration(seed)) + LATE_ROLE
     source = staged(store, random_schema(seed, int(old.number)), after, NO_OBSTACLES, new,
                     between=between)
     try:
