@@ -127,6 +127,8 @@ def test_moved_counters_stay_fatal(make_rig: MakeRig) -> None:
 def test_difference_fails_the_rehearsal(make_rig: MakeRig, edit: tuple[str, str],
                                         named: str) -> None:
     rig = make_rig()
+    if edit == OTHER_GRANT and rig.new.major.number >= 19:
+        pytest.skip("from 19 on, the archive has no GRANT on a large object that could be edited")
     rig.bin.edit_dump("app", *edit)
     with rig.old.running():
         rig.old.psql("SELECT lo_create(5000); GRANT SELECT ON LARGE OBJECT 5000 TO PUBLIC", "app")

@@ -138,7 +138,9 @@ def test_undamaged_facts_pass(make_rig: MakeRig) -> None:
 def test_each_damage_is_found(make_rig: MakeRig) -> None:
     """Each in a database of its own. As warnings, so that one upgrade shows them all."""
     rig = make_rig(FACTS, ["--link", "--verify=warn"])
-    databases = {f"app{number:02}": name for number, name in enumerate(DAMAGE)}
+    # From 19 on, the archive has no GRANT on a large object that could be edited.
+    databases = {f"app{number:02}": name for number, name in enumerate(DAMAGE)
+                 if rig.new.major.number < 19 or not name.startswith("large_object")}
     with rig.old.running():
         rig.old.psql("".join(f"CREATE DATABASE {each} TEMPLATE app;" for each in databases))
     for database, name in databases.items():
