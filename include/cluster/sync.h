@@ -25,12 +25,6 @@ bool sync_tree(const char *root, Error *error) MUST_CHECK;
  */
 bool sync_server_writes(const char *datadir, time_t since, Error *error) MUST_CHECK;
 
-/*
- * Has the kernel begin to write out the catalogs in a database's directory, so that a later sync
- * has less to wait for.  It makes nothing durable, and leaves any failure for that sync to report.
- */
-void sync_begin_catalogs(const char *directory);
-
 /* Whether syncfs() reports every failure on that release of Linux. */
 bool sync_is_reliable_on(const char *release);
 

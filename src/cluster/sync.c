@@ -139,27 +139,6 @@ static bool add_entries(Places *places, Place parent, Arena *arena, Error *error
     return ok;
 }
 
-/* The files of users' relations are about to be replaced, and cost more to remove once written. */
-void sync_begin_catalogs(const char *directory)
-{
-    Arena arena = {0};
-    Places places = {0};
-    Error harmless = {0};
-
-    (void)add_entries(&places, (Place){directory, CONTENTS_RELATIONS}, &arena, &harmless);
-    vec_each (place, &places) {
-        int fd = open(place->path, O_RDONLY | O_CLOEXEC);
-
-        if (fd >= 0) {
-            (void)sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-            close(fd);
-        }
-    }
-    error_clear(&harmless);
-    free(places.items);
-    arena_free(&arena);
-}
-
 bool sync_server_writes(const char *datadir, time_t since, Error *error)
 {
     Arena arena = {0};

@@ -1,6 +1,5 @@
 #include "upgrade/coordinator.h"
 
-#include <inttypes.h>
 #include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,7 +11,6 @@
 #include "base/path.h"
 #include "cluster/control.h"
 #include "cluster/datadir.h"
-#include "cluster/sync.h"
 #include "cluster/wrapdir.h"
 #include "engine/dump.h"
 #include "engine/restore_database.h"
@@ -181,36 +179,11 @@ static void on_dumped(Engine *engine, Database *database)
     answer_waiters(coordinator);
 }
 
-static void write_out_in_thread(uv_work_t *work)
-{
-    sync_begin_catalogs(work->data);
-}
-
-static void on_written_out(uv_work_t *work, int status)
-{
-    free(work->data);
-    free(work);
-}
-
-/* The disk is idle during the restore, and the processors would be during the final sync. */
-static void begin_to_write_out(const Coordinator *coordinator, const Database *database)
-{
-    const UpgradeOptions *options = coordinator->context->options;
-
-    if (options->no_sync || !coordinator->settings->shortcuts || coordinator->rehearsal != NULL)
-        return;
-
-    uv_work_t *work = mem_alloc(1, sizeof(*work));
-    work->data = mem_format("%s/base/%" PRIu32, options->new.datadir, database->oid);
-    uv_queue_work(coordinator->engine.loop, work, write_out_in_thread, on_written_out);
-}
-
 static void on_restored(Engine *engine, Database *database)
 {
     Coordinator *coordinator = container_of(engine, Coordinator, engine);
 
     coordinator->restores_finished++;
-    begin_to_write_out(coordinator, database);
     buf_add_span(coordinator->files, buf_span(&database->files));
     buf_free(&database->files);
     answer_waiters(coordinator);
