@@ -50,7 +50,7 @@ PUBLISHED: dict[Case, str] = {
     Case("serial", 1): f"{_PLAIN} cutover",
     Case("serial", 1000): "stock cutover",
     Case("serial", 4000): "stock cutover",
-    Case("serial", 16000): f"quarter {_PLAIN} cutover",
+    Case("serial", 16000): f"{_PLAIN} cutover",
     Case("tenants", 2500): f"quarter {_PLAIN}",
     Case("tenants", 2500, 17): _PLAIN,
     Case("tenants", 2500, 19): _PLAIN,
@@ -66,8 +66,7 @@ PUBLISHED: dict[Case, str] = {
 # These are published too. A round takes minutes, so they get one, and only when asked for.
 LARGEST: dict[Case, str] = {
     Case("serial", 250000): "hoist stock cutover",
-    Case("tenants", 10000): "hoist stock cutover cutover-churn cutover-ddl cutover-async"
-                            " cutover-sync",
+    Case("tenants", 10000): "cutover cutover-churn cutover-ddl cutover-async cutover-sync",
     Case("tenants", 10000, 17): "cutover",
     Case("tenants", 10000, 19): "cutover-locks",
     Case("tenants", 64000): "hoist",
