@@ -20,12 +20,8 @@ static const char *datadir_of(Invocation *invocation, const char *bindir, Option
 }
 
 /* The old server runs in -D, and -d holds no cluster of its version. */
-static bool refuse_swapped(Invocation *invocation, const char *bindir)
+static bool refuse_swapped(Invocation *invocation, Major major, const char *old, const char *new)
 {
-    const char *old = datadir_of(invocation, bindir, OPTION_OLD_DATADIR);
-    const char *new = datadir_of(invocation, bindir, OPTION_NEW_DATADIR);
-    Major major = bindir_major(bindir);
-
     return new == NULL || datadir_major(new) != major || !postmaster_is_running(new) ||
            (old != NULL && datadir_major(old) == major) ||
            error_set(&invocation->error,
@@ -34,14 +30,13 @@ static bool refuse_swapped(Invocation *invocation, const char *bindir)
 }
 
 /* The old cluster is of the version of -B, and not of that of -b. */
-static bool refuse_swapped_programs(Invocation *invocation, const char *bindir)
+static bool refuse_swapped_programs(Invocation *invocation, Major major, const char *old)
 {
-    const char *old = datadir_of(invocation, bindir, OPTION_OLD_DATADIR);
     const char *new_bindir = invocation->options.values[OPTION_NEW_BINDIR];
-    Major major = old ? datadir_major(old) : 0;
+    Major found = old ? datadir_major(old) : 0;
 
-    return major == 0 || new_bindir == NULL || bindir_major(bindir) <= major ||
-           bindir_major(wrapdir_unwrap(&invocation->arena, new_bindir)) != major ||
+    return found == 0 || new_bindir == NULL || major <= found ||
+           bindir_major(wrapdir_unwrap(&invocation->arena, new_bindir)) != found ||
            error_set(&invocation->error,
                      "-b and -B are swapped: \"%s\" has the old programs, and belongs after -b",
                      new_bindir);
@@ -92,7 +87,12 @@ static bool read_directories(Invocation *invocation)
     if (bindir == NULL)
         return true;
     find_configuration(invocation, bindir);
-    return refuse_swapped(invocation, bindir) && refuse_swapped_programs(invocation, bindir);
+
+    const char *old = datadir_of(invocation, bindir, OPTION_OLD_DATADIR);
+    const char *new = datadir_of(invocation, bindir, OPTION_NEW_DATADIR);
+    Major major = bindir_major(bindir);
+    return refuse_swapped(invocation, major, old, new) &&
+           refuse_swapped_programs(invocation, major, old);
 }
 
 int command_cutover(Invocation *invocation)
