@@ -190,7 +190,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--largest", action="store_true",
                         help="add the largest cases, which take hours and 60 GB: "
                              + " ".join(map(str, LARGEST)))
-    parser.add_argument("--runs", type=int, default=0,
+    parser.add_argument("--runs", type=int,
                         help="rounds of all variants (default: 3, or 1 for the largest cases)")
     parser.add_argument("--old", type=int, default=15, help="the old major (default: 15)")
     parser.add_argument("-j", "--jobs", type=int, default=2, help="default: 2")
@@ -207,7 +207,7 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"unknown variant {', '.join(sorted(unknown))}")
     if options.verify and "stock" not in (options.variants or VARIANTS):
         parser.error("--verify needs the stock variant")
-    if options.runs < 0 or options.jobs < 1:
+    if (options.runs is not None and options.runs < 1) or options.jobs < 1:
         parser.error("--runs and --jobs must be at least 1")
     if options.largest:
         options.cases += [case for case in LARGEST if case not in options.cases]
