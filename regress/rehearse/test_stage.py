@@ -371,13 +371,13 @@ def test_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int)
     ("hostile", 13, 15), ("hazards", 14, 16), ("everything", 16, 19), ("everything", 13, 19),
     ("hazards", 18, 19)])
 def test_switch_to_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
-    """What would keep a database from being reused is no obstacle to a switch.
-
-    From 18 on, the hazards give each new large object default privileges, and that is one.
-    """
+    """What would keep a database from being reused is no obstacle to a switch."""
     pair = majors.find(old), majors.find(new)
-    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC, new=pair[1])
-    upgrade_and_compare(make_rig(source, pair=pair), name != "hazards" or old < 18)
+    # A new large object with privileges is one, and from 18 on the hazards grant some by default.
+    before = ("ALTER DEFAULT PRIVILEGES REVOKE SELECT ON LARGE OBJECTS FROM role_001"
+              if name == "hazards" and old >= 18 else "")
+    source = staged(store, fixture(name, pair[1]), ANY_TRAFFIC, before, pair[1])
+    upgrade_and_compare(make_rig(source, pair=pair), True)
 
 
 @pytest.mark.slow
