@@ -192,10 +192,11 @@ class Rig:
     def start(self, prefix: Sequence[Word] = (), stdout: int | None = None) -> Running:
         """In a session of its own. `prefix` is a program that runs the command."""
         command = self.upgrade.command()
+        started = time.monotonic()
         with open(self.upgrade.output_file, "wb") as output:
             child = Command([*prefix, *command.argv], command.cwd, command.env).spawn(
                 stdout=output if stdout is None else stdout, stderr=output, new_session=True)
-        self._started.append(Running(self.upgrade, child, time.monotonic()))
+        self._started.append(Running(self.upgrade, child, started))
         return self._started[-1]
 
     def start_until(self, moment: str, prefix: Sequence[Word] = (),

@@ -85,9 +85,11 @@ class Upgrade:
     def start(self, new_session: bool = False) -> "Running":
         """Return at once. In a new session, the child's pid is also its process group."""
         command = self.command()
+        # On a busy machine, the child is well on its way before spawn() returns.
+        started = time.monotonic()
         with open(self.output_file, "wb") as output:
             child = command.spawn(stdout=output, stderr=subprocess.STDOUT, new_session=new_session)
-        return Running(self, child, time.monotonic())
+        return Running(self, child, started)
 
     def run(self, check: bool = True, timeout: float | None = 600) -> Outcome:
         return self.start().wait(check, timeout)
