@@ -183,14 +183,15 @@ static bool provide(RunContext *context, Configuring configuring, Identity *iden
     const Cluster *source =
         exists && configuring == CONFIGURE_NOTHING ? &options->new : &options->old;
 
-    if ((exists && !is_unused(&options->new, error)) || !cluster_recover(source, error) ||
+    if ((exists && !is_unused(&options->new, error)) ||
+        !is_outside_old(options, "-D", options->new.datadir, arena, error) ||
+        !cluster_recover(source, error) ||
         !identity_read(identity, source, options->major, arena, error))
         return false;
     if (exists)
         log_line("\"%s\" already holds an unused cluster, which is kept%s", options->new.datadir,
                  configuring == CONFIGURE_NOTHING ? " as it is" : "");
-    else if (!is_outside_old(options, "-D", options->new.datadir, arena, error) ||
-             (options->waldir &&
+    else if ((options->waldir &&
               !is_outside_old(options, "--waldir", options->waldir, arena, error)) ||
              !create(options, identity, configuring == CONFIGURE_COPY, arena, error))
         return false;
