@@ -23,7 +23,8 @@ typedef struct Followers {
     Rows standbys; /* that were connected just before the stop */
     Rows slots;    /* the physical ones */
     Args kept;     /* the slots that have been created in the new cluster */
-    Map ended;     /* the senders that have been told to end, by process */
+    Map visible;   /* the senders whose processes can be watched, unlike those in a container */
+    Map ended;     /* those that have ended too early, or have been told to */
     double next_look;
     double stopped_at; /* when the last checkpoint was seen to be written */
     double patience;   /* for a standby to receive it */
@@ -41,7 +42,10 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
  */
 bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
 
-/* Call it during the old server's shutdown, which a standby that does not answer would hold up. */
+/*
+ * Call it often during the old server's shutdown.  It notices a standby that disconnects, and ends
+ * the sender of one that does not answer, which would hold up the shutdown.
+ */
 void followers_watch_shutdown(void *followers);
 
 /*

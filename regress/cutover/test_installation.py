@@ -245,6 +245,23 @@ def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role:
     assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
 
 
+@pytest.mark.parametrize("role", ["kept", slow("synchronous")])
+def test_essential_standby_that_is_lost_during_the_stop(make_rig: MakeRig, role: str) -> None:
+    """Its sender has then ended by itself, like one that has delivered the last checkpoint."""
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "20")
+    standby = Standby.of(rig, rig.old, "standby", slot=False)
+    if role == "kept":
+        rig.add("--keep-standby", "standby")
+    else:
+        make_synchronous(rig, "standby")
+    lose, stop = (shlex.join(map(str, each.command("pg_ctl", "stop", "-D", each.data).argv))
+                  for each in (standby.old, rig.old))
+    outcome = attempt(rig, "--standby-command", standby_command(rig), "--stop-command",
+                      f"{lose} && sleep 1 && {stop}")
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
+
+
 @pytest.mark.slow
 def test_lost_standby_cannot_pass_for_its_twin(make_rig: MakeRig) -> None:
     """Standbys behind one address may have the same name."""
@@ -320,6 +337,17 @@ def test_mistakes_are_named_before_anything_is_created(make_rig: MakeRig) -> Non
     assert "-b and -B are swapped" in refusal("-b", new_bin, "-B", old_bin)
     assert "-D names a place in the old" in refusal("-D", rig.old.data / "new")
     assert "cannot write in the current directory" in refusal(cwd=Path("/"))
+
+
+@pytest.mark.slow
+def test_own_new_cluster_inside_the_old_one_is_refused(make_rig: MakeRig) -> None:
+    rig = cutover_rig(make_rig)
+    inside = rig.old.data / "new"
+    rig.new.command("initdb", "--no-sync", "-U", "postgres", "-D", inside).run()
+    pid = rig.old.postmaster_pid()
+    result = shown(on_clusters(rig, "cutover", *QUICK, "-D", inside))
+    assert result.returncode == 1 and "-D names a place in the old" in result.stderr
+    assert rig.old.postmaster_pid() == pid
 
 
 @pytest.mark.slow

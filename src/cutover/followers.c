@@ -152,6 +152,21 @@ static bool is_behind(const Followers *followers, size_t row)
     return text_is(rows_text(&followers->standbys, row, STANDBY_BEHIND), "t");
 }
 
+static uint32_t sender_of(const Followers *followers, size_t row)
+{
+    return (uint32_t)rows_number(&followers->standbys, row, STANDBY_PROCESS);
+}
+
+static bool has_sender(const Map *senders, uint32_t sender)
+{
+    return map_get(senders, map_key(&sender)) != MAP_NONE;
+}
+
+static void add_sender(Map *senders, uint32_t sender)
+{
+    *map_slot(senders, map_key(&sender)) = 1;
+}
+
 static bool look(Followers *followers, const Endpoint *old, const char *position, Rows *obstacles,
                  bool *waiting, Error *error)
 {
@@ -196,6 +211,9 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
             "Let the consumer catch up or the transaction end, or allow more time with --timeout.");
     }
     ok = ok && query_one(old, "template1", slots_query, &followers->slots, error);
+    for (size_t i = 0; i < followers->standbys.count; i++)
+        if (process_works_in((int)sender_of(followers, i), followers->old->datadir))
+            add_sender(&followers->visible, sender_of(followers, i));
 
     /* A sender that its own timeout ends would look like one that has done its work. */
     double timeout = (double)rows_number(&position, 0, 1) / 1000;
@@ -219,6 +237,25 @@ static bool has_written_checkpoint(const Cluster *old)
 }
 
 /*
+ * A sender is told to finish only after the last checkpoint is in the control file.  So one that
+ * has gone before that has lost its standby.  The file must be read after the sender is missed.
+ */
+static void notice_lost_senders(Followers *followers)
+{
+    for (size_t i = 0; followers->stopped_at == 0 && i < followers->standbys.count; i++) {
+        uint32_t sender = sender_of(followers, i);
+
+        if (!has_sender(&followers->visible, sender) || has_sender(&followers->ended, sender) ||
+            process_works_in((int)sender, followers->old->datadir))
+            continue;
+        if (has_written_checkpoint(followers->old))
+            followers->stopped_at = clock_now();
+        else
+            add_sender(&followers->ended, sender);
+    }
+}
+
+/*
  * A sender ends by itself when its standby has flushed the last checkpoint.  One that was behind
  * has had its time already, and with a full socket would keep that checkpoint from beginning.
  */
@@ -228,6 +265,8 @@ void followers_watch_shutdown(void *context)
     const char *datadir = followers->old->datadir;
     double now = clock_now();
 
+    if (followers->tasks->tasks.count > 0)
+        notice_lost_senders(followers);
     if (followers->standbys.count == 0 || now < followers->next_look)
         return;
     followers->next_look = now + 0.5;
@@ -237,13 +276,12 @@ void followers_watch_shutdown(void *context)
     bool overdue = followers->stopped_at > 0 && now >= followers->stopped_at + followers->patience;
     bool stopping = followers->stopped_at > 0 || postmaster_is_stopping(datadir);
     for (size_t i = 0; stopping && i < followers->standbys.count; i++) {
-        uint32_t sender = (uint32_t)rows_number(&followers->standbys, i, STANDBY_PROCESS);
+        uint32_t sender = sender_of(followers, i);
 
         /* It may take a second signal, because the first makes it send a farewell. */
         if ((overdue || is_behind(followers, i)) && process_works_in((int)sender, datadir) &&
-            kill((int)sender, SIGTERM) == 0 &&
-            map_get(&followers->ended, map_key(&sender)) == MAP_NONE) {
-            *map_slot(&followers->ended, map_key(&sender)) = 1;
+            kill((int)sender, SIGTERM) == 0 && !has_sender(&followers->ended, sender)) {
+            add_sender(&followers->ended, sender);
             name_standby(followers, "standby", rows_text(&followers->standbys, i, STANDBY_NAME));
         }
     }
@@ -261,11 +299,9 @@ static bool has_everything(const Followers *followers, const StandbyTask *task)
     vec_each (twin, &followers->tasks->tasks)
         expected += text_is(twin->label, task->label);
     for (size_t i = 0; i < followers->standbys.count; i++) {
-        uint32_t sender = (uint32_t)rows_number(&followers->standbys, i, STANDBY_PROCESS);
-
         if (!text_is(rows_text(&followers->standbys, i, STANDBY_NAME), task->label))
             continue;
-        if (is_behind(followers, i) || map_get(&followers->ended, map_key(&sender)) != MAP_NONE)
+        if (is_behind(followers, i) || has_sender(&followers->ended, sender_of(followers, i)))
             return false;
         complete++;
     }
@@ -417,6 +453,7 @@ void followers_free(Followers *followers)
     rows_free(&followers->standbys);
     rows_free(&followers->slots);
     args_free(&followers->kept);
+    map_free(&followers->visible);
     map_free(&followers->ended);
     error_clear(&followers->trouble);
 }
