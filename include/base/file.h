@@ -58,4 +58,8 @@ bool file_copy(const char *from, const char *to, Error *error) MUST_CHECK;
 /* Adds the names in a directory, without "." and "..", sorted. */
 bool file_list(const char *directory, Args *names) MUST_CHECK;
 
+/* Fails if the directory has entries.  One that is missing or unreadable is left to its next user.
+ */
+bool file_check_vacant(const char *directory, Error *error) MUST_CHECK;
+
 #endif

@@ -261,3 +261,12 @@ bool file_list(const char *directory, Args *names)
     errno = cause;
     return cause == 0;
 }
+
+bool file_check_vacant(const char *directory, Error *error)
+{
+    Args names = {0};
+    bool vacant = !file_list(directory, &names) || names.count == 0;
+
+    args_free(&names);
+    return vacant || error_set(error, "directory \"%s\" exists and is not empty", directory);
+}

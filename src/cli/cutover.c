@@ -19,11 +19,13 @@ static const char *datadir_of(Invocation *invocation, const char *bindir, Option
     return value ? datadir_find(&invocation->arena, bindir, value) : NULL;
 }
 
-/* The old server runs in -D, and -d holds no cluster of its version. */
+/* Only -D is of the old version, and either its server runs or -d is of a later one. */
 static bool refuse_swapped(Invocation *invocation, Major major, const char *old, const char *new)
 {
-    return new == NULL || datadir_major(new) != major || !postmaster_is_running(new) ||
-           (old != NULL && datadir_major(old) == major) ||
+    Major found = old ? datadir_major(old) : 0;
+
+    return new == NULL || datadir_major(new) != major || found == major ||
+           (found < major && !postmaster_is_running(new)) ||
            error_set(&invocation->error,
                      "-d and -D are swapped: \"%s\" is the old cluster, and belongs after -d",
                      invocation->options.values[OPTION_NEW_DATADIR]);

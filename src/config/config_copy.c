@@ -227,7 +227,7 @@ void config_copy_warn_of_archive(const ConfigCopy *copy, const Config *config)
                   line->file->target);
         error_hint(
             &warning,
-            "Point it at an archive of its own, so that the two clusters' WAL files are not mixed. The best time is before the new server starts, which for \"cutover\" means after --check.");
+            "Point it at an archive of its own, so that the two clusters' WAL files are not mixed. The best time is before the new server starts, which for \"cutover\" means after --check. If you change it later, take a base backup afterwards.");
         report_warn_for_later(copy->report, NULL, &warning);
     }
     error_clear(&warning);

@@ -80,7 +80,8 @@ static bool keep(Standbys *standbys, const char *name, Error *error)
         error_set(error, "--keep-standby \"%s\" names %s", name,
                   found > 1 ? "more than one standby" : "no standby that is streaming");
         error_detail(error, "The streaming standbys are: %s.", known.length ? known.data : "none");
-        error_hint(error, "Give one standby's application_name or its address.");
+        error_hint(error,
+                   "Give one standby's application_name or its address, and see that it streams.");
     }
     buf_free(&known);
     return found == 1;

@@ -258,13 +258,10 @@ static bool create(Debian *debian, Error *error)
     static const char *const inherited[] = {"environment", "pg_ctl.conf"};
     Arena *arena = &debian->arena;
     const DebianCluster *new = &debian->new;
-    Args names = {0};
     bool ok = file_make_directories(path_directory(arena, new->datadir), 0755, error) &&
               file_make_directories(new->datadir, 0700, error) &&
-              ((file_list(new->datadir, &names) && names.count == 0) ||
-               error_set(error, "directory \"%s\" exists and is not empty", new->datadir));
+              file_check_vacant(new->datadir, error);
 
-    args_free(&names);
     if (!ok)
         return error_hint(error, "Name an empty data directory for the new cluster with -D.");
     for (size_t i = 0; i < lengthof(empty); i++)

@@ -96,6 +96,11 @@ const char *advice_next_step(Situation *situation, bool busy)
     const char *live = situation_live(situation);
     const char *next = advise(situation, live, busy);
 
+    if (!busy && text_is(live, "new") && !situation->new_running && situation->record.kept != NULL)
+        return arena_format(
+            &situation->arena,
+            "If a kept standby has been promoted, start neither of these servers. Otherwise: %s",
+            add_steps_left(situation, live, next));
     if (is_out_of_service(situation, live))
         next = arena_format(&situation->arena, "No server is in service. %s", next);
     return busy ? next : add_steps_left(situation, live, next);

@@ -203,7 +203,8 @@ const char *situation_obstacle(Situation *situation)
                    ? "The new cluster has run, and may have commits that the old one lacks."
                    : "The new cluster has run, and has changed the files that the old one had.";
     if (situation->old_state == OLD_IS_ABSENT)
-        return "There is no old cluster to go back to.";
+        return arena_format(&situation->arena, "There is no old cluster in \"%s\" to go back to.",
+                            situation->old->datadir);
     if (is_swapped(situation) && has_disabled_old(situation))
         return "--swap has moved the old cluster's files.";
     if (situation->old_state == OLD_IS_DISABLED &&

@@ -80,6 +80,13 @@ static void remove_initial_configuration(const char *datadir, Arena *arena)
         unlink(path_join(arena, datadir, names[i]));
 }
 
+/* initdb's own hint is to empty the directory, which may hold the old cluster. */
+static bool is_vacant(const char *directory, Error *error)
+{
+    return directory == NULL || file_check_vacant(directory, error) ||
+           error_hint(error, "Name a directory that does not exist yet.");
+}
+
 static bool create(const UpgradeOptions *options, const Identity *identity, bool copies,
                    Arena *arena, Error *error)
 {
@@ -88,7 +95,8 @@ static bool create(const UpgradeOptions *options, const Identity *identity, bool
 
     build_command(options, identity, arena, &command);
 
-    bool ok = capture_detached(command.items, false, &output, error) &&
+    bool ok = is_vacant(options->new.datadir, error) && is_vacant(options->waldir, error) &&
+              capture_detached(command.items, false, &output, error) &&
               access_rules_admit_owner(options->new.datadir, identity->superuser, error) &&
               identity_complete(identity, &options->new, options->major, error);
     if (ok && copies && !text_is(options->new.directory, options->new.datadir))
@@ -111,23 +119,39 @@ static bool is_link(const char *path)
     return lstat(path, &status) == 0 && S_ISLNK(status.st_mode);
 }
 
+/* initdb creates the directories that are missing, however many they are. */
+static const char *resolve_future(Arena *arena, const char *path)
+{
+    Span rest = span_of(path_absolute(arena, path));
+    const char *real = "/";
+    Span part;
+
+    while (span_split(&rest, '/', &part)) {
+        const char *next = path_from(arena, real, arena_strndup(arena, part.start, part.length));
+
+        real = path_resolve(arena, next);
+        real = real ? real : next;
+    }
+    return real;
+}
+
 /* What lies in the old cluster's directories is removed with them. */
 static bool is_outside_old(const UpgradeOptions *options, const char *option, const char *path,
                            Arena *arena, Error *error)
 {
     const char *const places[] = {options->old.datadir,
                                   datadir_of_wal(arena, options->old.datadir)};
-    const char *parent = path_resolve(arena, path_directory(arena, path));
-    const char *real = path_resolve(arena, path);
+    const char *real = resolve_future(arena, path);
 
-    real = real ? real : parent ? path_join(arena, parent, path_name(path)) : path;
     for (size_t i = 0; i < lengthof(places); i++) {
         const char *place = path_resolve(arena, places[i]);
 
         if (place != NULL && path_below(real, place) != NULL) {
             error_set(error, "%s names a place in the old cluster's directory \"%s\"", option,
                       place);
-            return error_hint(error, "Name a new directory beside it.");
+            return error_hint(
+                error,
+                "Name a new directory outside it. If that directory is a mount point, see that the new one is on persistent storage too.");
         }
     }
     return true;
