@@ -31,6 +31,7 @@ typedef struct Cutover {
     Standbys standbys;
     Followers followers;
     Consumers consumers;
+    ShutdownHold hold;
     ReplicationState replication;
     Indexes indexes;
     Health health;

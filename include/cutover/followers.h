@@ -4,8 +4,8 @@
 
 #include "base/map.h"
 #include "cutover/standbys.h"
+#include "replication/shutdown_hold.h"
 #include "report/report.h"
-#include "server/cluster_query.h"
 
 /* For standbys that have no slot of their own. */
 #define FOLLOWERS_SHARED_SLOT "pg_hoist_standbys"
@@ -23,11 +23,13 @@ typedef struct Followers {
     Rows standbys; /* that were connected just before the stop */
     Rows slots;    /* the physical ones */
     Args kept;     /* the slots that have been created in the new cluster */
-    Map visible;   /* the senders whose processes can be watched, unlike those in a container */
-    Map ended;     /* those that have ended too early, or have been told to */
+    Map ended;     /* the senders that have ended too early or have been told to, by process */
     double next_look;
     double stopped_at; /* when the last checkpoint was seen to be written */
     double patience;   /* for a standby to receive it */
+
+    bool has_last_look;
+    Rows last_look; /* the standbys after the last commit, if one is kept */
 } Followers;
 
 /*
@@ -43,10 +45,19 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
 bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
 
 /*
- * Call it often during the old server's shutdown.  It notices a standby that disconnects, and ends
- * the sender of one that does not answer, which would hold up the shutdown.
+ * Call it often during the old server's shutdown.  It notices a synchronous standby that
+ * disconnects, and ends the sender of any that does not answer, which would hold up the shutdown.
  */
-void followers_watch_shutdown(void *followers);
+void followers_watch_shutdown(Followers *followers);
+
+/* Whether a standby is kept.  Only a look during the shutdown shows that it has every commit. */
+bool followers_need_hold(const Followers *followers);
+
+/* Once the hold has settled: waits until the kept standbys have flushed all WAL. */
+void followers_take_last_look(Followers *followers, ShutdownHold *hold);
+
+/* After the shutdown: fails unless that look has shown every kept standby to be complete. */
+bool followers_prove_kept(const Followers *followers, Error *error) MUST_CHECK;
 
 /*
  * From then on, while there is a way back: fails if a standby that is kept, or one that commits

@@ -15,6 +15,9 @@ bool outage_check_length(Cutover *cutover) MUST_CHECK;
 /* Ends an outage in which the old server has not been told to stop, for another attempt. */
 bool outage_call_off(Cutover *cutover) MUST_CHECK;
 
+/* Prepares to hold up the old server's shutdown, if a logical slot or a kept standby needs that. */
+bool outage_hold_shutdown(Cutover *cutover) MUST_CHECK;
+
 bool outage_stop_old_server(Cutover *cutover) MUST_CHECK;
 
 /* From its success on, signals are ignored, since each later step brings a server back. */

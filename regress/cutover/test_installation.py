@@ -22,6 +22,10 @@ from staging import assert_switched
 SLOTS = "SELECT slot_name, restart_lsn IS NOT NULL FROM pg_replication_slots ORDER BY 1"
 
 
+def stop_command(cluster: Cluster, *more: str) -> str:
+    return shlex.join(map(str, cluster.command("pg_ctl", "stop", "-D", cluster.data, *more).argv))
+
+
 def standby_command(rig: Rig, *more: str) -> str:
     place = f'{rig.root}/"$PG_HOIST_STANDBY_NAME"'
     return (f'{rig.store.pg_hoist()} standby --kit - --restart -b "$PG_HOIST_OLD_BINDIR"'
@@ -239,13 +243,14 @@ def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role:
         rig.add("--keep-standby", "standby")
     else:
         make_synchronous(rig, "standby")
-    stop = shlex.join(map(str, standby.old.command("pg_ctl", "stop", "-D", standby.old.data).argv))
-    outcome = attempt(rig, "--standby-command", standby_command(rig), "--pause-command", stop)
+    outcome = attempt(rig, "--standby-command", standby_command(rig),
+                      "--pause-command", stop_command(standby.old))
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
 
 
-@pytest.mark.parametrize("role", ["kept", slow("synchronous")])
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ["kept", "synchronous"])
 def test_essential_standby_that_is_lost_during_the_stop(make_rig: MakeRig, role: str) -> None:
     """Its sender has then ended by itself, like one that has delivered the last checkpoint."""
     rig = cutover_rig(make_rig, *QUICK, "--timeout", "20")
@@ -254,12 +259,44 @@ def test_essential_standby_that_is_lost_during_the_stop(make_rig: MakeRig, role:
         rig.add("--keep-standby", "standby")
     else:
         make_synchronous(rig, "standby")
-    lose, stop = (shlex.join(map(str, each.command("pg_ctl", "stop", "-D", each.data).argv))
-                  for each in (standby.old, rig.old))
     outcome = attempt(rig, "--standby-command", standby_command(rig), "--stop-command",
-                      f"{lose} && sleep 1 && {stop}")
+                      f"{stop_command(standby.old)} && sleep 1 && {stop_command(rig.old)}")
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
+
+
+@pytest.mark.parametrize("pair", [(15, 18), slow((10, 17)), slow((18, 18)), slow((19, 19))],
+                         ids=lambda pair: "%d-%d" % pair)
+def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[int, int]) -> None:
+    """It falls silent before that commit, and disconnects only after the last checkpoint."""
+    old, new = map(majors.find, pair)
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "3", pair=(old, new))
+    standby = Standby.of(rig, rig.old, "standby", slot=False)
+    rig.add("--keep-standby", rig.old.psql("SELECT application_name FROM pg_stat_replication"))
+    receiver = standby.old.psql("SELECT pid FROM pg_stat_wal_receiver")
+    commit, control = (shlex.join(map(str, command.argv)) for command in (
+        rig.old.psql_command("-cSET synchronous_commit = off", "-cSELECT lo_create(0)",
+                             "-h", rig.old.root, "-p", str(PORT), "-U", "postgres", "postgres"),
+        rig.old.command("pg_controldata", rig.old.data)))
+    outcome = attempt(rig, "--stop-command",
+                      f"kill -STOP {receiver}; {commit}; {stop_command(rig.old, '-W')};"
+                      f" until {control} | grep -q 'shut down'; do sleep 0.05; done;"
+                      f" kill -KILL {receiver}")
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert "is to be the way back, but may lack commits" in outcome.output
+
+    count = "SELECT count(*) FROM pg_largeobject_metadata"
+    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
+               "the standby")
+    assert attempt(rig, "--stop-command", f"{commit} && {stop_command(rig.old)}").status == 0
+    wait_until(lambda: standby.old.psql(count, "postgres") == "2", "the last commit")
+
+    # Mistakes after the cutover.
+    if old != new:
+        swapped = on_clusters(rig, "cutover", "-d", rig.new.data, "-D", rig.old.data)
+        assert "-d and -D are swapped" in shown(swapped).stderr
+    rig.new.command("pg_ctl", "stop", "-D", rig.new.data).run()
+    assert "has been promoted, start neither" in shown(on_clusters(rig, "status")).stdout
 
 
 @pytest.mark.slow
@@ -273,8 +310,8 @@ def test_lost_standby_cannot_pass_for_its_twin(make_rig: MakeRig) -> None:
     wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "2",
                "the twins")
     make_synchronous(rig, "2 (twin)")
-    stop = shlex.join(map(str, lost.command("pg_ctl", "stop", "-D", lost.data).argv))
-    outcome = attempt(rig, "--standby-command", "cat > /dev/null", "--pause-command", stop)
+    outcome = attempt(rig, "--standby-command", "cat > /dev/null",
+                      "--pause-command", stop_command(lost))
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert "could not follow" in outcome.output
 
@@ -336,6 +373,10 @@ def test_mistakes_are_named_before_anything_is_created(make_rig: MakeRig) -> Non
     assert f'directory "{rig.root}/bin" does not exist' in refusal("-b", rig.root / "bin")
     assert "-b and -B are swapped" in refusal("-b", new_bin, "-B", old_bin)
     assert "-D names a place in the old" in refusal("-D", rig.old.data / "new")
+    (rig.root / "link").symlink_to(rig.old.data)
+    assert "-D names a place in the old" in refusal("-D", rig.root / "link" / "18" / "data")
+    crowded = refusal("-D", rig.old.root)
+    assert "is not empty" in crowded and "remove" not in crowded
     assert "cannot write in the current directory" in refusal(cwd=Path("/"))
 
 

@@ -230,9 +230,10 @@ static void init(Cutover *cutover, const UpgradeOptions *given, CutoverRequest r
         .upgrade = {.options = options, .report = report},
         .to_stage = {.options = options, .report = report, .record = &cutover->upgrade.record},
         .followers = {.old = old, .report = report, .tasks = &cutover->standbys},
-        .consumers = {.old = old,
-                      .fifo_directory = given->new.datadir,
-                      .seconds = given->settings.timeout},
+        .consumers = {.old = old},
+        .hold = {.old = old,
+                 .fifo_directory = given->new.datadir,
+                 .seconds = given->settings.timeout},
         .indexes = {.old = old, .new = new, .report = report},
         .health = {.report = report}};
     if (request.rehearse && given->settings.stage == NULL)

@@ -40,6 +40,8 @@ enum {
     " WHERE slot_type = 'logical' AND (active OR %s) AND " SQL_SLOT_IS_LASTING("s") " AND " POSITION(SQL_FIELD("s", "confirmed_flush_lsn")) " < '%s'" \
     " UNION ALL SELECT concat('prepared transaction \"', gid, '\" has not ended') FROM pg_prepared_xacts"
 
+#define SENDER_TIMEOUT " " SQL_NUMBER("setting") " FROM pg_settings WHERE name = 'wal_sender_timeout'"
+
 static const char slots_query[] =
     "SELECT slot_name, restart_lsn IS NOT NULL, active FROM pg_replication_slots s"
     " WHERE slot_type = 'physical'"
@@ -147,24 +149,19 @@ static void name_standby(const Followers *followers, const char *kind, const cha
     error_clear(&warning);
 }
 
-static bool is_behind(const Followers *followers, size_t row)
+static bool is_behind(const Rows *standbys, size_t row)
 {
-    return text_is(rows_text(&followers->standbys, row, STANDBY_BEHIND), "t");
+    return text_is(rows_text(standbys, row, STANDBY_BEHIND), "t");
 }
 
-static uint32_t sender_of(const Followers *followers, size_t row)
+static uint32_t sender_of(const Rows *standbys, size_t row)
 {
-    return (uint32_t)rows_number(&followers->standbys, row, STANDBY_PROCESS);
+    return (uint32_t)rows_number(standbys, row, STANDBY_PROCESS);
 }
 
-static bool has_sender(const Map *senders, uint32_t sender)
+static bool has_ended(const Followers *followers, uint32_t sender)
 {
-    return map_get(senders, map_key(&sender)) != MAP_NONE;
-}
-
-static void add_sender(Map *senders, uint32_t sender)
-{
-    *map_slot(senders, map_key(&sender)) = 1;
+    return map_get(&followers->ended, map_key(&sender)) != MAP_NONE;
 }
 
 static bool look(Followers *followers, const Endpoint *old, const char *position, Rows *obstacles,
@@ -180,7 +177,7 @@ static bool look(Followers *followers, const Endpoint *old, const char *position
 
     *waiting = obstacles->count > 0;
     for (size_t i = 0; i < followers->standbys.count; i++)
-        *waiting |= is_behind(followers, i);
+        *waiting |= is_behind(&followers->standbys, i);
     arena_free(&arena);
     return ok;
 }
@@ -195,9 +192,8 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
     Rows obstacles = {0};
     bool ok = query_one(old, "template1",
                         major_has(datadir_major(followers->old->datadir), FEATURE_XACT_DIRECTORY)
-                            ? "SELECT pg_current_wal_flush_lsn(), " SQL_NUMBER(
-                                  "setting") " FROM pg_settings WHERE name = 'wal_sender_timeout'"
-                            : "SELECT pg_current_xlog_location(), 0",
+                            ? "SELECT pg_current_wal_flush_lsn()," SENDER_TIMEOUT
+                            : "SELECT pg_current_xlog_location()," SENDER_TIMEOUT,
                         &position, error);
 
     while (ok &&
@@ -211,9 +207,6 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
             "Let the consumer catch up or the transaction end, or allow more time with --timeout.");
     }
     ok = ok && query_one(old, "template1", slots_query, &followers->slots, error);
-    for (size_t i = 0; i < followers->standbys.count; i++)
-        if (process_works_in((int)sender_of(followers, i), followers->old->datadir))
-            add_sender(&followers->visible, sender_of(followers, i));
 
     /* A sender that its own timeout ends would look like one that has done its work. */
     double timeout = (double)rows_number(&position, 0, 1) / 1000;
@@ -242,16 +235,19 @@ static bool has_written_checkpoint(const Cluster *old)
  */
 static void notice_lost_senders(Followers *followers)
 {
-    for (size_t i = 0; followers->stopped_at == 0 && i < followers->standbys.count; i++) {
-        uint32_t sender = sender_of(followers, i);
+    const char *datadir = followers->old->datadir;
 
-        if (!has_sender(&followers->visible, sender) || has_sender(&followers->ended, sender) ||
-            process_works_in((int)sender, followers->old->datadir))
+    for (size_t i = 0; followers->stopped_at == 0 && i < followers->standbys.count; i++) {
+        uint32_t sender = sender_of(&followers->standbys, i);
+
+        /* The processes of a server in a container cannot be seen at all. */
+        if (has_ended(followers, sender) || process_works_in((int)sender, datadir) ||
+            !process_works_in(postmaster_process(datadir), datadir))
             continue;
         if (has_written_checkpoint(followers->old))
             followers->stopped_at = clock_now();
         else
-            add_sender(&followers->ended, sender);
+            *map_slot(&followers->ended, map_key(&sender)) = 1;
     }
 }
 
@@ -259,13 +255,12 @@ static void notice_lost_senders(Followers *followers)
  * A sender ends by itself when its standby has flushed the last checkpoint.  One that was behind
  * has had its time already, and with a full socket would keep that checkpoint from beginning.
  */
-void followers_watch_shutdown(void *context)
+void followers_watch_shutdown(Followers *followers)
 {
-    Followers *followers = context;
     const char *datadir = followers->old->datadir;
     double now = clock_now();
 
-    if (followers->tasks->tasks.count > 0)
+    if (followers->needed > 0)
         notice_lost_senders(followers);
     if (followers->standbys.count == 0 || now < followers->next_look)
         return;
@@ -276,12 +271,13 @@ void followers_watch_shutdown(void *context)
     bool overdue = followers->stopped_at > 0 && now >= followers->stopped_at + followers->patience;
     bool stopping = followers->stopped_at > 0 || postmaster_is_stopping(datadir);
     for (size_t i = 0; stopping && i < followers->standbys.count; i++) {
-        uint32_t sender = sender_of(followers, i);
+        uint32_t sender = sender_of(&followers->standbys, i);
 
         /* It may take a second signal, because the first makes it send a farewell. */
-        if ((overdue || is_behind(followers, i)) && process_works_in((int)sender, datadir) &&
-            kill((int)sender, SIGTERM) == 0 && !has_sender(&followers->ended, sender)) {
-            add_sender(&followers->ended, sender);
+        if ((overdue || is_behind(&followers->standbys, i)) &&
+            process_works_in((int)sender, datadir) && kill((int)sender, SIGTERM) == 0 &&
+            !has_ended(followers, sender)) {
+            *map_slot(&followers->ended, map_key(&sender)) = 1;
             name_standby(followers, "standby", rows_text(&followers->standbys, i, STANDBY_NAME));
         }
     }
@@ -291,35 +287,95 @@ void followers_watch_shutdown(void *context)
  * A standby is known by its name and address, since one that connects again gets another sender.
  * Several may share both, and then none counts unless all of them have everything.
  */
-static bool has_everything(const Followers *followers, const StandbyTask *task)
+static bool has_everything(const Followers *followers, const Rows *standbys,
+                           const StandbyTask *task)
 {
     size_t expected = 0;
     size_t complete = 0;
 
     vec_each (twin, &followers->tasks->tasks)
         expected += text_is(twin->label, task->label);
-    for (size_t i = 0; i < followers->standbys.count; i++) {
-        if (!text_is(rows_text(&followers->standbys, i, STANDBY_NAME), task->label))
+    for (size_t i = 0; i < standbys->count; i++) {
+        if (!text_is(rows_text(standbys, i, STANDBY_NAME), task->label))
             continue;
-        if (is_behind(followers, i) || has_sender(&followers->ended, sender_of(followers, i)))
+        if (is_behind(standbys, i) || has_ended(followers, sender_of(standbys, i)))
             return false;
         complete++;
     }
     return complete >= expected;
 }
 
+static bool check_kept(const Followers *followers, const Rows *standbys, Error *error)
+{
+    vec_each (task, &followers->tasks->tasks) {
+        if (task->role != STANDBY_IS_KEPT || has_everything(followers, standbys, task))
+            continue;
+        error_set(error,
+                  "standby \"%s\" is to be the way back, but may lack commits of the old server",
+                  task->label);
+        return error_detail(error, "It has disconnected, or has not caught up in time.");
+    }
+    return true;
+}
+
+bool followers_need_hold(const Followers *followers)
+{
+    vec_each (task, &followers->tasks->tasks)
+        if (task->role == STANDBY_IS_KEPT)
+            return true;
+    return false;
+}
+
+/* One that has disconnected is not waited for, since a server that shuts down lets nobody in. */
+static bool is_kept_behind(const Followers *followers, const Rows *standbys)
+{
+    for (size_t i = 0; i < standbys->count; i++)
+        vec_each (task, &followers->tasks->tasks)
+            if (task->role == STANDBY_IS_KEPT && is_behind(standbys, i) &&
+                text_is(rows_text(standbys, i, STANDBY_NAME), task->label))
+                return true;
+    return false;
+}
+
+void followers_take_last_look(Followers *followers, ShutdownHold *hold)
+{
+    Error trouble = {0};
+    Rows position = {0};
+
+    if (followers_need_hold(followers) &&
+        query_execute(&hold->witness, "SELECT pg_current_wal_flush_lsn()", &position, &trouble)) {
+        char *sql = mem_format(STANDBYS_QUERY, rows_text(&position, 0, 0));
+
+        do
+            followers->has_last_look =
+                query_execute(&hold->witness, sql, &followers->last_look, &trouble);
+        while (followers->has_last_look && is_kept_behind(followers, &followers->last_look) &&
+               shutdown_hold_pause(hold));
+        free(sql);
+    }
+    error_clear(&trouble);
+    rows_free(&position);
+}
+
+bool followers_prove_kept(const Followers *followers, Error *error)
+{
+    if (followers->has_last_look || !followers_need_hold(followers))
+        return check_kept(followers, &followers->last_look, error);
+    error_set(error, "could not see whether the kept standbys have every commit");
+    error_detail(error, "The old server could not be asked after its last client had gone.");
+    return error_hint(error, "Stop it in fast mode. If its sessions take long to end, allow more "
+                             "time with --timeout.");
+}
+
 bool followers_check_essential(const Followers *followers, Error *error)
 {
     uint64_t synchronous = 0;
 
-    vec_each (task, &followers->tasks->tasks) {
-        if (task->role == STANDBY_IS_KEPT && !has_everything(followers, task))
-            return error_set(
-                error, "standby \"%s\" is to be the way back, but lacks commits of the old server",
-                task->label);
-        synchronous +=
-            standbys_will_confirm(followers->tasks, task) && has_everything(followers, task);
-    }
+    if (!check_kept(followers, &followers->standbys, error))
+        return false;
+    vec_each (task, &followers->tasks->tasks)
+        synchronous += standbys_will_confirm(followers->tasks, task) &&
+                       has_everything(followers, &followers->standbys, task);
     return followers->report->settings->standby_command == NULL ||
            synchronous >= followers->needed ||
            error_set(
@@ -453,7 +509,7 @@ void followers_free(Followers *followers)
     rows_free(&followers->standbys);
     rows_free(&followers->slots);
     args_free(&followers->kept);
-    map_free(&followers->visible);
+    rows_free(&followers->last_look);
     map_free(&followers->ended);
     error_clear(&followers->trouble);
 }

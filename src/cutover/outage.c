@@ -51,25 +51,45 @@ bool outage_check_length(Cutover *cutover)
     return true;
 }
 
+bool outage_hold_shutdown(Cutover *cutover)
+{
+    return !(consumers_need_hold(&cutover->consumers) ||
+             followers_need_hold(&cutover->followers)) ||
+           shutdown_hold_begin(&cutover->hold, &cutover->service.endpoint, &cutover->error);
+}
+
 static void watch_shutdown(void *context)
 {
     Cutover *cutover = context;
+    ShutdownHold *hold = &cutover->hold;
 
-    consumers_watch(&cutover->consumers);
+    if (shutdown_hold_is_due(hold)) {
+        bool settled = shutdown_hold_settle(hold);
+
+        if (settled)
+            followers_take_last_look(&cutover->followers, hold);
+        consumers_take_last_look(&cutover->consumers, hold, settled);
+        shutdown_hold_release(hold);
+    }
     followers_watch_shutdown(&cutover->followers);
 }
 
 bool outage_stop_old_server(Cutover *cutover)
 {
     if (!standbys_check_waiting(&cutover->standbys, &cutover->error) ||
-        !consumers_begin_watch(&cutover->consumers, &cutover->service.endpoint, &cutover->error))
+        !consumers_read(&cutover->consumers, &cutover->service.endpoint, &cutover->error) ||
+        !outage_hold_shutdown(cutover))
         return false;
     begin_outage(cutover);
 
+    /* A quick stop command can be over before it is first watched. */
+    followers_watch_shutdown(&cutover->followers);
+
     bool ok =
         service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
-    consumers_end_watch(&cutover->consumers);
+    shutdown_hold_release(&cutover->hold);
     return ok && consumers_prove(&cutover->consumers, &cutover->error) &&
+           followers_prove_kept(&cutover->followers, &cutover->error) &&
            followers_check_essential(&cutover->followers, &cutover->error);
 }
 

@@ -8,6 +8,7 @@
 #include "cluster/datadir.h"
 #include "config/config_store.h"
 #include "cutover/forecast.h"
+#include "cutover/outage.h"
 #include "rehearse/rehearse.h"
 #include "replication/replication_check.h"
 #include "server/postmaster.h"
@@ -209,6 +210,14 @@ static void warn_of_pgbackrest(Cutover *cutover, const Cluster *new)
     error_clear(&warning);
 }
 
+static bool try_hold(Cutover *cutover)
+{
+    bool ok = outage_hold_shutdown(cutover);
+
+    shutdown_hold_release(&cutover->hold);
+    return ok;
+}
+
 bool preparation_check_service(Cutover *cutover)
 {
     const Cluster *old = &cutover->options.old;
@@ -225,7 +234,7 @@ bool preparation_check_service(Cutover *cutover)
            await_first_copies(cutover) && indexes_plan(&cutover->indexes, error) &&
            replication_check_new_cluster(old, &new, indexes_bytes_before(&cutover->indexes),
                                          service->private_directory, error) &&
-           consumers_check(&cutover->consumers, &service->endpoint, error) &&
+           consumers_check(&cutover->consumers, &service->endpoint, error) && try_hold(cutover) &&
            reserve_take(&cutover->reserve, old, error);
 }
 
