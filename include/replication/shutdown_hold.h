@@ -1,6 +1,7 @@
 /*
  * Holds up a server's shutdown at the moment when its last client has gone, so that it can be asked
- * how far its standbys and logical slots have come.  Nothing commits after that moment.
+ * how far its standbys and logical slots have come.  After that moment of a fast shutdown, only a
+ * replication connection that runs SQL could still commit.
  *
  * A fast shutdown ends the clients first, and leaves the WAL senders at work until every ordinary
  * backend has exited.  So one backend is kept from exiting, by a COPY into a FIFO that nobody

@@ -1,7 +1,9 @@
 """One command upgrades a primary with everything around it."""
 
 import dataclasses
+import os
 import shlex
+import signal
 import subprocess
 import tarfile
 from pathlib import Path
@@ -288,7 +290,10 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     count = "SELECT count(*) FROM pg_largeobject_metadata"
     wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
                "the standby")
-    assert attempt(rig, "--stop-command", f"{commit} && {stop_command(rig.old)}").status == 0
+    if old.number >= 14:
+        rig.old.psql("ALTER ROLE postgres SET idle_session_timeout = '1s'")
+    slow_stop = f"{commit} && sleep 1.5 && {stop_command(rig.old)}"
+    assert attempt(rig, "--stop-command", slow_stop).status == 0
     wait_until(lambda: standby.old.psql(count, "postgres") == "2", "the last commit")
 
     # Mistakes after the cutover.
@@ -297,6 +302,25 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
         assert "-d and -D are swapped" in shown(swapped).stderr
     rig.new.command("pg_ctl", "stop", "-D", rig.new.data).run()
     assert "has been promoted, start neither" in shown(on_clusters(rig, "status")).stdout
+
+
+@pytest.mark.slow
+def test_kept_standby_with_a_full_socket_does_not_hold_up_the_stop(make_rig: MakeRig) -> None:
+    """Its sender would keep the last checkpoint from beginning, and for ever with this setting."""
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "3", "--keep-standby", "standby",
+                      settings={"wal_sender_timeout": 0})
+    standby = Standby.of(rig, rig.old, "standby", slot=False)
+    receiver = int(standby.old.psql("SELECT pid FROM pg_stat_wal_receiver"))
+    flood = rig.old.psql_command("-cSELECT pg_logical_emit_message(true, 'x', repeat('x', 9000000))",
+                                 "-h", rig.old.root, "-p", str(PORT), "-U", "postgres", "postgres")
+    rig.add("--stop-command", f"kill -STOP {receiver}; {shlex.join(map(str, flood.argv))};"
+                              f" {stop_command(rig.old)}")
+    try:
+        outcome = rig.upgrade.run(check=False, timeout=55)
+    finally:
+        os.kill(receiver, signal.SIGCONT)
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert "may lack commits" in outcome.output and "Rebuild" not in outcome.output
 
 
 @pytest.mark.slow

@@ -217,6 +217,17 @@ bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error)
     return ok;
 }
 
+/* One that has disconnected is not waited for, since a server that shuts down lets nobody in. */
+static bool is_kept_behind(const Followers *followers, const Rows *standbys)
+{
+    for (size_t i = 0; i < standbys->count; i++)
+        vec_each (task, &followers->tasks->tasks)
+            if (task->role == STANDBY_IS_KEPT && is_behind(standbys, i) &&
+                text_is(rows_text(standbys, i, STANDBY_NAME), task->label))
+                return true;
+    return false;
+}
+
 static bool has_written_checkpoint(const Cluster *old)
 {
     Control control = {0};
@@ -254,6 +265,7 @@ static void notice_lost_senders(Followers *followers)
 /*
  * A sender ends by itself when its standby has flushed the last checkpoint.  One that was behind
  * has had its time already, and with a full socket would keep that checkpoint from beginning.
+ * If the cutover is bound to go back, no standby needs that checkpoint.
  */
 void followers_watch_shutdown(Followers *followers)
 {
@@ -269,16 +281,19 @@ void followers_watch_shutdown(Followers *followers)
         followers->stopped_at = now;
 
     bool overdue = followers->stopped_at > 0 && now >= followers->stopped_at + followers->patience;
+    bool goes_back = is_kept_behind(followers, &followers->last_look);
     bool stopping = followers->stopped_at > 0 || postmaster_is_stopping(datadir);
     for (size_t i = 0; stopping && i < followers->standbys.count; i++) {
         uint32_t sender = sender_of(&followers->standbys, i);
 
         /* It may take a second signal, because the first makes it send a farewell. */
-        if ((overdue || is_behind(&followers->standbys, i)) &&
+        if ((overdue || goes_back || is_behind(&followers->standbys, i)) &&
             process_works_in((int)sender, datadir) && kill((int)sender, SIGTERM) == 0 &&
             !has_ended(followers, sender)) {
             *map_slot(&followers->ended, map_key(&sender)) = 1;
-            name_standby(followers, "standby", rows_text(&followers->standbys, i, STANDBY_NAME));
+            if (!goes_back)
+                name_standby(followers, "standby",
+                             rows_text(&followers->standbys, i, STANDBY_NAME));
         }
     }
 }
@@ -326,17 +341,6 @@ bool followers_need_hold(const Followers *followers)
     return false;
 }
 
-/* One that has disconnected is not waited for, since a server that shuts down lets nobody in. */
-static bool is_kept_behind(const Followers *followers, const Rows *standbys)
-{
-    for (size_t i = 0; i < standbys->count; i++)
-        vec_each (task, &followers->tasks->tasks)
-            if (task->role == STANDBY_IS_KEPT && is_behind(standbys, i) &&
-                text_is(rows_text(standbys, i, STANDBY_NAME), task->label))
-                return true;
-    return false;
-}
-
 void followers_take_last_look(Followers *followers, ShutdownHold *hold)
 {
     Error trouble = {0};
@@ -371,7 +375,7 @@ bool followers_check_essential(const Followers *followers, Error *error)
 {
     uint64_t synchronous = 0;
 
-    if (!check_kept(followers, &followers->standbys, error))
+    if (!followers->has_last_look && !check_kept(followers, &followers->standbys, error))
         return false;
     vec_each (task, &followers->tasks->tasks)
         synchronous += standbys_will_confirm(followers->tasks, task) &&

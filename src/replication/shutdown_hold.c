@@ -13,6 +13,10 @@
 
 #define POLL_SECONDS 0.005
 
+/* Which of these exist depends on the version, so they cannot be options of the connection. */
+static const char no_timeouts[] = "SELECT set_config(name, '0', false) FROM pg_settings"
+                                  " WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
+
 /* The text is far longer than a FIFO holds, so the backend stays in write(). */
 static bool hold_backend(ShutdownHold *hold, const Endpoint *old, const char *path, Error *error)
 {
@@ -48,6 +52,7 @@ bool shutdown_hold_begin(ShutdownHold *hold, const Endpoint *old, Error *error)
 
     bool ok = (hold->holding || error_file(error, "create FIFO", path)) &&
               query_connect(&hold->witness, &replication, "template1", error) &&
+              query_execute(&hold->witness, no_timeouts, NULL, error) &&
               hold_backend(hold, old, path, error);
     unlink(path);
     free(path);
@@ -55,7 +60,9 @@ bool shutdown_hold_begin(ShutdownHold *hold, const Endpoint *old, Error *error)
         return true;
     shutdown_hold_release(hold);
     error_prefix(error, "could not watch replication during the shutdown: ");
-    return error_hint(error, "The old server must have one WAL sender and one connection free.");
+    return error_hint(
+        error,
+        "The old server must have one WAL sender and one connection free, and be allowed to write in the new data directory.");
 }
 
 bool shutdown_hold_is_due(const ShutdownHold *hold)
