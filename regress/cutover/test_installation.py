@@ -311,7 +311,7 @@ def test_kept_standby_with_a_full_socket_does_not_hold_up_the_stop(make_rig: Mak
                       settings={"wal_sender_timeout": 0})
     standby = Standby.of(rig, rig.old, "standby", slot=False)
     receiver = int(standby.old.psql("SELECT pid FROM pg_stat_wal_receiver"))
-    flood = rig.old.psql_command("-cSELECT pg_logical_emit_message(true, 'x', repeat('x', 9000000))",
+    flood = rig.old.psql_command("-cSELECT pg_logical_emit_message(true, '', repeat('x', 9000000))",
                                  "-h", rig.old.root, "-p", str(PORT), "-U", "postgres", "postgres")
     rig.add("--stop-command", f"kill -STOP {receiver}; {shlex.join(map(str, flood.argv))};"
                               f" {stop_command(rig.old)}")

@@ -10,6 +10,7 @@ from bindir import Gate, quote
 from harness import catalogs, majors
 from harness.cluster import NEUTRAL_SESSION, PORT, Cluster, Settings, discard
 from harness.health import verify
+from harness.leeway import Leeway
 from harness.process import HarnessError, decode, encode, make_dir
 from harness.snapshot import read_sections, take_snapshot
 from harness.upgrade import Outcome, Upgrade
@@ -96,8 +97,9 @@ class Result:
         report = self.outcome.report
         assert not report["switched"] and reason in report["switch_reason"]
 
-    def assert_equals_stock(self, settings: Settings = {}) -> None:
-        """Uses up both copies. The settings are those of the old cluster that pg_control keeps."""
+    def assert_equals_stock(self, settings: Settings = {}, declined: Leeway = "none") -> None:
+        """Uses up both copies. The settings are those of the old cluster that pg_control keeps.
+        `declined` is the leeway if there was no switch."""
         root = self.rig.root / "stock"
         stock = Upgrade(self.stopped, self.rig.store.empty(self.rig.new.major).copy(root / "new"),
                         root, args=["--link"])
@@ -111,7 +113,7 @@ class Result:
         with self.unserved.running():
             for database in self.unserved.databases():
                 assert self.unserved.psql(_WRONGLY_FROZEN, database, NEUTRAL_SESSION) == ""
-        verify(self.unserved, expected, "earlier" if self.outcome.report["switched"] else "none")
+        verify(self.unserved, expected, "earlier" if self.outcome.report["switched"] else declined)
         discard(self.unserved.root)
 
 

@@ -112,7 +112,8 @@ SPANNING_CHANGES = [
     "CREATE TYPE spanning AS ENUM ('a'); COMMENT ON TYPE spanning IS 'spanning'"]
 
 
-@pytest.mark.parametrize("seed", _seeds("0"))
+# 14 cannot switch, and goes to a major to which stock carries no statistics.
+@pytest.mark.parametrize("seed", [*_seeds("0"), *[slow(14)] * (14 not in _seeds("0"))])
 def test_random_cutover(store: Store, make_rig: MakeRig, seed: int) -> None:
     """Changes come at random moments until the pause, and traffic until the stop.
 
@@ -169,4 +170,4 @@ def test_random_cutover(store: Store, make_rig: MakeRig, seed: int) -> None:
         result.assert_switched()
     elif seed % 5 == 4:
         result.assert_declined("has changed")
-    result.assert_equals_stock()
+    result.assert_equals_stock(declined="statistics")

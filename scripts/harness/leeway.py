@@ -1,4 +1,4 @@
-"""What may differ from stock's cluster after a switch to a stage."""
+"""What may differ from stock's cluster after a cutover, or after a switch to a stage."""
 
 import re
 from typing import Literal
@@ -8,7 +8,9 @@ from .process import HarnessError
 from .snapshot import Section, Snapshot
 
 # "fresh" is for a stage after which nothing was vacuumed, analyzed or rewritten.
-Leeway = Literal["none", "fresh", "earlier"]
+# "statistics" is for a cutover without a switch. It has those of its last rehearsal, and has them
+# also before 18, where stock drops them.
+Leeway = Literal["none", "statistics", "fresh", "earlier"]
 
 _LARGE_OBJECTS_OID = 2613
 _TEMPLATE0_OID = 4
@@ -33,10 +35,11 @@ def _rows(section: Section) -> dict[int, dict[str, str]]:
 
 def _excuse_rows(catalog: str, expected: Section, actual: Section, leeway: Leeway) -> Section:
     stock, rows = _rows(expected), _rows(actual)
+    columns = _SIZES if leeway == "statistics" else _FROZEN | _SIZES
     for oid in rows.keys() & stock.keys():
         own = _is_stages_own(catalog, oid)
-        for column in (_FROZEN | _SIZES) & rows[oid].keys():
-            if own or leeway == "earlier":
+        for column in columns & rows[oid].keys():
+            if own or leeway != "fresh":
                 ours, theirs = rows[oid][column], stock[oid][column]
                 if column in _FROZEN and not own and (int(theirs) - int(ours)) % 2**32 >= 2**31:
                     raise HarnessError(f"{column} of OID {oid} is {ours}, after stock's {theirs}")
@@ -47,7 +50,7 @@ def _excuse_rows(catalog: str, expected: Section, actual: Section, leeway: Leewa
 def _without_values(dump: Section, leeway: Leeway) -> Section:
     """The frozen XIDs are compared in the catalogs."""
     text = _FROZEN_IN_DUMP.sub(r"\1", "\n".join(dump.lines))
-    if leeway == "earlier":
+    if leeway != "fresh":
         text = _STATISTICS_IN_DUMP.sub("", text)
     return Section((), tuple(text.split("\n")))
 
@@ -62,6 +65,6 @@ def excuse(expected: Snapshot, actual: Snapshot, leeway: Leeway) -> tuple[Snapsh
         elif name == "dump":
             expected[key] = _without_values(expected[key], leeway)
             actual[key] = _without_values(actual[key], leeway)
-        elif name in ("pg_statistic", "pg_statistic_ext_data") and leeway == "earlier":
+        elif name in ("pg_statistic", "pg_statistic_ext_data") and leeway != "fresh":
             actual[key] = expected[key]
     return expected, actual
