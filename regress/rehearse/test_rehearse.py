@@ -118,6 +118,25 @@ def test_every_failure_is_reported(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.slow
+def test_trigger_that_pg_dump_disables_too_early(make_rig: MakeRig) -> None:
+    """The dump has no entry for the middle table's trigger, and loses the dependency with it."""
+    source = Source("early-trigger", """
+        CREATE FUNCTION pass() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+        CREATE TABLE top (a int) PARTITION BY RANGE (a);
+        CREATE TABLE middle PARTITION OF top DEFAULT PARTITION BY RANGE (a);
+        CREATE TABLE leaf PARTITION OF middle DEFAULT;
+        CREATE TRIGGER t AFTER UPDATE ON top FOR EACH ROW EXECUTE FUNCTION pass();
+        ALTER TABLE leaf DISABLE TRIGGER t""")
+    cause = 'trigger "t" for table "leaf" does not exist'
+    stock, rig = make_rig(source, tool="stock", root="stock"), make_rig(source, root="hoist")
+    assert stock.run(check=False).status == 1 and cause in stock.logs()
+    with rig.old.running():
+        assert cause in Rehearsal(rig.upgrade).run(check=False).output
+        rig.old.psql("ALTER TABLE leaf ENABLE TRIGGER t", "app")
+        Rehearsal(rig.upgrade).run()
+
+
+@pytest.mark.slow
 def test_stock_finds_that_failure_only_in_the_outage(make_rig: MakeRig) -> None:
     """Otherwise the test above would prove nothing."""
     rig = make_rig(FAILING, tool="stock")

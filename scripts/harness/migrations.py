@@ -90,7 +90,10 @@ _CHANGES = {
         "COMMENT ON CONSTRAINT %2$s ON %1$s IS ''{w}''"],
     _parts("pg_constraint", "conrelid", "conname", "contype = 'f'"): [
         "ALTER TABLE %1$s DROP CONSTRAINT %2$s", "ALTER TABLE %1$s VALIDATE CONSTRAINT %2$s"],
-    _parts("pg_trigger", "tgrelid", "tgname", "NOT tgisinternal"): [
+    # Stock cannot always upgrade a trigger that is disabled two levels below its own table.
+    _parts("pg_trigger", "tgrelid", "tgname",
+           "NOT tgisinternal AND tgrelid NOT IN (SELECT inhrelid FROM pg_inherits"
+           " WHERE inhparent IN (SELECT inhrelid FROM pg_inherits))"): [
         "DROP TRIGGER %2$s ON %1$s", "ALTER TABLE %1$s DISABLE TRIGGER %2$s"],
     _parts("pg_policy", "polrelid", "polname"): ["DROP POLICY %2$s ON %1$s"],
     f"SELECT oid::regproc::text, NULL FROM pg_proc WHERE {_USER} AND proname ~ '^f[0-9]+$'": [
