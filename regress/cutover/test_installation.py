@@ -368,6 +368,7 @@ def test_long_paths_fit_into_the_commands_of_pg_upgrade(make_rig: MakeRig) -> No
     assert "the cutover is prepared" in rig.run().output
 
 
+@pytest.mark.slow
 def test_advice_before_the_outage(make_rig: MakeRig) -> None:
     rig = cutover_rig(make_rig, "--check",
                       settings={"archive_mode": "on", "archive_command": "true pgbackrest"})
