@@ -188,7 +188,7 @@ def parse_options() -> argparse.Namespace:
                         help=f"among {', '.join(VARIANTS)}; default: those that are published, "
                              "or else stock, hoist, and any that has a target")
     parser.add_argument("--largest", action="store_true",
-                        help="add the largest cases, which take hours and 60 GB: "
+                        help="add the largest cases, which take hours and 80 GB: "
                              + " ".join(map(str, LARGEST)))
     parser.add_argument("--runs", type=int,
                         help="rounds of all variants (default: 3, or 1 for the largest cases)")

@@ -51,9 +51,12 @@ PUBLISHED: dict[Case, str] = {
     Case("serial", 1000): "stock cutover",
     Case("serial", 4000): "stock cutover",
     Case("serial", 16000): f"{_PLAIN} cutover",
-    Case("tenants", 2500): f"quarter {_PLAIN}",
-    Case("tenants", 2500, 17): _PLAIN,
-    Case("tenants", 2500, 19): _PLAIN,
+    Case("tenants", 2500): f"quarter {_PLAIN} cutover yardstick cutover-churn cutover-ddl"
+                           " cutover-async cutover-sync",
+    Case("tenants", 2500, 17): f"{_PLAIN} cutover",
+    Case("tenants", 2500, 19): f"{_PLAIN} cutover-locks",
+    Case("tenants", 10000): "cutover",
+    Case("blobs", 500000): "cutover",
     Case("tenants", 16000): "hoist",
     Case("databases", 200): _PLAIN,
     **{case: f"quarter {_PLAIN}" for case in (
@@ -66,12 +69,7 @@ PUBLISHED: dict[Case, str] = {
 # These are published too. A round takes minutes, so they get one, and only when asked for.
 LARGEST: dict[Case, str] = {
     Case("serial", 250000): "hoist stock cutover",
-    Case("tenants", 10000): "cutover cutover-churn cutover-ddl cutover-async cutover-sync",
-    Case("tenants", 10000, 17): "cutover",
-    Case("tenants", 10000, 19): "cutover-locks",
-    Case("tenants", 64000): "hoist",
-    Case("partitions", 8000): "cutover",
-    Case("blobs", 500000): "cutover",
+    Case("tenants", 250000): "hoist",
     Case("databases", 2000): "hoist",
 }
 
