@@ -237,32 +237,22 @@ def test_standby_after_a_late_schema_change(make_rig: MakeRig) -> None:
     standby.assert_sound()
 
 
-@pytest.mark.parametrize("role", ["synchronous", slow("kept")])
-def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role: str) -> None:
-    rig = cutover_rig(make_rig, *QUICK, "--timeout", "5")
+@pytest.mark.parametrize("role, moment", [("synchronous", "pause"), slow("kept", "pause"),
+                                          slow("synchronous", "stop"), slow("kept", "stop")])
+def test_essential_standby_that_is_lost_ends_the_outage(make_rig: MakeRig, role: str,
+                                                        moment: str) -> None:
+    """During the stop, its sender ends like one that has delivered the last checkpoint."""
+    rig = cutover_rig(make_rig, *QUICK, "--timeout", "5" if moment == "pause" else "20")
     standby = Standby.of(rig, rig.old, "standby", slot=False)
     if role == "kept":
         rig.add("--keep-standby", "standby")
     else:
         make_synchronous(rig, "standby")
+    command = stop_command(standby.old)
+    if moment == "stop":
+        command += f" && sleep 1 && {stop_command(rig.old)}"
     outcome = attempt(rig, "--standby-command", standby_command(rig),
-                      "--pause-command", stop_command(standby.old))
-    assert outcome.status == 1 and serving(rig) == rig.old.data
-    assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("role", ["kept", "synchronous"])
-def test_essential_standby_that_is_lost_during_the_stop(make_rig: MakeRig, role: str) -> None:
-    """Its sender has then ended by itself, like one that has delivered the last checkpoint."""
-    rig = cutover_rig(make_rig, *QUICK, "--timeout", "20")
-    standby = Standby.of(rig, rig.old, "standby", slot=False)
-    if role == "kept":
-        rig.add("--keep-standby", "standby")
-    else:
-        make_synchronous(rig, "standby")
-    outcome = attempt(rig, "--standby-command", standby_command(rig), "--stop-command",
-                      f"{stop_command(standby.old)} && sleep 1 && {stop_command(rig.old)}")
+                      f"--{moment}-command", command)
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert ("is to be the way back" if role == "kept" else "could not follow") in outcome.output
 
