@@ -290,6 +290,8 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     if old != new:
         swapped = on_clusters(rig, "cutover", "-d", rig.new.data, "-D", rig.old.data)
         assert "-d and -D are swapped" in shown(swapped).stderr
+    stranger = Cluster.initdb(old, make_dir(rig.root / "other"))
+    assert status(rig)["kept_standbys"] and not status(rig, old=stranger)["kept_standbys"]
     rig.new.command("pg_ctl", "stop", "-D", rig.new.data).run()
     assert "has been promoted, start neither" in shown(on_clusters(rig, "status")).stdout
 

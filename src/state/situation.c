@@ -132,9 +132,13 @@ static NewState read_new(Situation *situation)
                         arena_format(arena, "The new cluster was moved or copied from \"%s\".",
                                      record->new_datadir));
     if (situation->old_state != OLD_IS_ABSENT &&
-        !record_is_of_system(record, old_control(situation)))
+        !record_is_of_system(record, old_control(situation))) {
+        /* The standbys and the clients of another cluster must not get into the advice. */
+        record->kept = record->slots = NULL;
+        record->paused = false;
         return in_doubt(situation,
                         "The new cluster was upgraded from another cluster than the one in -d.");
+    }
     return judge_recorded(situation);
 }
 
