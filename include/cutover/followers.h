@@ -44,9 +44,12 @@ bool followers_check_synchronous(Followers *followers, const Cluster *new, Error
  */
 bool followers_catch_up(Followers *followers, const Endpoint *old, Error *error) MUST_CHECK;
 
+/* If commits will wait for a standby: notes the standbys that have disconnected too early. */
+void followers_notice_lost(Followers *followers);
+
 /*
- * Call it often during the old server's shutdown.  It notices a synchronous standby that
- * disconnects, and ends the sender of any that does not answer, which would hold up the shutdown.
+ * Call it often during the old server's shutdown.  It notices lost standbys, and ends the sender
+ * of any that does not answer, which would hold up the shutdown.
  */
 void followers_watch_shutdown(Followers *followers);
 
@@ -56,8 +59,10 @@ bool followers_need_hold(const Followers *followers);
 /* Once the hold has settled: waits until the kept standbys have flushed all WAL. */
 void followers_take_last_look(Followers *followers, ShutdownHold *hold);
 
-/* After the shutdown: fails unless that look has shown every kept standby to be complete. */
-bool followers_prove_kept(const Followers *followers, Error *error) MUST_CHECK;
+/* After the shutdown: fails unless every kept standby was complete, and nothing was written since.
+ */
+bool followers_prove_kept(const Followers *followers, const ShutdownHold *hold,
+                          Error *error) MUST_CHECK;
 
 /*
  * From then on, while there is a way back: fails if a standby that is kept, or one that commits

@@ -1,7 +1,8 @@
 /*
  * Holds up a server's shutdown at the moment when its last client has gone, so that it can be asked
- * how far its standbys and logical slots have come.  After that moment of a fast shutdown, only a
- * replication connection that runs SQL could still commit.
+ * how far its standbys and logical slots have come.  A replication connection that runs SQL can
+ * still commit after that moment, and in a smart shutdown so can a background worker.  So whoever
+ * relies on the answers must rule that out once the server has stopped.
  *
  * A fast shutdown ends the clients first, and leaves the WAL senders at work until every ordinary
  * backend has exited.  So one backend is kept from exiting, by a COPY into a FIFO that nobody
@@ -24,6 +25,7 @@ typedef struct ShutdownHold {
     bool holding;
     int fifo;
     double limit;
+    uint64_t horizon; /* every transaction before this one had ended when the hold settled */
     QuerySession holder;
     QuerySession witness; /* the connection for the questions */
 } ShutdownHold;

@@ -296,6 +296,34 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     assert "has been promoted, start neither" in shown(on_clusters(rig, "status")).stdout
 
 
+@pytest.mark.parametrize("pair", [slow((15, 18)), slow((10, 17)), slow((19, 19))],
+                         ids=lambda pair: "%d-%d" % pair)
+def test_commit_after_the_look_at_a_kept_standby(make_rig: MakeRig, pair: tuple[int, int]) -> None:
+    """A replication connection outlives the clients, as background workers do in a smart stop."""
+    old, new = map(majors.find, pair)
+    rig = cutover_rig(make_rig, *QUICK, pair=(old, new))
+    standby = Standby.of(rig, rig.old, "standby", slot=False)
+    rig.add("--keep-standby", rig.old.psql("SELECT application_name FROM pg_stat_replication"))
+    receiver = standby.old.psql("SELECT pid FROM pg_stat_wal_receiver")
+    await_look = ("DO 'BEGIN WHILE NOT EXISTS (SELECT FROM pg_stat_activity"
+                  " WHERE query ~ ''^SELECT pid, concat'' AND backend_type = ''walsender'')"
+                  " LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.01); END LOOP; END'")
+    late = rig.old.psql_command(
+        "-cSELECT lo_create(0)", "-cSET synchronous_commit = off",
+        f"-c\\! {stop_command(rig.old, '-W')}", "-c", await_look, "-cSELECT lo_create(0)",
+        "-h", rig.old.root, "-p", str(PORT), "-U", "postgres",
+        "replication=database dbname=postgres")
+    outcome = attempt(rig, "--stop-command", f"kill -STOP {receiver}; "
+                      f"{shlex.join(map(str, late.argv))}; kill -CONT {receiver}")
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert "A transaction wrote after the old server had been asked" in outcome.output
+    assert rig.old.psql("SELECT count(*) FROM pg_largeobject_metadata", "postgres") == "2"
+
+    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
+               "the standby")
+    assert attempt(rig).status == 0
+
+
 @pytest.mark.slow
 def test_kept_standby_with_a_full_socket_does_not_hold_up_the_stop(make_rig: MakeRig) -> None:
     """Its sender would keep the last checkpoint from beginning, and for ever with this setting."""

@@ -244,10 +244,12 @@ static bool has_written_checkpoint(const Cluster *old)
  * A sender is told to finish only after the last checkpoint is in the control file.  So one that
  * has gone before that has lost its standby.  The file must be read after the sender is missed.
  */
-static void notice_lost_senders(Followers *followers)
+void followers_notice_lost(Followers *followers)
 {
     const char *datadir = followers->old->datadir;
 
+    if (followers->needed == 0)
+        return;
     for (size_t i = 0; followers->stopped_at == 0 && i < followers->standbys.count; i++) {
         uint32_t sender = sender_of(&followers->standbys, i);
 
@@ -272,8 +274,7 @@ void followers_watch_shutdown(Followers *followers)
     const char *datadir = followers->old->datadir;
     double now = clock_now();
 
-    if (followers->needed > 0)
-        notice_lost_senders(followers);
+    followers_notice_lost(followers);
     if (followers->standbys.count == 0 || now < followers->next_look)
         return;
     followers->next_look = now + 0.5;
@@ -361,10 +362,29 @@ void followers_take_last_look(Followers *followers, ShutdownHold *hold)
     rows_free(&position);
 }
 
-bool followers_prove_kept(const Followers *followers, Error *error)
+/* The look covers the transactions before the horizon, so the server must have begun no other. */
+static bool check_no_later_commit(const Followers *followers, const ShutdownHold *hold,
+                                  Error *error)
 {
-    if (followers->has_last_look || !followers_need_hold(followers))
-        return check_kept(followers, &followers->last_look, error);
+    Control control = {0};
+    bool ok = control_read(&control, followers->old->bindir, followers->old->datadir, error);
+
+    if (ok && control_counters(&control).next_xid != hold->horizon) {
+        error_set(error, "could not see whether the kept standbys have every commit");
+        error_detail(error, "A transaction wrote after the old server had been asked about them.");
+        ok = error_hint(error, "Stop it in fast mode, and let no replication connection write.");
+    }
+    control_free(&control);
+    return ok;
+}
+
+bool followers_prove_kept(const Followers *followers, const ShutdownHold *hold, Error *error)
+{
+    if (!followers_need_hold(followers))
+        return true;
+    if (followers->has_last_look)
+        return check_kept(followers, &followers->last_look, error) &&
+               check_no_later_commit(followers, hold, error);
     error_set(error, "could not see whether the kept standbys have every commit");
     error_detail(error, "The old server could not be asked after its last client had gone.");
     return error_hint(error, "Stop it in fast mode. If its sessions take long to end, allow more "

@@ -83,13 +83,13 @@ bool outage_stop_old_server(Cutover *cutover)
     begin_outage(cutover);
 
     /* A quick stop command can be over before it is first watched. */
-    followers_watch_shutdown(&cutover->followers);
+    followers_notice_lost(&cutover->followers);
 
     bool ok =
         service_stop(&cutover->service, (CaptureTick){watch_shutdown, cutover}, &cutover->error);
     shutdown_hold_release(&cutover->hold);
     return ok && consumers_prove(&cutover->consumers, &cutover->error) &&
-           followers_prove_kept(&cutover->followers, &cutover->error) &&
+           followers_prove_kept(&cutover->followers, &cutover->hold, &cutover->error) &&
            followers_check_essential(&cutover->followers, &cutover->error);
 }
 

@@ -109,6 +109,21 @@ static bool flush_wal(ShutdownHold *hold)
     return ok;
 }
 
+/* It must precede the flush, so that the flushed WAL has the commits of all that it covers. */
+static bool read_horizon(ShutdownHold *hold)
+{
+    Error trouble = {0};
+    Rows oldest = {0};
+    bool ok = query_execute(&hold->witness, "SELECT txid_snapshot_xmin(txid_current_snapshot())",
+                            &oldest, &trouble);
+
+    if (ok)
+        hold->horizon = rows_number(&oldest, 0, 0);
+    error_clear(&trouble);
+    rows_free(&oldest);
+    return ok;
+}
+
 /* The checkpoint may take long, and must not use up the time of those who are to catch up. */
 bool shutdown_hold_settle(ShutdownHold *hold)
 {
@@ -118,7 +133,8 @@ bool shutdown_hold_settle(ShutdownHold *hold)
 
     hold->limit = clock_now() + (double)hold->seconds;
 
-    bool settled = shutdown_hold_await_no_rows(hold, clients) && flush_wal(hold);
+    bool settled =
+        shutdown_hold_await_no_rows(hold, clients) && read_horizon(hold) && flush_wal(hold);
     hold->limit = clock_now() + (double)hold->seconds;
     free(clients);
     return settled;
