@@ -6,6 +6,7 @@
 #include "cutover/health.h"
 #include "cutover/indexes.h"
 #include "cutover/reserve.h"
+#include "cutover/slots.h"
 #include "replication/consumers.h"
 #include "service/service.h"
 #include "upgrade/upgrade.h"
@@ -30,6 +31,7 @@ typedef struct Cutover {
     Switch to_stage;
     Standbys standbys;
     Followers followers;
+    Slots slots;
     Consumers consumers;
     ShutdownHold hold;
     ReplicationState replication;

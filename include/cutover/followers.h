@@ -7,9 +7,6 @@
 #include "replication/shutdown_hold.h"
 #include "report/report.h"
 
-/* For standbys that have no slot of their own. */
-#define FOLLOWERS_SHARED_SLOT "pg_hoist_standbys"
-
 /* Set the first three, and the rest to zero. */
 typedef struct Followers {
     const Cluster *old;
@@ -18,12 +15,9 @@ typedef struct Followers {
 
     bool synchronous; /* commits on the new server wait for a standby */
     uint64_t needed;  /* for so many that must be upgraded first */
-    bool has_kept_wal;
-    Error trouble; /* in creating the slots */
-    Rows standbys; /* that were connected just before the stop */
-    Rows slots;    /* the physical ones */
-    Args kept;     /* the slots that have been created in the new cluster */
-    Map ended;     /* the senders that have ended too early or have been told to, by process */
+    Rows standbys;    /* that were connected just before the stop */
+    Rows slots;       /* the physical ones */
+    Map ended;        /* the senders that have ended too early or have been told to, by process */
     double next_look;
     double stopped_at; /* when the last checkpoint was seen to be written */
     double patience;   /* for a standby to receive it */
@@ -59,8 +53,7 @@ bool followers_need_hold(const Followers *followers);
 /* Once the hold has settled: waits until the kept standbys have flushed all WAL. */
 void followers_take_last_look(Followers *followers, ShutdownHold *hold);
 
-/* After the shutdown: fails unless every kept standby was complete, and nothing was written since.
- */
+/* After the shutdown: fails unless the kept standbys were complete, and no commit followed. */
 bool followers_prove_kept(const Followers *followers, const ShutdownHold *hold,
                           Error *error) MUST_CHECK;
 
@@ -70,15 +63,14 @@ bool followers_prove_kept(const Followers *followers, const ShutdownHold *hold,
  */
 bool followers_check_essential(const Followers *followers, Error *error) MUST_CHECK;
 
-/* Creates the physical slots, unless it has done so before. */
-void followers_keep_wal(Followers *followers, const Endpoint *new);
+/* Warns that a standby lacks the last checkpoint.  "kind" says what the name is a name of. */
+void followers_warn_left_behind(const Followers *followers, const char *kind, const char *name);
 
 /* Whether some standby has neither followed the new server nor been kept on the old version. */
 bool followers_need_kit(const Followers *followers);
 
-/* Drops the shared slot if no standby needs it, and leaves in "kept" only the slots that are
- * unused. */
-void followers_release_wal(Followers *followers, const Endpoint *new);
+/* Whether one of those has no slot of its own. */
+bool followers_need_shared_slot(const Followers *followers);
 
 void followers_free(Followers *followers);
 

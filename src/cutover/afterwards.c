@@ -125,7 +125,7 @@ void afterwards_finish_standbys(Cutover *cutover)
     double start = report_now(report);
 
     standbys_finish(&cutover->standbys, &cutover->health);
-    followers_release_wal(&cutover->followers, &cutover->service.endpoint);
+    slots_release(&cutover->slots, &cutover->service.endpoint);
     if (cutover->standbys.started)
         report_add_phase(report, "standbys", start);
 }

@@ -67,7 +67,7 @@ bool completion_rebuild_indexes(Cutover *cutover)
 
     if (started) {
         /* The standbys replay the rebuilding, so their slots must keep its WAL. */
-        followers_keep_wal(&cutover->followers, &server.endpoint);
+        slots_create(&cutover->slots, &server.endpoint);
         (void)!indexes_rebuild_before(&cutover->indexes, &server.endpoint, &failure);
         private_server_stop(&server);
     } else {

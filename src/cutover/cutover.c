@@ -230,6 +230,7 @@ static void init(Cutover *cutover, const UpgradeOptions *given, CutoverRequest r
         .upgrade = {.options = options, .report = report},
         .to_stage = {.options = options, .report = report, .record = &cutover->upgrade.record},
         .followers = {.old = old, .report = report, .tasks = &cutover->standbys},
+        .slots = {.followers = &cutover->followers},
         .consumers = {.old = old},
         .hold = {.old = old,
                  .fifo_directory = given->new.datadir,
@@ -252,6 +253,7 @@ static void release(Cutover *cutover)
     indexes_free(&cutover->indexes);
     replication_state_free(&cutover->replication);
     consumers_free(&cutover->consumers);
+    slots_free(&cutover->slots);
     followers_free(&cutover->followers);
     upgrade_free(&cutover->upgrade);
     service_free(&cutover->service);

@@ -8,7 +8,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/quote.h"
 #include "base/signals.h"
 #include "base/sql.h"
 #include "cluster/control.h"
@@ -139,7 +138,7 @@ static bool loses_slots(const Followers *followers)
     return !major_has(datadir_major(followers->old->datadir), FEATURE_SLOT_TRANSFER);
 }
 
-static void name_standby(const Followers *followers, const char *kind, const char *name)
+void followers_warn_left_behind(const Followers *followers, const char *kind, const char *name)
 {
     Error warning = {0};
 
@@ -293,8 +292,8 @@ void followers_watch_shutdown(Followers *followers)
             !has_ended(followers, sender)) {
             *map_slot(&followers->ended, map_key(&sender)) = 1;
             if (!goes_back)
-                name_standby(followers, "standby",
-                             rows_text(&followers->standbys, i, STANDBY_NAME));
+                followers_warn_left_behind(followers, "standby",
+                                           rows_text(&followers->standbys, i, STANDBY_NAME));
         }
     }
 }
@@ -407,33 +406,6 @@ bool followers_check_essential(const Followers *followers, Error *error)
                "a synchronous standby could not follow the new server, whose commits would wait for it");
 }
 
-static void create_slot(Followers *followers, const Endpoint *new, const char *name, bool reserve)
-{
-    Error warning = {0};
-    Buf sql = {0};
-
-    buf_add_text(&sql, "SELECT pg_create_physical_replication_slot(");
-    quote_literal(&sql, span_of(name));
-    buf_format(&sql, ", %s)", reserve ? "true" : "false");
-    if (query_one(new, "template1", sql.data, NULL, &warning)) {
-        args_add(&followers->kept, name);
-    } else {
-        error_detail(&followers->trouble, "%s", warning.message.data);
-        error_hint(&followers->trouble, "Run this in the new cluster at once: %s;", sql.data);
-    }
-    error_clear(&warning);
-    buf_free(&sql);
-}
-
-/* Such a standby will never read the new server's WAL, which would only fill the disk. */
-static bool is_slot_of_kept(const Followers *followers, const char *slot)
-{
-    vec_each (task, &followers->tasks->tasks)
-        if (task->role == STANDBY_IS_KEPT && text_is(task->slot, slot))
-            return true;
-    return false;
-}
-
 static bool needs_wal(const Followers *followers, size_t row)
 {
     const char *label = rows_text(&followers->standbys, row, STANDBY_NAME);
@@ -449,31 +421,13 @@ static bool needs_wal(const Followers *followers, size_t row)
     return !known;
 }
 
-/* A slot begins at the last checkpoint, which so soon after the start is still the kit's. */
-void followers_keep_wal(Followers *followers, const Endpoint *new)
+bool followers_need_shared_slot(const Followers *followers)
 {
-    const Rows *slots = &followers->slots;
-    bool has_kit = followers->report->settings->standby_kit != NULL;
-    bool slotless = false;
-
-    if (followers->has_kept_wal)
-        return;
-    followers->has_kept_wal = true;
-    for (size_t i = 0; i < slots->count; i++) {
-        bool used = text_is(rows_text(slots, i, 1), "t") &&
-                    !is_slot_of_kept(followers, rows_text(slots, i, 0));
-
-        create_slot(followers, new, rows_text(slots, i, 0), used);
-        if (used && text_is(rows_text(slots, i, 2), "f"))
-            name_standby(followers, "the standby of slot", rows_text(slots, i, 0));
-    }
     for (size_t i = 0; i < followers->standbys.count; i++)
-        slotless |= needs_wal(followers, i) &&
-                    text_is_empty(rows_text(&followers->standbys, i, STANDBY_SLOT));
-    if (has_kit && slotless && !args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
-        create_slot(followers, new, FOLLOWERS_SHARED_SLOT, true);
-    if (followers->trouble.detail.length > 0)
-        buf_add_text(&followers->trouble.message, "a physical replication slot is missing");
+        if (needs_wal(followers, i) &&
+            text_is_empty(rows_text(&followers->standbys, i, STANDBY_SLOT)))
+            return true;
+    return false;
 }
 
 bool followers_need_kit(const Followers *followers)
@@ -487,53 +441,10 @@ bool followers_need_kit(const Followers *followers)
     return false;
 }
 
-/* Until a standby without a slot has caught up, the next checkpoint could recycle its WAL. */
-static void drop_shared_slot(const Followers *followers, const Endpoint *new)
-{
-    double limit = clock_now() + (double)followers->report->settings->timeout;
-    Error harmless = {0};
-    Rows dropped = {0};
-
-    while (
-        query_one(
-            new, "template1",
-            "SELECT pg_drop_replication_slot('" FOLLOWERS_SHARED_SLOT "')"
-            " WHERE NOT EXISTS (SELECT FROM pg_stat_replication WHERE state IN ('startup', 'catchup')"
-            " AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = pid))",
-            &dropped, &harmless) &&
-        dropped.count == 0 && clock_now() < limit)
-        clock_sleep(5 * POLL_SECONDS);
-    error_clear(&harmless);
-    rows_free(&dropped);
-}
-
-void followers_release_wal(Followers *followers, const Endpoint *new)
-{
-    Error harmless = {0};
-    Rows idle = {0};
-
-    if (followers->report->settings->standby_command != NULL && !followers_need_kit(followers) &&
-        args_contain(&followers->kept, FOLLOWERS_SHARED_SLOT))
-        drop_shared_slot(followers, new);
-    if (followers->kept.count > 0 &&
-        query_one(new, "template1",
-                  "SELECT slot_name FROM pg_replication_slots WHERE slot_type = 'physical'"
-                  " AND NOT active AND restart_lsn IS NOT NULL ORDER BY 1",
-                  &idle, &harmless)) {
-        args_free(&followers->kept);
-        vec_each (slot, &idle.values)
-            args_add(&followers->kept, *slot);
-    }
-    error_clear(&harmless);
-    rows_free(&idle);
-}
-
 void followers_free(Followers *followers)
 {
     rows_free(&followers->standbys);
     rows_free(&followers->slots);
-    args_free(&followers->kept);
     rows_free(&followers->last_look);
     map_free(&followers->ended);
-    error_clear(&followers->trouble);
 }

@@ -102,13 +102,13 @@ static void list_standby_tasks(const Cutover *cutover, Args *tasks)
                     "on each standby that is not upgraded yet, run \"pg_hoist standby --restart\" "
                     "with the kit \"%s\", and then remove the kit",
                     kit);
-    else if (followers_need_kit(followers) || (!has_command && followers->kept.count > 0))
+    else if (followers_need_kit(followers) || (!has_command && cutover->slots.kept.count > 0))
         args_format(tasks, "rebuild each standby%s from the new server",
                     has_command ? " that does not follow" : "");
-    vec_each (slot, &followers->kept)
+    vec_each (slot, &cutover->slots.kept)
         args_format(
             tasks,
-            text_is(*slot, FOLLOWERS_SHARED_SLOT)
+            text_is(*slot, SLOTS_SHARED)
                 ? "drop slot \"%s\" as soon as the standbys follow again, or it will fill the disk"
                 : "drop slot \"%s\" if its standby will not return, or it will fill the disk",
             *slot);

@@ -144,12 +144,10 @@ bool outage_start_new_server(Cutover *cutover)
 
 bool outage_create_slots(Cutover *cutover)
 {
-    Followers *followers = &cutover->followers;
-
-    followers_keep_wal(followers, &cutover->service.endpoint);
-    if (error_is_set(&followers->trouble))
-        health_record(&cutover->health, "slots", NULL, &followers->trouble);
-    if (followers->needed > 0)
+    slots_create(&cutover->slots, &cutover->service.endpoint);
+    if (error_is_set(&cutover->slots.trouble))
+        health_record(&cutover->health, "slots", NULL, &cutover->slots.trouble);
+    if (cutover->followers.needed > 0)
         standbys_send_to_synchronous(&cutover->standbys);
     return true;
 }
