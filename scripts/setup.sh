@@ -192,6 +192,15 @@ get_newest_15() {
     fi
 }
 
+# WAL senders before 14.2 understand less SQL than the later ones.
+get_early_14() {
+    if has_major 14-early || gave_up_on 14-early || ! have micromamba; then return 0; fi
+    if ! (umask 022 && conda_forge create --prefix "$own_root/14-early" postgresql=14.1); then
+        say "PostgreSQL 14.1 could not be had; tests that need it are skipped"
+        give_up_on 14-early
+    fi
+}
+
 is_15_too_new() {
     has_column_versions 15 || return 1
     for number in 16 17 18 19; do
@@ -263,6 +272,7 @@ check)
     # Only now, since installing PostGIS may have updated the system's 15.
     get_upgradable_15
     get_newest_15
+    get_early_14
     get_pgvector 16
     get_pgvector 18
     ;;

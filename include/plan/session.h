@@ -23,7 +23,4 @@ void session_for_statistics(Major major, Buf *out);
 /* For reading whole catalogs, whose values print alike on any server. */
 void session_for_facts(Major major, Buf *out);
 
-/* Only the part of those that turns off the timeouts. */
-void session_no_timeouts(Major major, Buf *out);
-
 #endif

@@ -294,6 +294,29 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     assert status(rig)["kept_standbys"] and not status(rig, old=stranger)["kept_standbys"]
     rig.new.command("pg_ctl", "stop", "-D", rig.new.data).run()
     assert "has been promoted, start neither" in shown(on_clusters(rig, "status")).stdout
+    moved = rig.new.copy(rig.root / "moved")
+    assert not status(rig, old=stranger, new=moved)["kept_standbys"]
+
+
+@pytest.mark.slow
+def test_transaction_prepared_just_before_the_stop_of_14_1(make_rig: MakeRig) -> None:
+    """The look at a kept standby goes through a WAL sender, which takes few statements in 14.1."""
+    rig = cutover_rig(make_rig, *QUICK, pair=(majors.early_14(), majors.find(18)),
+                      settings={"max_prepared_transactions": 1})
+    rig.old.psql("ALTER SYSTEM SET max_prepared_transactions = 1")
+    Standby.of(rig, rig.old, "standby", slot=False)
+    rig.add("--keep-standby", rig.old.psql("SELECT application_name FROM pg_stat_replication"))
+    prepare = rig.old.psql_command("-cBEGIN; PREPARE TRANSACTION 'late'", "-h", rig.old.root,
+                                   "-p", str(PORT), "-U", "postgres", "postgres")
+    outcome = attempt(rig, "--stop-command",
+                      f"{shlex.join(map(str, prepare.argv))}; {stop_command(rig.old)}")
+    assert outcome.status == 1 and serving(rig) == rig.old.data
+    assert "leave no transaction prepared" in outcome.output
+
+    rig.old.psql("COMMIT PREPARED 'late'", "postgres")
+    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
+               "the standby")
+    assert attempt(rig).status == 0
 
 
 @pytest.mark.parametrize("pair", [slow((15, 18)), slow((10, 17)), slow((19, 19))],
@@ -316,7 +339,7 @@ def test_commit_after_the_look_at_a_kept_standby(make_rig: MakeRig, pair: tuple[
     outcome = attempt(rig, "--stop-command", f"kill -STOP {receiver}; "
                       f"{shlex.join(map(str, late.argv))}; kill -CONT {receiver}")
     assert outcome.status == 1 and serving(rig) == rig.old.data
-    assert "A transaction wrote after the old server had been asked" in outcome.output
+    assert "or wrote, after the last client had gone" in outcome.output
     assert rig.old.psql("SELECT count(*) FROM pg_largeobject_metadata", "postgres") == "2"
 
     wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",

@@ -12,8 +12,9 @@ ACCELERATED = range(15, 20)
 # So new that scripts/setup.sh may find no source for it.
 UPCOMING = 19
 DEBIAN_ROOT = Path("/usr/lib/postgresql")
-# Where scripts/setup.sh unpacks the newest minor release of Debian's 15.
+# Where scripts/setup.sh puts the newest minor release of Debian's 15, and 14.1.
 _NEWEST_15 = "15-newest"
+_EARLY_14 = "14-early"
 
 
 class MissingMajor(HarnessError):
@@ -34,8 +35,8 @@ class Major:
     @property
     def label(self) -> str:
         """Tells two builds of one major apart, in file names."""
-        if self.bindir.parent.name == _NEWEST_15:
-            return _NEWEST_15
+        if self.bindir.parent.name in (_NEWEST_15, _EARLY_14):
+            return self.bindir.parent.name
         return f"{self.number}{'deb' if self.bindir.is_relative_to(DEBIAN_ROOT) else ''}"
 
     def program(self, name: str) -> Path:
@@ -87,6 +88,14 @@ def with_column_versions() -> Major:
             return Major(15, bindir)
     raise MissingUpcomingMajor("PostgreSQL 15.20 or later is not installed; "
                                "scripts/setup.sh check installs what it can")
+
+
+def early_14() -> Major:
+    for bindir in [root / _EARLY_14 / "bin" for root in _roots()]:
+        if (bindir / "pg_upgrade").exists():
+            return Major(14, bindir)
+    raise MissingMajor("PostgreSQL 14.1 is not installed; "
+                       "scripts/setup.sh check installs what it can")
 
 
 def default_pair() -> tuple[Major, Major]:

@@ -370,8 +370,10 @@ static bool check_no_later_commit(const Followers *followers, const ShutdownHold
 
     if (ok && control_counters(&control).next_xid != hold->horizon) {
         error_set(error, "could not see whether the kept standbys have every commit");
-        error_detail(error, "A transaction wrote after the old server had been asked about them.");
-        ok = error_hint(error, "Stop it in fast mode, and let no replication connection write.");
+        error_detail(error,
+                     "A transaction was still prepared, or wrote, after the last client had gone.");
+        ok = error_hint(error, "Stop the old server in fast mode, leave no transaction prepared, "
+                               "and let no replication connection write.");
     }
     control_free(&control);
     return ok;

@@ -3,7 +3,7 @@
 #include "base/quote.h"
 
 /* pg_restore leaves idle_session_timeout alone, but then its connection is never idle. */
-void session_no_timeouts(Major major, Buf *out)
+static void add_no_timeouts(Major major, Buf *out)
 {
     buf_add_text(out, "SET statement_timeout = 0;");
     if (major_has(major, FEATURE_IDLE_SESSION_TIMEOUT))
@@ -14,7 +14,7 @@ void session_no_timeouts(Major major, Buf *out)
 
 void session_plain(Major major, Buf *out)
 {
-    session_no_timeouts(major, out);
+    add_no_timeouts(major, out);
     buf_add_text(out, "SET search_path = ''; SET standard_conforming_strings = on;"
                       "SELECT pg_catalog.set_config('client_encoding',"
                       " pg_catalog.getdatabaseencoding()::pg_catalog.text, false);\n");
@@ -22,7 +22,7 @@ void session_plain(Major major, Buf *out)
 
 void session_for_restore(const Archive *archive, Major major, Buf *out)
 {
-    (archive ? session_no_timeouts : session_plain)(major, out);
+    (archive ? add_no_timeouts : session_plain)(major, out);
     buf_add_text(out, "SET lock_timeout = 0; SET idle_in_transaction_session_timeout = 0;"
                       "SET check_function_bodies = false; SET xmloption = content;"
                       "SET client_min_messages = warning; SET row_security = off;\n");

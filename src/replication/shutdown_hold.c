@@ -9,11 +9,16 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/quote.h"
-#include "cluster/datadir.h"
-#include "plan/session.h"
 #include "server/postmaster.h"
 
 #define POLL_SECONDS 0.005
+
+/*
+ * Which of these exist depends on the version, so they cannot be options of the connection.  A WAL
+ * sender before 14.2 takes only one statement at a time.
+ */
+static const char no_timeouts[] = "SELECT set_config(name, '0', false) FROM pg_settings"
+                                  " WHERE name IN ('idle_session_timeout', 'transaction_timeout')";
 
 /* The text is far longer than a FIFO holds, so the backend stays in write(). */
 static bool hold_backend(ShutdownHold *hold, const Endpoint *old, const char *path, Error *error)
@@ -41,9 +46,7 @@ bool shutdown_hold_begin(ShutdownHold *hold, const Endpoint *old, Error *error)
 {
     char *path = mem_format("%s/pg_hoist.fifo", hold->fifo_directory);
     Endpoint replication = *old;
-    Buf no_timeouts = {0};
 
-    session_no_timeouts(datadir_major(hold->old->datadir), &no_timeouts);
     replication.conninfo = "replication=database";
     replication.options = QUERY_AS_SUPERUSER " -c search_path= -c statement_timeout=0";
     unlink(path);
@@ -52,11 +55,10 @@ bool shutdown_hold_begin(ShutdownHold *hold, const Endpoint *old, Error *error)
 
     bool ok = (hold->holding || error_file(error, "create FIFO", path)) &&
               query_connect(&hold->witness, &replication, "template1", error) &&
-              query_execute(&hold->witness, no_timeouts.data, NULL, error) &&
+              query_execute(&hold->witness, no_timeouts, NULL, error) &&
               hold_backend(hold, old, path, error);
     unlink(path);
     free(path);
-    buf_free(&no_timeouts);
     if (ok)
         return true;
     shutdown_hold_release(hold);
