@@ -127,10 +127,6 @@ static NewState read_new(Situation *situation)
                    ? NEW_IS_UNUSED
                    : in_doubt(situation, "The new cluster has been used, and has no record of an "
                                          "upgrade by pg_hoist.");
-    if (!text_is(record->new_datadir, path_resolve(arena, datadir)))
-        return in_doubt(situation,
-                        arena_format(arena, "The new cluster was moved or copied from \"%s\".",
-                                     record->new_datadir));
     if (situation->old_state != OLD_IS_ABSENT &&
         !record_is_of_system(record, old_control(situation))) {
         /* The standbys and the clients of another cluster must not get into the advice. */
@@ -139,6 +135,10 @@ static NewState read_new(Situation *situation)
         return in_doubt(situation,
                         "The new cluster was upgraded from another cluster than the one in -d.");
     }
+    if (!text_is(record->new_datadir, path_resolve(arena, datadir)))
+        return in_doubt(situation,
+                        arena_format(arena, "The new cluster was moved or copied from \"%s\".",
+                                     record->new_datadir));
     return judge_recorded(situation);
 }
 
