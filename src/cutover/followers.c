@@ -372,7 +372,7 @@ static bool check_no_later_commit(const Followers *followers, const ShutdownHold
         error_set(error, "could not see whether the kept standbys have every commit");
         error_detail(error,
                      "A transaction was still prepared, or wrote, after the last client had gone.");
-        ok = error_hint(error, "Stop the old server in fast mode, leave no transaction prepared, "
+        ok = error_hint(error, "Use fast mode in the stop command, leave no transaction prepared, "
                                "and let no replication connection write.");
     }
     control_free(&control);
@@ -388,8 +388,8 @@ bool followers_prove_kept(const Followers *followers, const ShutdownHold *hold, 
                check_no_later_commit(followers, hold, error);
     error_set(error, "could not see whether the kept standbys have every commit");
     error_detail(error, "The old server could not be asked after its last client had gone.");
-    return error_hint(error, "Stop it in fast mode. If its sessions take long to end, allow more "
-                             "time with --timeout.");
+    return error_hint(error, "Use fast mode in the stop command. If sessions take long to end, "
+                             "allow more time with --timeout.");
 }
 
 bool followers_check_essential(const Followers *followers, Error *error)
