@@ -31,6 +31,9 @@ void file_append(const char *path, Span content);
 bool file_exists(const char *path);
 bool file_exists_in(const char *directory, const char *name);
 
+/* Whether both paths lead to one file or directory, as through a link or a second mount. */
+bool file_is_same(const char *one, const char *other);
+
 /* The size in bytes, or 0 if the file cannot be examined. */
 uint64_t file_size(const char *path);
 

@@ -37,6 +37,7 @@ typedef struct Record {
     const char *script;      /* where pg_upgrade writes the script that deletes the old cluster */
     const char *kit_file;    /* where this upgrade writes a standby kit; or NULL */
     const char *new_datadir; /* with symbolic links resolved */
+    const char *old_datadir; /* the same; or NULL, in a record of an earlier release */
     const char *old_system;  /* its identifier */
     const char *mark;        /* an option of each of this upgrade's starts of the new server */
     const char *old_start;   /* postmaster.opts, before pg_upgrade replaced it; or NULL */

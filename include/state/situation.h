@@ -43,6 +43,8 @@ typedef struct Situation {
     Hindrance old_hindrance; /* only with OLD_IS_RUNNING */
     Hindrance new_hindrance; /* only with "new_running" */
     bool record_unreadable;
+    bool old_is_standby;
+    bool old_is_wrong; /* the record is of another old cluster */
     bool old_has_run;  /* since its data was copied or linked */
     const char *doubt; /* why the new state is unknown, as a sentence */
     Arena arena;

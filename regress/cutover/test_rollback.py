@@ -108,6 +108,30 @@ def test_another_upgrade_has_disabled_the_old_cluster(make_rig: MakeRig) -> None
     assert_refused(rig, new=Cluster.at(rig.new.major, rig.root / "absent"))
 
 
+def test_standby_or_copy_does_not_pass_for_the_old_cluster(make_rig: MakeRig) -> None:
+    """They have its system identifier. A rollback to one would leave the real one disabled."""
+    rig = make_rig(args=["--link"])
+    backup = rig.old.copy(rig.root / "backup")
+    standby = rig.old.copy(rig.root / "standby")
+    (standby.data / "standby.signal").touch()
+    rig.run()
+    for other in backup, standby:
+        assert stands(rig, old=other) == ("unknown", "unknown", False)
+        assert f'upgraded from "{rig.old.data}"' in status(rig, old=other)["obstacle"]
+        assert_refused(rig, old=other)
+
+    # On the standby's own host there is no record.
+    absent = Cluster.at(rig.new.major, rig.root / "absent")
+    assert status(rig, old=standby, new=absent)["next"].startswith("-d names a standby")
+    assert "its primary has not been rolled back" in rollback(rig, old=standby, new=absent).stderr
+
+    moved = Cluster.at(rig.old.major, make_dir(rig.root / "moved"))
+    rig.old.data.rename(moved.data)
+    assert_refused(rig, old=standby)
+    assert rollback(rig, old=moved).returncode == 0
+    assert_rows(moved)
+
+
 @pytest.mark.slow
 def test_new_cluster_that_is_not_mounted(make_rig: MakeRig) -> None:
     rig = make_rig(args=["--copy"])

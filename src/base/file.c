@@ -168,6 +168,15 @@ bool file_exists_in(const char *directory, const char *name)
     return found;
 }
 
+bool file_is_same(const char *one, const char *other)
+{
+    struct stat first;
+    struct stat second;
+
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 uint64_t file_size(const char *path)
 {
     struct stat status;

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -284,10 +283,7 @@ bool process_is_alive(int pid)
 bool process_works_in(int pid, const char *directory)
 {
     char *path = mem_format("/proc/%d/cwd", pid);
-    struct stat own;
-    struct stat wanted;
-    bool same = stat(path, &own) == 0 && stat(directory, &wanted) == 0 &&
-                own.st_dev == wanted.st_dev && own.st_ino == wanted.st_ino;
+    bool same = file_is_same(path, directory);
 
     free(path);
     return same;

@@ -101,7 +101,12 @@ const char *advice_next_step(Situation *situation, bool busy)
             &situation->arena,
             "If a kept standby has been promoted, start neither of these servers. Otherwise: %s",
             add_steps_left(situation, live, next));
-    if (is_out_of_service(situation, live))
+    if (situation->old_is_standby && situation->record.step == RECORD_NONE)
+        next = arena_format(&situation->arena,
+                            "-d names a standby, so run \"pg_hoist status\" on its primary first, "
+                            "which may have been upgraded. If it has not: %s",
+                            next);
+    else if (is_out_of_service(situation, live))
         next = arena_format(&situation->arena, "No server is in service. %s", next);
     return busy ? next : add_steps_left(situation, live, next);
 }

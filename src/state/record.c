@@ -33,6 +33,7 @@ static const struct {
     const char *key;
     size_t offset;
 } texts[] = {{"new_datadir", offsetof(Record, new_datadir)},
+             {"old_datadir", offsetof(Record, old_datadir)},
              {"old_system", offsetof(Record, old_system)},
              {"mark", offsetof(Record, mark)},
              {"old_start", offsetof(Record, old_start)},
@@ -84,6 +85,7 @@ void record_prepare(Record *record, const char *old_datadir, Transfer transfer, 
 
     *record = (Record){.transfer = transfer,
                        .script = path_absolute(arena, "delete_old_cluster.sh"),
+                       .old_datadir = path_resolve(arena, old_datadir),
                        .old_system = control ? arena_strndup(arena, control, SYSTEM_DIGITS) : NULL,
                        .mark = arena_format(arena, "pg_hoist.run=%lld.%ld.", (long long)time(NULL),
                                             (long)getpid())};

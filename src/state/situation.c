@@ -28,10 +28,8 @@ static Hindrance read_hindrance(const char *datadir)
 }
 
 /* pg_upgrade may have renamed the control file of a server that a supervisor had just started. */
-static const char *old_control(Situation *situation)
+static const char *control_in(Situation *situation, const char *datadir)
 {
-    const char *datadir = situation->old->datadir;
-
     return record_control(&situation->arena, datadir,
                           file_exists_in(datadir, CONTROL_FILE) ? CONTROL_FILE
                                                                 : CONTROL_FILE_DISABLED);
@@ -98,6 +96,31 @@ static NewState judge_recorded(Situation *situation)
                                "not pg_upgrade's own.");
 }
 
+/*
+ * Why -d is not the recorded old cluster, or NULL.  Its standbys and its backups have its system
+ * identifier too.  Another path alone proves nothing, since the old cluster may have been moved.
+ */
+static const char *doubt_old(Situation *situation)
+{
+    const Record *record = &situation->record;
+    const char *given = situation->old->datadir;
+    const char *recorded = record->old_datadir;
+
+    if (situation->old_state == OLD_IS_ABSENT)
+        return NULL;
+    if (!record_is_of_system(record, control_in(situation, given)))
+        return "The new cluster was upgraded from another cluster than the one in -d.";
+    if (recorded != NULL && file_is_same(recorded, given))
+        return NULL;
+    if (recorded != NULL && record_is_of_system(record, control_in(situation, recorded)))
+        return arena_format(&situation->arena,
+                            "The new cluster was upgraded from \"%s\", which belongs after -d.",
+                            recorded);
+    if (situation->old_is_standby && !record->standby)
+        return "The new cluster was upgraded from a primary, and -d names a standby.";
+    return NULL;
+}
+
 static NewState read_new(Situation *situation)
 {
     const char *datadir = situation->new->datadir;
@@ -127,13 +150,14 @@ static NewState read_new(Situation *situation)
                    ? NEW_IS_UNUSED
                    : in_doubt(situation, "The new cluster has been used, and has no record of an "
                                          "upgrade by pg_hoist.");
-    if (situation->old_state != OLD_IS_ABSENT &&
-        !record_is_of_system(record, old_control(situation))) {
+
+    const char *doubt = doubt_old(situation);
+    if (doubt != NULL) {
         /* The standbys and the clients of another cluster must not get into the advice. */
         record->kept = record->slots = NULL;
         record->paused = false;
-        return in_doubt(situation,
-                        "The new cluster was upgraded from another cluster than the one in -d.");
+        situation->old_is_wrong = true;
+        return in_doubt(situation, doubt);
     }
     if (!text_is(record->new_datadir, path_resolve(arena, datadir)))
         return in_doubt(situation,
@@ -145,6 +169,8 @@ static NewState read_new(Situation *situation)
 void situation_read(Situation *situation, const Cluster *old, const Cluster *new)
 {
     *situation = (Situation){.old = old, .new = new, .old_state = situation_of_old(old)};
+    situation->old_is_standby = file_exists_in(old->datadir, "standby.signal") ||
+                                file_exists_in(old->datadir, "recovery.conf");
 
     /* A server in upgrade mode is only what a killed run has left behind. */
     situation->new_running =
@@ -154,9 +180,9 @@ void situation_read(Situation *situation, const Cluster *old, const Cluster *new
     if (situation->new_running)
         situation->new_hindrance = read_hindrance(new->datadir);
     situation->new_state = read_new(situation);
-    situation->old_has_run = situation->record.old_control != NULL &&
-                             situation->old_state != OLD_IS_ABSENT &&
-                             !text_is(situation->record.old_control, old_control(situation));
+    situation->old_has_run =
+        situation->record.old_control != NULL && situation->old_state != OLD_IS_ABSENT &&
+        !text_is(situation->record.old_control, control_in(situation, old->datadir));
 }
 
 bool situation_is_unstarted(const Situation *situation)

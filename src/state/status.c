@@ -61,6 +61,8 @@ static const char *describe_way_back(Situation *situation, const char *obstacle)
 
     if (obstacle == NULL)
         return "open";
+    if (situation->old_is_wrong)
+        return arena_format(&situation->arena, "unknown. %s", obstacle);
     if (kept == NULL || situation->record.step < RECORD_RESTORED)
         return arena_format(&situation->arena, "none. %s", obstacle);
     return arena_format(
