@@ -32,6 +32,9 @@ bool datadir_check_settings(const char *bindir, const char *directory, const cha
 /* Whether a name in a data directory is one of the server's, apart from configuration and logs. */
 bool datadir_is_servers_own(const char *name);
 
+/* The name of a file there that makes its server recover, as in a standby or a backup; or NULL. */
+const char *datadir_recovery_file(const char *datadir);
+
 /* The directory of the WAL, which may be a symbolic link. */
 char *datadir_of_wal(Arena *arena, const char *datadir) NEVER_NULL;
 

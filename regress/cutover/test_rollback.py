@@ -123,13 +123,29 @@ def test_standby_or_copy_does_not_pass_for_the_old_cluster(make_rig: MakeRig) ->
     # On the standby's own host there is no record.
     absent = Cluster.at(rig.new.major, rig.root / "absent")
     assert status(rig, old=standby, new=absent)["next"].startswith("-d names a standby")
-    assert "its primary has not been rolled back" in rollback(rig, old=standby, new=absent).stderr
+    assert "has done nothing to its primary" in rollback(rig, old=standby, new=absent).stderr
 
     moved = Cluster.at(rig.old.major, make_dir(rig.root / "moved"))
     rig.old.data.rename(moved.data)
-    assert_refused(rig, old=standby)
+    assert_refused(rig, old=backup)
+    standby.data.rename(rig.old.data)
+    assert_refused(rig)
     assert rollback(rig, old=moved).returncode == 0
     assert_rows(moved)
+
+
+@pytest.mark.slow
+def test_swapped_cluster_is_not_given_up_for_a_copy(make_rig: MakeRig) -> None:
+    """The new cluster has the only files with every commit."""
+    needs_major(18, "--swap")
+    rig = make_rig(args=["--swap"])
+    backup = rig.old.copy(rig.root / "backup")
+    rig.run()
+    (rig.old.data / "global/pg_control.old").rename(rig.old.data / "global/pg_control")
+    assert_refused(rig)
+    discard(rig.old.data)
+    backup.data.rename(rig.old.data)
+    assert_refused(rig)
 
 
 @pytest.mark.slow

@@ -105,6 +105,17 @@ bool datadir_is_servers_own(const char *name)
     return false;
 }
 
+const char *datadir_recovery_file(const char *datadir)
+{
+    static const char *const files[] = {"recovery.signal", "standby.signal", "recovery.conf",
+                                        "backup_label"};
+
+    for (size_t i = 0; i < lengthof(files); i++)
+        if (file_exists_in(datadir, files[i]))
+            return files[i];
+    return NULL;
+}
+
 char *datadir_of_wal(Arena *arena, const char *datadir)
 {
     return path_join(arena, datadir,

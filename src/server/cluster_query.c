@@ -114,14 +114,11 @@ static bool query_server(const Cluster *cluster, const Endpoint *endpoint, const
 /* With one of these, even a single-user backend would recover, and then begin a new timeline. */
 static bool is_plain_start(const char *datadir, Error *error)
 {
-    static const char *const files[] = {"recovery.signal", "standby.signal", "recovery.conf",
-                                        "backup_label"};
+    const char *file = datadir_recovery_file(datadir);
 
-    for (size_t i = 0; i < lengthof(files); i++)
-        if (file_exists_in(datadir, files[i]))
-            return error_set(error, "the cluster in \"%s\" is set to recover, by its file \"%s\"",
-                             datadir, files[i]);
-    return true;
+    return file == NULL ||
+           error_set(error, "the cluster in \"%s\" is set to recover, by its file \"%s\"", datadir,
+                     file);
 }
 
 bool cluster_query(const Cluster *cluster, const char *database, const char *sql, Rows *rows,

@@ -101,10 +101,12 @@ const char *advice_next_step(Situation *situation, bool busy)
             &situation->arena,
             "If a kept standby has been promoted, start neither of these servers. Otherwise: %s",
             add_steps_left(situation, live, next));
-    if (situation->old_is_standby && situation->record.step == RECORD_NONE)
+    if (situation->old_is_standby && situation->record.step == RECORD_NONE && !busy &&
+        text_is(live, "old"))
         next = arena_format(&situation->arena,
-                            "-d names a standby, so run \"pg_hoist status\" on its primary first, "
-                            "which may have been upgraded. If it has not: %s",
+                            "-d names a standby%s. Its primary may have been upgraded, so run "
+                            "\"pg_hoist status\" there first. If it has not been: %s",
+                            is_out_of_service(situation, live) ? ", which is not in service" : "",
                             next);
     else if (is_out_of_service(situation, live))
         next = arena_format(&situation->arena, "No server is in service. %s", next);

@@ -207,8 +207,8 @@ static void tell_next_step(Situation *situation, const Debian *debian)
     else
         log_line("next: start the old server in your usual way, or with: %s", command.data);
     if (situation->old_is_standby && !situation->record.standby)
-        log_line("-d names a standby, and its primary has not been rolled back; run \"pg_hoist "
-                 "status\" there");
+        log_line("-d names a standby, and this command has done nothing to its primary; run "
+                 "\"pg_hoist status\" there");
     if (situation->record.paused)
         log_line("then, if the clients are still paused, run your resume command");
     buf_free(&command);

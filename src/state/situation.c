@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "cluster/control.h"
+#include "cluster/datadir.h"
 #include "server/postmaster.h"
 
 OldState situation_of_old(const Cluster *old)
@@ -96,9 +97,20 @@ static NewState judge_recorded(Situation *situation)
                                "not pg_upgrade's own.");
 }
 
+/* Whether the control file there has all that the record knows of the old cluster's. */
+static bool is_as_recorded(Situation *situation, const char *datadir)
+{
+    const Record *record = &situation->record;
+    const char *control = control_in(situation, datadir);
+
+    return record->old_control ? text_is(control, record->old_control)
+                               : record_is_of_system(record, control);
+}
+
 /*
- * Why -d is not the recorded old cluster, or NULL.  Its standbys and its backups have its system
- * identifier too.  Another path alone proves nothing, since the old cluster may have been moved.
+ * Why -d may not be the recorded old cluster, or NULL.  Its standbys and its backups have its
+ * system identifier too.  The real one may have been moved or may have run, but if both, nothing
+ * tells it from those.
  */
 static const char *doubt_old(Situation *situation)
 {
@@ -110,14 +122,20 @@ static const char *doubt_old(Situation *situation)
         return NULL;
     if (!record_is_of_system(record, control_in(situation, given)))
         return "The new cluster was upgraded from another cluster than the one in -d.";
-    if (recorded != NULL && file_is_same(recorded, given))
-        return NULL;
-    if (recorded != NULL && record_is_of_system(record, control_in(situation, recorded)))
+
+    bool unchanged = is_as_recorded(situation, given);
+    if (recorded != NULL && !file_is_same(recorded, given) &&
+        (!unchanged || is_as_recorded(situation, recorded)))
         return arena_format(&situation->arena,
-                            "The new cluster was upgraded from \"%s\", which belongs after -d.",
+                            "The new cluster was upgraded from \"%s\", and -d names another "
+                            "directory.",
                             recorded);
-    if (situation->old_is_standby && !record->standby)
-        return "The new cluster was upgraded from a primary, and -d names a standby.";
+    if (!unchanged && !record->standby && datadir_recovery_file(given) != NULL)
+        return "The new cluster was upgraded from a primary, and -d names a standby or a backup.";
+    if (record->transfer == TRANSFER_SWAP && record->step == RECORD_UPGRADED &&
+        !file_exists_in(given, CONTROL_FILE_DISABLED))
+        return "--swap has moved the old cluster's files, so what is in -d is a copy or is "
+               "incomplete.";
     return NULL;
 }
 
