@@ -204,7 +204,7 @@ def test_login_trigger_does_not_fire(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.parametrize("name, moment, staging", [
-    ("SIGINT", "dump", False), ("SIGKILL", "restore", True), ("SIGTERM", "restore", True),
+    ("SIGINT", "dump", False), ("SIGKILL", "restore", True), slow("SIGTERM", "restore", True),
     ("SIGHUP", "globals", False), slow("SIGKILL", "dump", False),
     slow("SIGKILL", "globals", True), slow("SIGINT", "checks", True)])
 def test_signal(make_rig: MakeRig, name: str, moment: str, staging: bool) -> None:

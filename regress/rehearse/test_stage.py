@@ -353,7 +353,7 @@ def test_without_checksums(store: Store, workdir: Path, switches: bool) -> None:
 @pytest.mark.parametrize("name, old, new", [
     ("everything", 15, 18), slow("hostile", 15, 18), slow("hazards", 15, 18),
     slow("everything", 10, 17), slow("hostile", 13, 15), slow("hazards", 14, 16),
-    ("everything", 16, 19), slow("everything", 13, 19), slow("everything", 15, 19),
+    slow("everything", 16, 19), slow("everything", 13, 19), slow("everything", 15, 19),
     slow("hazards", 18, 19), slow("hostile", 15, 19)])
 def test_fixture(store: Store, make_rig: MakeRig, name: str, old: int, new: int) -> None:
     pair = majors.find(old), majors.find(new)

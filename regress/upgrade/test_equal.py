@@ -111,7 +111,7 @@ def test_fixture(compare: Compare, name: str, jobs: int) -> None:
     ("everything", 10, 15, 2), slow("everything", 13, 16, 8), slow("everything", 15, 17, 2),
     slow("everything", 17, 18, 1), slow("everything", 10, 18, 2),
     slow("hostile", 10, 16, 8), slow("hostile", 13, 15, 2), ("hostile", 16, 17, 1),
-    ("hazards", 14, 15, 8), slow("hazards", 15, 16, 8), slow("hazards", 13, 17, 8),
+    slow("hazards", 14, 15, 8), slow("hazards", 15, 16, 8), slow("hazards", 13, 17, 8),
     slow("hazards", 17, 18, 8),
     slow("everything", 10, 19, 2), slow("everything", 13, 19, 8), ("everything", 15, 19, 2),
     slow("everything", 17, 19, 2), slow("everything", 18, 19, 8), slow("hostile", 17, 19, 2),
@@ -122,7 +122,7 @@ def test_fixture_across_majors(compare: Compare, name: str, old: int, new: int, 
 
 
 @pytest.mark.parametrize("old, new", [
-    pytest.param(15, 18, marks=pytest.mark.sanitize), slow(13, 15), (18, 18), slow(14, 16),
+    pytest.param(15, 18, marks=pytest.mark.sanitize), slow(13, 15), slow(18, 18), slow(14, 16),
     slow(16, 17), slow(17, 18), slow(15, 19), slow(18, 19)])
 def test_trees(store: Store, workdir: Path, old: int, new: int) -> None:
     """Equal to stock's, and by way of the shortcuts that the fixture is for."""

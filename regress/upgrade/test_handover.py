@@ -28,7 +28,7 @@ def test_new_major_before_15(make_rig: MakeRig, tool: Tool) -> None:
     assert_rows(rig.new)
 
 
-@pytest.mark.parametrize("tool", ["hoist", "wrap"])
+@pytest.mark.parametrize("tool", ["hoist", slow("wrap")])
 def test_client_only_encoding(make_rig: MakeRig, tool: Tool) -> None:
     """From 18 on the statistics must still arrive, although pg_dump has left them out."""
     rig = make_rig(SJIS, ["--retain"], tool=tool)

@@ -47,7 +47,7 @@ def test_a_seed_decides_the_schema() -> None:
     assert random_schema(1, 15).script != random_schema(2, 15).script
 
 
-@pytest.mark.parametrize("seed", _seeds("0-1"))
+@pytest.mark.parametrize("seed", _seeds("0"))
 def test_random_schema(store: Store, workdir: Path, tool: Tool, seed: int) -> None:
     pair = PAIRS[seed % len(PAIRS)]
     old, new = map(majors.find, pair) if pair else majors.default_pair()

@@ -10,7 +10,7 @@ from harness.cluster import Cluster, discard
 from harness.process import Command, make_dir
 from harness.store import Store
 from replicating import APPLYING, LOGICAL, assert_cannot_apply, follow, subscribe, wait_for_rows
-from rig import MakeRig, Server, assert_replayed, configure
+from rig import MakeRig, Server, assert_replayed, configure, slow
 
 
 def replicate(primary: Cluster, standby: Cluster, count: int) -> None:
@@ -22,7 +22,7 @@ def replicate(primary: Cluster, standby: Cluster, count: int) -> None:
         primary.stop()
 
 
-@pytest.mark.parametrize("new", [18, 19])
+@pytest.mark.parametrize("new", [18, slow(19)])
 def test_standby_is_upgraded_by_rsync(make_rig: MakeRig, workdir: Path, new: int) -> None:
     """The manual's method. A standby refuses to start below the settings in its pg_control."""
     if not shutil.which("rsync"):
@@ -66,7 +66,7 @@ def test_subscriber_applies_nothing_during_the_upgrade(store: Store, make_rig: M
             assert cluster.psql("SELECT count(*) FROM feed", "app") == "1"
 
 
-@pytest.mark.parametrize("new", [18, 19])
+@pytest.mark.parametrize("new", [18, slow(19)])
 def test_slots_and_subscriptions_from_17(store: Store, make_rig: MakeRig, new: int) -> None:
     pair = majors.find(17), majors.find(new)
     rig, stock = make_rig(pair=pair), make_rig(pair=pair, tool="stock", root="stock")

@@ -97,7 +97,7 @@ def to_19(old: int) -> tuple[majors.Major, majors.Major]:
 
 
 @pytest.mark.parametrize("old, args", [
-    (10, []), slow(13, []), slow(14, []), (15, []), slow(18, []), slow(19, []),
+    slow(10, []), slow(13, []), slow(14, []), (15, []), slow(18, []), slow(19, []),
     slow(17, ["--no-shortcuts"])])
 def test_extended_statistics(make_rig: MakeRig, old: int, args: list[str]) -> None:
     rig = make_rig(Source("extended", STATISTICS, analyze=False), args, pair=to_19(old))
@@ -107,7 +107,7 @@ def test_extended_statistics(make_rig: MakeRig, old: int, args: list[str]) -> No
     assert any("'n_distinct', '[" in line for line in dump.lines)
 
 
-@pytest.mark.parametrize("first", [70_000, 2**32 - 40], ids=["plain", "wraparound"])
+@pytest.mark.parametrize("first", [slow(70_000), 2**32 - 40], ids=["plain", "wraparound"])
 def test_rows_under_multixacts(make_rig: MakeRig, first: int) -> None:
     rig = make_rig(locked(first), pair=to_19(17))
     assert int(rig.old.controldata()["Latest checkpoint's NextMultiXactId"]) in range(
@@ -127,7 +127,7 @@ def test_lost_multixacts_fail_the_upgrade(make_rig: MakeRig) -> None:
 
 
 @pytest.mark.parametrize("switches", [False, slow(True)], ids=["reuse", "switch"])
-@pytest.mark.parametrize("old", [15, 17])
+@pytest.mark.parametrize("old", [slow(15), 17])
 def test_large_objects_after_staging(store: Store, make_rig: MakeRig, old: int,
                                      switches: bool) -> None:
     """From 16 on their metadata comes as files, whose numbers VACUUM FULL changes."""
