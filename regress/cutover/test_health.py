@@ -88,7 +88,8 @@ def test_archive_that_fails_early_or_late(make_rig: MakeRig, workdir: Path,
     outcome = rig.run(check=False)
     print(outcome.output)
     assert outcome.status == (0 if failing_before else 3)
-    assert ("to do: 1. the old server fails to archive" in outcome.output) == failing_before
+    tasks = [line for line in outcome.output.splitlines() if "to do: " in line]
+    assert any("the old server fails to archive" in task for task in tasks) == failing_before
 
 
 def test_commands_are_checked(make_rig: MakeRig) -> None:
