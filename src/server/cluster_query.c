@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "base/copy_text.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "cluster/control.h"

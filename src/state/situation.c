@@ -198,9 +198,9 @@ void situation_read(Situation *situation, const Cluster *old, const Cluster *new
     if (situation->new_running)
         situation->new_hindrance = read_hindrance(new->datadir);
     situation->new_state = read_new(situation);
-    situation->old_has_run =
-        situation->record.old_control != NULL && situation->old_state != OLD_IS_ABSENT &&
-        !text_is(situation->record.old_control, control_in(situation, old->datadir));
+    situation->old_has_run = situation->record.old_control != NULL &&
+                             situation->old_state != OLD_IS_ABSENT &&
+                             !is_as_recorded(situation, old->datadir);
 }
 
 bool situation_is_unstarted(const Situation *situation)
