@@ -28,6 +28,16 @@ def stop_command(cluster: Cluster, *more: str) -> str:
     return shlex.join(map(str, cluster.command("pg_ctl", "stop", "-D", cluster.data, *more).argv))
 
 
+def psql_command(cluster: Cluster, *args: str, database: str = "dbname=postgres") -> str:
+    command = cluster.psql_command(*args, f"{address(cluster)} {database}")
+    return shlex.join(map(str, command.argv))
+
+
+def await_standbys(primary: Cluster, count: int) -> None:
+    query = "SELECT count(replay_lsn) FROM pg_stat_replication"
+    wait_until(lambda: primary.psql(query) == str(count), "the standbys")
+
+
 def standby_command(rig: Rig, *more: str) -> str:
     place = f'{rig.root}/"$PG_HOIST_STANDBY_NAME"'
     return (f'{rig.store.pg_hoist()} standby --kit - --restart -b "$PG_HOIST_OLD_BINDIR"'
@@ -266,10 +276,8 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     standby = Standby.of(rig, rig.old, "standby", slot=False)
     rig.add("--keep-standby", rig.old.psql("SELECT application_name FROM pg_stat_replication"))
     receiver = standby.old.psql("SELECT pid FROM pg_stat_wal_receiver")
-    commit, control = (shlex.join(map(str, command.argv)) for command in (
-        rig.old.psql_command("-cSET synchronous_commit = off", "-cSELECT lo_create(0)",
-                             "-h", rig.old.root, "-p", str(PORT), "-U", "postgres", "postgres"),
-        rig.old.command("pg_controldata", rig.old.data)))
+    commit = psql_command(rig.old, "-cSET synchronous_commit = off", "-cSELECT lo_create(0)")
+    control = shlex.join(map(str, rig.old.command("pg_controldata", rig.old.data).argv))
     outcome = attempt(rig, "--stop-command",
                       f"kill -STOP {receiver}; {commit}; {stop_command(rig.old, '-W')};"
                       f" until {control} | grep -q 'shut down'; do sleep 0.05; done;"
@@ -278,8 +286,7 @@ def test_kept_standby_must_have_the_last_commit(make_rig: MakeRig, pair: tuple[i
     assert "is to be the way back, but may lack commits" in outcome.output
 
     count = "SELECT count(*) FROM pg_largeobject_metadata"
-    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
-               "the standby")
+    await_standbys(rig.old, 1)
     if old.number >= 14:
         rig.old.psql("ALTER ROLE postgres SET idle_session_timeout = '1s'")
     slow_stop = f"{commit} && sleep 1.5 && {stop_command(rig.old)}"
@@ -306,16 +313,13 @@ def test_transaction_prepared_just_before_the_stop_of_14_1(make_rig: MakeRig) ->
     rig.old.psql("ALTER SYSTEM SET max_prepared_transactions = 1")
     Standby.of(rig, rig.old, "standby", slot=False)
     rig.add("--keep-standby", rig.old.psql("SELECT application_name FROM pg_stat_replication"))
-    prepare = rig.old.psql_command("-cBEGIN; PREPARE TRANSACTION 'late'", "-h", rig.old.root,
-                                   "-p", str(PORT), "-U", "postgres", "postgres")
-    outcome = attempt(rig, "--stop-command",
-                      f"{shlex.join(map(str, prepare.argv))}; {stop_command(rig.old)}")
+    prepare = psql_command(rig.old, "-cBEGIN; PREPARE TRANSACTION 'late'")
+    outcome = attempt(rig, "--stop-command", f"{prepare}; {stop_command(rig.old)}")
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert "leave no transaction prepared" in outcome.output
 
     rig.old.psql("COMMIT PREPARED 'late'", "postgres")
-    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
-               "the standby")
+    await_standbys(rig.old, 1)
     assert attempt(rig).status == 0
 
 
@@ -331,19 +335,17 @@ def test_commit_after_the_look_at_a_kept_standby(make_rig: MakeRig, pair: tuple[
     await_look = ("DO 'BEGIN WHILE NOT EXISTS (SELECT FROM pg_stat_activity"
                   " WHERE query ~ ''^SELECT pid, concat'' AND backend_type = ''walsender'')"
                   " LOOP PERFORM pg_stat_clear_snapshot(), pg_sleep(0.01); END LOOP; END'")
-    late = rig.old.psql_command(
-        "-cSELECT lo_create(0)", "-cSET synchronous_commit = off",
+    late = psql_command(
+        rig.old, "-cSELECT lo_create(0)", "-cSET synchronous_commit = off",
         f"-c\\! {stop_command(rig.old, '-W')}", "-c", await_look, "-cSELECT lo_create(0)",
-        "-h", rig.old.root, "-p", str(PORT), "-U", "postgres",
-        "replication=database dbname=postgres")
-    outcome = attempt(rig, "--stop-command", f"kill -STOP {receiver}; "
-                      f"{shlex.join(map(str, late.argv))}; kill -CONT {receiver}")
+        database="replication=database dbname=postgres")
+    outcome = attempt(rig, "--stop-command",
+                      f"kill -STOP {receiver}; {late}; kill -CONT {receiver}")
     assert outcome.status == 1 and serving(rig) == rig.old.data
     assert "or wrote, after the last client had gone" in outcome.output
     assert rig.old.psql("SELECT count(*) FROM pg_largeobject_metadata", "postgres") == "2"
 
-    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "1",
-               "the standby")
+    await_standbys(rig.old, 1)
     assert attempt(rig).status == 0
 
 
@@ -374,8 +376,7 @@ def test_lost_standby_cannot_pass_for_its_twin(make_rig: MakeRig) -> None:
     for twin in twins:
         twin.stop()
         twin.start({"cluster_name": "twin"})
-    wait_until(lambda: rig.old.psql("SELECT count(replay_lsn) FROM pg_stat_replication") == "2",
-               "the twins")
+    await_standbys(rig.old, 2)
     make_synchronous(rig, "2 (twin)")
     outcome = attempt(rig, "--standby-command", "cat > /dev/null",
                       "--pause-command", stop_command(lost))
